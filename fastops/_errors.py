@@ -1,0 +1,44 @@
+"""The errors of fastops. Each is also the built-in that a NumPy user would catch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class FastopsError(Exception):
+    """The base of every error that fastops raises."""
+
+    _named = False
+
+
+class FastopsTypeError(FastopsError, TypeError):
+    """An operand or result has a type that the function does not take."""
+
+
+class FastopsValueError(FastopsError, ValueError):
+    """A shape, option or file is wrong."""
+
+
+class FastopsOverflowError(FastopsError, OverflowError):
+    """A Python integer does not fit the type that it must take."""
+
+
+class FastopsZeroDivisionError(FastopsError, ZeroDivisionError):
+    """A fused function divided one Python number by another that is zero."""
+
+
+class BackendError(FastopsError, RuntimeError):
+    """A back end is missing or cannot run the call."""
+
+    wrote = False  # whether part of the result had been written by then
+
+
+@contextmanager
+def naming(function: str) -> Iterator[None]:
+    """Start the message of any error raised inside with the innermost function's name."""
+    try:
+        yield
+    except FastopsError as error:
+        if not error._named:
+            error._named = True
+            error.args = (f"{function}: {error}",)
+        raise

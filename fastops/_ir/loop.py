@@ -1,0 +1,108 @@
+"""The loop nest that a program runs over: what the dispatcher hands to a back end."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fastops._ir.program import Program
+
+Shape = tuple[int, ...]
+
+
+def span(shape: Shape, strides: Shape, size: int) -> tuple[int, int]:
+    """The first byte that an array touches, and the one past its last, from its first element."""
+    if 0 in shape:
+        return 0, 0
+    reaches = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
+    return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + size
+
+
+class Footprint(NamedTuple):
+    """The bytes of one array that a call touches. Written arrays come last in a list of these.
+
+    Arrays of one `kind` have the same layout, so one may be written while the other is read.
+    """
+
+    slot: int
+    low: int
+    high: int
+    kind: int
+    written: bool
+
+
+class Access(NamedTuple):
+    """Where a port's elements lie in the array at `slot`, in bytes.
+
+    Along the inner axis the stride is per group of lanes. A counter has no array: slot -1.
+    """
+
+    slot: int
+    offset: int
+    strides: Shape
+
+
+class Loop(NamedTuple):
+    """One kernel launch. The last axis is the inner one, and no axis is empty."""
+
+    program: Program
+    shape: Shape
+    accesses: tuple[Access, ...]
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    def elements(self, port: int) -> Shape:
+        """The shape in elements of one port."""
+        return (*self.shape[:-1], -(-self.shape[-1] // self.program.ports[port].group))
+
+    def span(self, port: int) -> tuple[int, int]:
+        """The bytes that a port touches, from its array's first element."""
+        access = self.accesses[port]
+        low, high = span(self.elements(port), access.strides, self.program.ports[port].lane.size)
+        return access.offset + low, access.offset + high
+
+    def bytes(self, port: int) -> int:
+        """The bytes that a port moves, counting a broadcast element once."""
+        slot, _, strides = self.accesses[port]
+        if slot < 0:
+            return 0
+        lengths = (n for n, stride in zip(self.elements(port), strides, strict=True) if stride)
+        return math.prod(lengths) * self.program.ports[port].lane.size
+
+    @property
+    def traffic(self) -> int:
+        return sum(map(self.bytes, range(len(self.accesses))))
+
+    def part(self, axis: int, start: int, stop: int) -> Loop:
+        inner = axis == len(self.shape) - 1
+        accesses = tuple(
+            Access(slot, offset + start // (port.group if inner else 1) * strides[axis], strides)
+            for (slot, offset, strides), port in zip(self.accesses, self.program.ports, strict=True)
+        )
+        shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
+        return Loop(self.program, shape, accesses)
+
+    def pieces(self, max_bytes: int, max_count: int) -> Iterator[Loop]:
+        """Halve the loop until no port spans more than `max_bytes`."""
+        spans = [high - low for low, high in map(self.span, range(len(self.accesses)))]
+        if max(spans) > max_bytes:
+            strides = self.accesses[spans.index(max(spans))].strides
+            reaches = [(n - 1) * abs(s) for n, s in zip(self.shape, strides, strict=True)]
+            axis = reaches.index(max(reaches))
+        elif self.count > max_count:
+            axis = self.shape.index(max(self.shape))
+        else:
+            yield self
+            return
+        length = self.shape[axis]
+        # Round cuts keep vectors aligned.
+        unit = 1024 if length > 4096 else self.program.group if axis == len(self.shape) - 1 else 1
+        middle = -(-length // (2 * unit)) * unit
+        if middle >= length:
+            yield self
+            return
+        for start, stop in ((0, middle), (middle, length)):
+            yield from self.part(axis, start, stop).pieces(max_bytes, max_count)

@@ -1,0 +1,140 @@
+"""A program: what one kernel computes from its operands, in the order to compute it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from fastops._ir.values import Lane, Value
+
+
+class Port(NamedTuple):
+    """How a kernel reads or writes one operand. The roles:
+
+    "array"    one element per `group` lanes: repeated when read, the first lane's when written
+    "packed"   `group` lanes share a byte, the first in the low bits
+    "counter"  no memory: the lane holds its own offset
+    "table"    read only through `look_up`
+    """
+
+    lane: Lane
+    role: Literal["array", "packed", "counter", "table"] = "array"
+    group: int = 1
+
+
+class Instruction(NamedTuple):
+    """Defines `name`. An "input" has its port's index as `attr`; a "rarely" has a `branch`."""
+
+    name: int
+    op: str
+    lane: Lane
+    args: tuple[Instruction, ...]
+    attr: Any
+    branch: tuple[Instruction, ...] = ()
+
+
+class Listing(NamedTuple):
+    instructions: tuple[Instruction, ...]
+    results: tuple[Instruction, ...]
+
+    def walk(self) -> Iterator[Instruction]:
+        pending = list(self.instructions)
+        while pending:
+            yield (instruction := pending.pop())
+            pending += instruction.branch
+
+
+def read(port: Port, source: Any) -> Value:
+    """An input. `source` is any hashable that tells the caller which array to bind."""
+    return Value("input", port.lane, attr=(source, port))
+
+
+def _in_order(
+    roots: Sequence[Value], done: dict[Value, Any], needs: Callable[[Value], Sequence[Value]]
+) -> Iterator[Value]:
+    """Yield each value after those it needs; the caller adds it to `done`. Graphs run deep."""
+    stack = list(reversed(roots))
+    while stack:
+        if stack[-1] in done:
+            stack.pop()
+        elif missing := [arg for arg in needs(stack[-1]) if arg not in done]:
+            stack += reversed(missing)
+        else:
+            yield stack.pop()
+
+
+def rebind(root: Value, change: Callable[[Any], Any]) -> Value:
+    """A copy of `root` whose inputs come from `change(source)`."""
+    copies: dict[Value, Value] = {}
+    for value in _in_order([root], copies, lambda value: value.args):
+        if value.op == "input":
+            copies[value] = read(value.attr[1], change(value.attr[0]))
+        else:
+            args = tuple(copies[arg] for arg in value.args)
+            copies[value] = Value(value.op, value.lane, args, value.attr)
+    return copies[root]
+
+
+class Program:
+    """Its ports are the inputs, in the order of `sources`, and then the outputs."""
+
+    def __init__(self, name: str, outputs: Sequence[tuple[Value, Port]]) -> None:
+        self.name = name
+        self._roots = [value for value, _ in outputs]
+        seen: dict[Value, None] = {}
+        for value in _in_order(self._roots, seen, lambda value: value.args):
+            seen[value] = None
+        self._inputs = list(dict.fromkeys(value.attr for value in seen if value.op == "input"))
+        self.sources = [source for source, _ in self._inputs]
+        self.ports = (*(port for _, port in self._inputs), *(port for _, port in outputs))
+        self.inputs = len(self._inputs)
+        # The lanes that must be computed together.
+        self.block = max([1, *(value.attr for value in seen if value.op == "group_max")])
+        self._listings: dict[frozenset[str], Listing] = {}
+        self.kernels: dict[Any, Any] = {}  # the back ends keep their compiled variants here
+
+    @cached_property
+    def group(self) -> int:
+        """The inner axis may be cut only at multiples of this."""
+        return max(self.block, *(port.group for port in self.ports))
+
+    def listing(self, features: frozenset[str]) -> Listing:
+        """The instructions for a target with these features, each computed once."""
+        if features not in self._listings:
+            self._listings[features] = self._list(features)
+        return self._listings[features]
+
+    def _list(self, features: frozenset[str]) -> Listing:
+        count = 0
+
+        def needs(value: Value) -> Sequence[Value]:
+            if value.op == "either":
+                return [value.args[value.attr not in features]]
+            return value.args[::2] if value.op == "rarely" else value.args
+
+        def scope(
+            roots: Sequence[Value], done: dict[Value, Instruction], known: dict[Any, Instruction]
+        ) -> Listing:
+            nonlocal count
+            listed = []
+            for value in _in_order(roots, done, needs):
+                args = [done[arg] for arg in needs(value)]
+                if value.op == "either":
+                    done[value] = args[0]
+                    continue
+                branch: tuple[Instruction, ...] = ()
+                if value.op == "rarely":
+                    # What the branch computes is not there for later instructions.
+                    branch, (then,) = scope(value.args[1:2], dict(done), dict(known))
+                    args.insert(1, then)
+                attr = self._inputs.index(value.attr) if value.op == "input" else value.attr
+                key = (value.op, value.lane, attr, *(arg.name for arg in args))
+                if key not in known:
+                    count += 1
+                    known[key] = Instruction(count, value.op, value.lane, tuple(args), attr, branch)
+                    listed.append(known[key])
+                done[value] = known[key]
+            return Listing(tuple(listed), tuple(done[root] for root in roots))
+
+        return scope(self._roots, {}, {})

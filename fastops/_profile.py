@@ -1,0 +1,102 @@
+"""The profiler: what ran, where, and for how long."""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+Kind = Literal["kernel", "compile", "tune", "transfer"]
+
+
+@dataclass(frozen=True)
+class Event:
+    """`start` is the `time.perf_counter()` at which the host asked for the work."""
+
+    name: str
+    kind: Kind
+    backend: str
+    bytes: int
+    seconds: float
+    start: float
+    thread: int
+
+
+recording: list["profile"] = []
+
+
+def record(
+    name: str, kind: Kind, backend: str, size: int, start: float, seconds: Callable[[], float]
+) -> None:
+    """`seconds` is asked for late, so that recording device work does not wait for it."""
+    thread = threading.get_ident()
+    for recorder in tuple(recording):
+        recorder._pending.append(lambda: Event(name, kind, backend, size, seconds(), start, thread))
+
+
+@contextmanager
+def timed(name: str, kind: Kind, backend: str, size: int = 0) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    elapsed = time.perf_counter() - start
+    record(name, kind, backend, size, start, lambda: elapsed)
+
+
+class profile:  # noqa: N801 - used as a function
+    """Record the work of all threads inside a `with` block. Print it for a table."""
+
+    def __init__(self) -> None:
+        self._pending: list[Callable[[], Event]] = []
+        self._events: list[Event] = []
+
+    def __enter__(self) -> Self:
+        recording.append(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        recording.remove(self)
+
+    @property
+    def events(self) -> list[Event]:
+        """What was recorded, in order. Waits for the recorded device work to end."""
+        count = len(self._pending)
+        self._events += [finish() for finish in self._pending[:count]]
+        del self._pending[:count]
+        return list(self._events)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a trace for chrome://tracing or Perfetto."""
+        entries = [
+            {
+                "name": event.name,
+                "cat": event.kind,
+                "ph": "X",
+                "ts": event.start * 1e6,
+                "dur": event.seconds * 1e6,
+                "pid": os.getpid(),
+                "tid": event.thread,
+                "args": {"backend": event.backend, "bytes": event.bytes},
+            }
+            for event in self.events
+        ]
+        Path(path).write_text(json.dumps({"traceEvents": entries}), encoding="utf-8")
+
+    def __str__(self) -> str:
+        groups: dict[tuple[str, str, str], list[Event]] = {}
+        for event in self.events:
+            groups.setdefault((event.name, event.kind, event.backend), []).append(event)
+        width = max([4, *(len(name) for name, _, _ in groups)])
+        row = f"{{:<{width}}}  {{:<8}}  {{:<7}}  {{:>7}}  {{:>10}}  {{:>10}}  {{:>8}}".format
+        lines = [row("name", "kind", "backend", "calls", "MB", "ms", "GB/s")]
+        for labels, events in groups.items():
+            size = sum(event.bytes for event in events)
+            seconds = sum(event.seconds for event in events)
+            rate = f"{size / seconds / 1e9:.1f}" if size and seconds else "-"
+            lines.append(
+                row(*labels, len(events), f"{size / 1e6:.1f}", f"{seconds * 1e3:.3f}", rate)
+            )
+        return "\n".join(lines)
