@@ -1,0 +1,1 @@
+"""The CPU back end: LLVM vector kernels, run by loops and a thread pool written in numba."""

@@ -1,0 +1,153 @@
+"""The compiled outer loops: walk a job's tiles, staging what the kernel cannot reach itself."""
+
+from fastops._cpu import records as r
+from fastops._cpu.intrinsics import (
+    call,
+    compiled,
+    copier,
+    copy_bytes,
+    on_stack,
+    words,
+    zero_bytes,
+)
+
+_copy8, _copy16, _copy32, _copy64 = (copier(bits) for bits in (8, 16, 32, 64))
+
+
+@compiled
+def port_at(job: int, index: int) -> int:
+    return job + 8 * (r.JOB_HEADER + index * r.PORT_FIELDS)
+
+
+@compiled
+def _copy_row(dst: int, dst_step: int, src: int, src_step: int, count: int, size: int) -> None:
+    if dst_step == size and src_step == size:
+        copy_bytes(dst, src, count * size)
+    elif size == 1:
+        for i in range(count):
+            _copy8(dst + i * dst_step, src + i * src_step)
+    elif size == 2:
+        for i in range(count):
+            _copy16(dst + i * dst_step, src + i * src_step)
+    elif size == 4:
+        for i in range(count):
+            _copy32(dst + i * dst_step, src + i * src_step)
+    else:
+        for i in range(count):
+            _copy64(dst + i * dst_step, src + i * src_step)
+
+
+@compiled
+def _stage(at: int, place: int, buffer: int, rows: int, columns: int, inward: bool) -> None:
+    """Copy a tile between a port's array and its buffer."""
+    port = words(at)
+    size = port[r.PORT_SIZE]
+    count = -(-columns // port[r.PORT_GROUP])
+    dst, dst_row, dst_step = buffer, port[r.PORT_PITCH], size
+    src, src_row, src_step = place, port[r.PORT_ROW_STRIDE], port[r.PORT_STRIDE]
+    if not inward:
+        dst, dst_row, dst_step, src, src_row, src_step = src, src_row, src_step, dst, dst_row, size
+    if port[r.PORT_MOVER]:
+        call(port[r.PORT_MOVER], dst, dst_row, dst_step, src, src_row, src_step, rows, count)
+        return
+    for row in range(rows):
+        if port[r.PORT_MODE] == r.COUNTER:
+            numbers = words(dst + row * dst_row)
+            for i in range(count):
+                numbers[i] = src + row * src_row + i * src_step
+        else:
+            _copy_row(dst + row * dst_row, dst_step, src + row * src_row, src_step, count, size)
+
+
+@compiled
+def _run_tails(at: int, starts: int, strides: int, scratch: int, rows: int, columns: int) -> None:
+    """Run each row's last, partial vector through the kernel, padded with zeros."""
+    job = words(at)
+    lanes, ports = job[r.JOB_LANES], job[r.JOB_PORTS]
+    whole = columns // lanes * lanes
+    padded, pitches = starts + 8 * ports, strides + 8 * ports
+    for i in range(ports):
+        port = words(port_at(at, i))
+        words(padded)[i], words(pitches)[i] = words(starts)[i], words(strides)[i]
+        if port[r.PORT_MODE] != r.SPLAT:
+            words(padded)[i] = scratch + port[r.PORT_TAIL]
+            words(pitches)[i] = lanes // port[r.PORT_GROUP] * port[r.PORT_SIZE]
+    for i in range(ports):
+        if i == job[r.JOB_INPUTS]:
+            call(job[r.JOB_KERNEL], rows, 1, padded, pitches, 0)
+        port = words(port_at(at, i))
+        if port[r.PORT_MODE] == r.SPLAT:
+            continue
+        skip = whole // port[r.PORT_GROUP] * port[r.PORT_SIZE]
+        size = -(-columns // port[r.PORT_GROUP]) * port[r.PORT_SIZE] - skip
+        for row in range(rows):
+            place = words(starts)[i] + row * words(strides)[i] + skip
+            buffer = words(padded)[i] + row * words(pitches)[i]
+            if i < job[r.JOB_INPUTS]:
+                zero_bytes(buffer, words(pitches)[i])
+                copy_bytes(buffer, place, size)
+            else:
+                copy_bytes(place, buffer, size)
+
+
+@compiled
+def _locate(at: int, bases: int, places: int, outer: int, row: int, column: int) -> None:
+    """Find the first element of a tile in each port's array."""
+    job = words(at)
+    ports = job[r.JOB_PORTS]
+    for i in range(ports):
+        port = words(port_at(at, i))
+        across = column // port[r.PORT_GROUP] * port[r.PORT_STRIDE]
+        words(places)[i] = words(bases)[i] + row * port[r.PORT_ROW_STRIDE] + across
+    for axis in range(job[r.JOB_AXES]):
+        record = words(port_at(at, ports) + 8 * axis * (ports + 1))
+        for i in range(ports):
+            words(places)[i] += outer % record[0] * record[i + 1]
+        outer //= record[0]
+
+
+@compiled
+def run_tiles(at: int, bases: int, first: int, last: int) -> None:
+    job = words(at)
+    ports, inputs, lanes = job[r.JOB_PORTS], job[r.JOB_INPUTS], job[r.JOB_LANES]
+    scratch = on_stack(job[r.JOB_SCRATCH] + 8 * 6 * ports)
+    places = scratch + job[r.JOB_SCRATCH]
+    staged, starts, strides = places + 8 * ports, places + 16 * ports, places + 32 * ports
+    across = -(-job[r.JOB_COLUMNS] // job[r.JOB_TILE_COLUMNS])
+    down = -(-job[r.JOB_ROWS] // job[r.JOB_TILE_ROWS])
+    staged_rows = 0
+    for tile in range(first, last):
+        row = tile // across % down * job[r.JOB_TILE_ROWS]
+        column = tile % across * job[r.JOB_TILE_COLUMNS]
+        rows = min(job[r.JOB_TILE_ROWS], job[r.JOB_ROWS] - row)
+        columns = min(job[r.JOB_TILE_COLUMNS], job[r.JOB_COLUMNS] - column)
+        _locate(at, bases, places, tile // across // down, row, column)
+
+        misaligned = 0
+        for i in range(ports):
+            port, place = words(port_at(at, i)), words(places)[i]
+            if port[r.PORT_MODE] < r.STAGED:
+                words(starts)[i], words(strides)[i] = place, port[r.PORT_ROW_STRIDE]
+            else:
+                words(starts)[i] = scratch + port[r.PORT_BUFFER]
+                words(strides)[i] = port[r.PORT_PITCH]
+                # A broadcast row is the same in every tile, and is staged once.
+                if i < inputs and (rows > staged_rows or place != words(staged)[i] or across > 1):
+                    _stage(port_at(at, i), place, words(starts)[i], rows, columns, i < inputs)
+                    words(staged)[i] = place
+            if i >= inputs and lanes * port[r.PORT_SIZE] >= 16 * port[r.PORT_GROUP]:
+                misaligned |= words(starts)[i] & 15
+        staged_rows = rows
+
+        height, width = (1, rows * columns) if job[r.JOB_FLAT] else (rows, columns)
+        if width >= lanes:
+            stream = 0 if misaligned else job[r.JOB_STREAM]
+            call(job[r.JOB_KERNEL], height, width // lanes, starts, strides, stream)
+        if width % lanes:
+            _run_tails(at, starts, strides, scratch, height, width)
+
+        for i in range(inputs, ports):
+            if words(port_at(at, i))[r.PORT_MODE] == r.STAGED:
+                _stage(
+                    port_at(at, i), words(places)[i], words(starts)[i], rows, columns, i < inputs
+                )

@@ -1,0 +1,338 @@
+"""Writes a program as an LLVM function over rows of whole vectors.
+
+    void entry(i64 rows, i64 vectors, ptr addresses, ptr row_strides, i64 stream)
+
+Each port is contiguous along a row or, if it is in `splats`, constant. Everything else (tails,
+strides, short rows) is the driver's job, so one kernel serves all layouts.
+"""
+
+import itertools
+import struct
+from collections.abc import Iterable
+
+from fastops._ir.program import Instruction, Port, Program
+from fastops._ir.values import F32, I32, U8, Lane
+
+# Non-temporal stores need this alignment, which NumPy's allocations have.
+STREAM_ALIGNMENT = 16
+_PREFETCH_BYTES = 2048
+
+# By lane kind: signed, unsigned or mask, float.
+_INSTRUCTIONS = {
+    "add": ("add", "add", "fadd"),
+    "sub": ("sub", "sub", "fsub"),
+    "mul": ("mul", "mul", "fmul"),
+    "div": ("sdiv", "udiv", "fdiv"),
+    "fmod": ("", "", "frem"),
+    "and": ("and", "and", ""),
+    "or": ("or", "or", ""),
+    "xor": ("xor", "xor", ""),
+    "shl": ("shl", "shl", ""),
+    "shr": ("ashr", "lshr", ""),
+    "lt": ("icmp slt", "icmp ult", "fcmp olt"),
+    "le": ("icmp sle", "icmp ule", "fcmp ole"),
+    "eq": ("icmp eq", "icmp eq", "fcmp oeq"),
+    "ne": ("icmp ne", "icmp ne", "fcmp une"),
+}
+_INTRINSICS = {
+    "min": ("smin", "umin", ""),
+    "max": ("smax", "umax", ""),
+    "add_sat": ("sadd.sat", "uadd.sat", ""),
+    "sub_sat": ("ssub.sat", "usub.sat", ""),
+    "abs": ("", "", "fabs"),
+    **{op: ("", "", op) for op in ("fma", "sqrt", "rint", "floor", "ceil", "trunc")},
+}
+_COLUMN = {"i": 0, "u": 1, "b": 1, "f": 2}
+
+
+def _scalar(lane: Lane) -> str:
+    return {32: "float", 64: "double"}[lane.bits] if lane.kind == "f" else f"i{lane.bits}"
+
+
+def shuffle_mask(indexes: Iterable[int]) -> str:
+    items = [f"i32 {index}" for index in indexes]
+    return f"<{len(items)} x i32> <{', '.join(items)}>"
+
+
+class _Writer:
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        self.lines: list[str] = []
+        self.declarations: dict[str, None] = {}
+        self.values: dict[int, str] = {}
+        self.block = "entry"
+        self._names = itertools.count()
+
+    def vector(self, lane: Lane, count: int = 0) -> str:
+        return f"<{count or self.lanes} x {_scalar(lane)}>"
+
+    def let(self, expression: str) -> str:
+        name = f"%v{next(self._names)}"
+        self.do(f"{name} = {expression}")
+        return name
+
+    def do(self, statement: str) -> None:
+        self.lines.append(f"  {statement}")
+
+    def label(self, name: str) -> None:
+        self.lines.append(f"{name}:")
+        self.block = name
+
+    def constant(self, lane: Lane, bits: int, count: int = 0) -> str:
+        text = str(bits)
+        if lane.kind == "f":
+            # LLVM spells every float as the bits of a double.
+            number = struct.unpack("f", struct.pack("I", bits))[0] if lane == F32 else None
+            text = f"0x{bits:016X}" if number is None else f"0x{struct.pack('>d', number).hex()}"
+        return f"<{', '.join([f'{_scalar(lane)} {text}'] * (count or self.lanes))}>"
+
+    def shuffle(self, vector: str, value: str, indexes: Iterable[int]) -> str:
+        return self.let(f"shufflevector {vector} {value}, {vector} poison, {shuffle_mask(indexes)}")
+
+    def intrinsic(self, name: str, lane: Lane, *args: str, flag: bool = False) -> str:
+        vector = self.vector(lane)
+        callee = f"{vector} @llvm.{name}.v{self.lanes}{'f' if lane.kind == 'f' else 'i'}{lane.bits}"
+        self.declarations[
+            f"declare {callee}({', '.join([vector] * len(args) + ['i1'] * flag)})"
+        ] = None
+        typed = [f"{vector} {arg}" for arg in args] + ["i1 false"] * flag
+        return self.let(f"call {callee}({', '.join(typed)})")
+
+    def run(self, instructions: Iterable[Instruction]) -> None:
+        for instruction in instructions:
+            if instruction.op != "input":
+                self.values[instruction.name] = self._compute(instruction)
+
+    def _compute(self, instruction: Instruction) -> str:
+        _, op, lane, operands, attr, _ = instruction
+        if op == "const":
+            return self.constant(lane, attr)
+        if op == "rarely":
+            return self._rarely(instruction)
+        args = [self.values[operand.name] for operand in operands]
+        source = operands[0].lane
+        vector, result, column = self.vector(source), self.vector(lane), _COLUMN[source.kind]
+        if op in ("shl", "shr"):
+            args[1] = self.let(f"and {vector} {args[1]}, {self.constant(lane, lane.bits - 1)}")
+        if op in _INSTRUCTIONS:
+            return self.let(f"{_INSTRUCTIONS[op][column]} {vector} {args[0]}, {args[1]}")
+        if op in ("min", "max") and lane.kind == "f":
+            test = "olt" if op == "min" else "ogt"
+            return self._select(lane, self.let(f"fcmp {test} {vector} {args[0]}, {args[1]}"), *args)
+        if op in _INTRINSICS:
+            return self.intrinsic(_INTRINSICS[op][column], lane, *args)
+        half = f"<{self.lanes} x half>"
+        match op:
+            case "select":
+                return self._select(lane, *args)
+            case "view":
+                return self.let(f"bitcast {vector} {args[0]} to {result}")
+            case "convert":
+                return self.let(f"{_conversion(source, lane)} {vector} {args[0]} to {result}")
+            case "clz":
+                return self.intrinsic("ctlz", lane, args[0], flag=True)
+            case "to_half":
+                narrow = self.let(f"fptrunc {vector} {args[0]} to {half}")
+                return self.let(f"bitcast {half} {narrow} to {result}")
+            case "from_half":
+                narrow = self.let(f"bitcast {vector} {args[0]} to {half}")
+                return self.let(f"fpext {half} {narrow} to {result}")
+            case "mul_hi":
+                return self._multiply_high(lane, *args)
+            case "group_max":
+                return self._group_max(lane, args[0], attr)
+            case "look_up":
+                return self._look_up(lane, *args)
+        raise NotImplementedError(op)
+
+    def _select(self, lane: Lane, condition: str, then: str, otherwise: str) -> str:
+        vector = self.vector(lane)
+        mask = f"<{self.lanes} x i1>"
+        return self.let(f"select {mask} {condition}, {vector} {then}, {vector} {otherwise}")
+
+    def _rarely(self, instruction: Instruction) -> str:
+        condition, then, otherwise = (operand.name for operand in instruction.args)
+        before, name = self.block, f"rare{next(self._names)}"
+        bits = self.let(f"bitcast <{self.lanes} x i1> {self.values[condition]} to i{self.lanes}")
+        needed = self.let(f"icmp ne i{self.lanes} {bits}, 0")
+        self.do(f"br i1 {needed}, label %{name}, label %{name}.end")
+        self.label(name)
+        self.run(instruction.branch)
+        merged = self._select(
+            instruction.lane, *map(self.values.__getitem__, (condition, then, otherwise))
+        )
+        last = self.block
+        self.do(f"br label %{name}.end")
+        self.label(f"{name}.end")
+        vector = self.vector(instruction.lane)
+        return self.let(f"phi {vector} [{self.values[otherwise]}, %{before}], [{merged}, %{last}]")
+
+    def _multiply_high(self, lane: Lane, a: str, b: str) -> str:
+        double = Lane("u", 2 * lane.bits)
+        vector, wide = self.vector(lane), self.vector(double)
+        a, b = (self.let(f"zext {vector} {x} to {wide}") for x in (a, b))
+        product = self.let(f"mul {wide} {a}, {b}")
+        upper = self.let(f"lshr {wide} {product}, {self.constant(double, lane.bits)}")
+        return self.let(f"trunc {wide} {upper} to {vector}")
+
+    def _group_max(self, lane: Lane, x: str, group: int) -> str:
+        # One reduction a group, so that LLVM does what follows from it on a scalar.
+        part, scalar = self.vector(lane, group), _scalar(lane)
+        name = _INTRINSICS["max"][_COLUMN[lane.kind]]
+        callee = f"{scalar} @llvm.vector.reduce.{name}.v{group}{scalar}"
+        self.declarations[f"declare {callee}({part})"] = None
+        maxima, found = self.vector(lane, self.lanes // group), "poison"
+        for i in range(self.lanes // group):
+            members = self.shuffle(self.vector(lane), x, range(i * group, (i + 1) * group))
+            largest = self.let(f"call {callee}({part} {members})")
+            found = self.let(f"insertelement {maxima} {found}, {scalar} {largest}, i32 {i}")
+        return self.shuffle(maxima, found, (i // group for i in range(self.lanes)))
+
+    def _look_up(self, lane: Lane, table: str, index: str) -> str:
+        vector, pointers, mask = self.vector(lane), f"<{self.lanes} x ptr>", Lane("b", 1)
+        places = self.let(f"getelementptr {_scalar(lane)}, ptr {table}, {self.vector(I32)} {index}")
+        callee = f"{vector} @llvm.masked.gather.v{self.lanes}{_scalar(lane)}.v{self.lanes}p0"
+        self.declarations[f"declare {callee}({pointers}, i32, {self.vector(mask)}, {vector})"] = (
+            None
+        )
+        every = f"{self.vector(mask)} {self.constant(mask, 1)}"
+        return self.let(f"call {callee}({pointers} {places}, i32 1, {every}, {vector} poison)")
+
+    def load(self, port: Port, address: str, splat: bool) -> str:
+        if port.role == "table":
+            return address
+        count = 1 if splat else self.lanes // port.group
+        vector = self.vector(port.lane, count)
+        x = self.let(f"load {vector}, ptr {address}, align 1")
+        if port.role == "packed":
+            return self._unpack(x, count, port.group)
+        return self.shuffle(vector, x, (i * count // self.lanes for i in range(self.lanes)))
+
+    def _unpack(self, x: str, count: int, group: int) -> str:
+        """Split each field in two, until there is one a lane."""
+        for bits in (4, 2, 1)[: group.bit_length() - 1]:
+            pair = Lane("u", 16)
+            wide = self.vector(pair, count)
+            x = self.let(f"zext {self.vector(U8, count)} {x} to {wide}")
+            moved = self.let(f"shl {wide} {x}, {self.constant(pair, 8 - bits, count)}")
+            x = self.let(f"or {wide} {x}, {moved}")
+            x = self.let(f"and {wide} {x}, {self.constant(pair, 0x101 * (2**bits - 1), count)}")
+            count *= 2
+            x = self.let(f"bitcast {wide} {x} to {self.vector(U8, count)}")
+        return x
+
+    def narrow(self, port: Port, x: str) -> str:
+        """The elements that a port stores."""
+        if port.role != "packed":
+            return self.shuffle(self.vector(port.lane), x, range(0, self.lanes, port.group))
+        count, pair = self.lanes, Lane("u", 16)
+        for bits in (1, 2, 4)[4 - port.group.bit_length() :]:
+            wide = self.vector(pair, count // 2)
+            x = self.let(f"bitcast {self.vector(U8, count)} {x} to {wide}")
+            count //= 2
+            moved = self.let(f"lshr {wide} {x}, {self.constant(pair, 8 - bits, count)}")
+            x = self.let(f"or {wide} {x}, {moved}")
+            x = self.let(f"trunc {wide} {x} to {self.vector(U8, count)}")
+        return x
+
+
+def _conversion(source: Lane, target: Lane) -> str:
+    if source.kind == "f" and target.kind == "f":
+        return "fpext" if target.bits > source.bits else "fptrunc"
+    if source.kind == "f":
+        return "fptosi" if target.kind == "i" else "fptoui"
+    if target.kind == "f":
+        return "sitofp" if source.kind == "i" else "uitofp"
+    if target.bits > source.bits:
+        return "sext" if source.kind == "i" else "zext"
+    return "trunc" if target.bits < source.bits else "bitcast"
+
+
+def vector_bytes(port: Port, lanes: int) -> int:
+    return lanes // port.group * port.lane.size
+
+
+def kernel_source(
+    program: Program, features: frozenset[str], lanes: int, splats: frozenset[int]
+) -> str:
+    listing = program.listing(features)
+    reads = {i.attr: i.name for i in listing.instructions if i.op == "input"}
+    ports = program.ports
+    out = _Writer(lanes)
+    out.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+
+    out.label("entry")
+    starts, strides = [], []
+    for i in range(len(ports)):
+        starts.append(
+            out.let(f"load ptr, ptr {out.let(f'getelementptr i64, ptr %addresses, i64 {i}')}")
+        )
+        strides.append(
+            out.let(f"load i64, ptr {out.let(f'getelementptr i64, ptr %strides, i64 {i}')}")
+        )
+    out.do("%streaming = icmp ne i64 %stream, 0")
+    out.do("br label %row")
+
+    out.label("row")
+    out.do("%r = phi i64 [0, %entry], [%r.next, %row.end]")
+    rows = [
+        out.let(f"getelementptr i8, ptr {start}, i64 {out.let(f'mul i64 %r, {stride}')}")
+        for start, stride in zip(starts, strides, strict=True)
+    ]
+    for i in sorted(splats & reads.keys()):
+        out.values[reads[i]] = out.load(ports[i], rows[i], splat=True)
+    out.do("br label %body")
+
+    def address(i: int) -> str:
+        return out.let(
+            f"getelementptr [{vector_bytes(ports[i], lanes)} x i8], ptr {rows[i]}, i64 %i"
+        )
+
+    out.label("body")
+    out.do("%i = phi i64 [0, %row], [%i.next, %body.end]")
+    for i in sorted(reads.keys() - splats):
+        place = address(i)
+        out.values[reads[i]] = out.load(ports[i], place, splat=False)
+        # The hardware's prefetcher stops at the end of each page.
+        for line in range(0, vector_bytes(ports[i], lanes), 64):
+            ahead = out.let(f"getelementptr i8, ptr {place}, i64 {_PREFETCH_BYTES + line}")
+            out.do(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 3, i32 1)")
+    out.run(listing.instructions)
+    plain, streamed = [], []
+    for i, result in enumerate(listing.results, program.inputs):
+        port = ports[i]
+        stored = out.narrow(port, out.values[result.name])
+        store = f"{out.vector(port.lane, lanes // port.group)} {stored}, ptr {address(i)}"
+        plain.append(f"store {store}, align 1")
+        # Without `volatile`, LLVM merges the two stores and forgets which was non-temporal.
+        wide = vector_bytes(port, lanes) >= STREAM_ALIGNMENT
+        streaming = f"store volatile {store}, align {STREAM_ALIGNMENT}, !nontemporal !0"
+        streamed.append(streaming if wide else plain[-1])
+    out.do("br i1 %streaming, label %streamed, label %plain")
+    for name, stores in (("streamed", streamed), ("plain", plain)):
+        out.label(name)
+        for store in stores:
+            out.do(store)
+        out.do("br label %body.end")
+
+    for counter, loop, count, after in (
+        ("i", "body", "vectors", "row.end"),
+        ("r", "row", "rows", "done"),
+    ):
+        out.label(f"{loop}.end")
+        out.do(f"%{counter}.next = add nuw nsw i64 %{counter}, 1")
+        more = out.let(f"icmp slt i64 %{counter}.next, %{count}")
+        out.do(f"br i1 {more}, label %{loop}, label %{after}, !llvm.loop !1")
+    out.label("done")
+    out.do("ret void")
+    return "\n".join(
+        [
+            "define void @entry(i64 %rows, i64 %vectors, ptr %addresses, ptr %strides, i64 %stream)"
+            " nounwind {",
+            *out.lines,
+            "}",
+            *out.declarations,
+            "!0 = !{i32 1}",
+            '!1 = distinct !{!1, !{!"llvm.loop.unroll.disable"}}',
+        ]
+    )

@@ -1,0 +1,82 @@
+"""The runtime's two C entry points: the built-in function that Python calls, and a worker."""
+
+from fastops._cpu import records as r
+from fastops._cpu.driver import port_at
+from fastops._cpu.intrinsics import c_function, compiled, on_stack, read_int, swap_float_mode, words
+from fastops._cpu.pool import IEEE_MODE, hire, run_job, serve
+
+_release_gil = c_function("PyEval_SaveThread")
+_take_gil = c_function("PyEval_RestoreThread")
+_new_bool = c_function("PyBool_FromLong")
+
+# NumPy's ABI: after the object header, an array has data, nd, dimensions, strides, base, descr
+# and flags, a word each.
+_DATA = object.__basicsize__ // 8
+_FLAGS = 8 * (_DATA + 6)
+_WRITEABLE = 0x400
+
+
+@compiled
+def _data(arrays: int, slot: int) -> int:
+    address: int = words(words(arrays)[slot])[_DATA]
+    return address
+
+
+@compiled
+def _is_safe(table: int, count: int, arrays: int) -> bool:
+    """Whether each written array is writeable, and overlaps no other except in place."""
+    for i in range(count):
+        out = words(table + 8 * i * r.ARRAY_FIELDS)
+        if not out[r.ARRAY_WRITTEN]:
+            continue
+        if not read_int(words(arrays)[out[r.ARRAY_SLOT]] + _FLAGS) & _WRITEABLE:
+            return False
+        for j in range(i):
+            other = words(table + 8 * j * r.ARRAY_FIELDS)
+            gap = _data(arrays, other[r.ARRAY_SLOT]) - _data(arrays, out[r.ARRAY_SLOT])
+            apart = (
+                gap + other[r.ARRAY_LOW] >= out[r.ARRAY_HIGH]
+                or gap + other[r.ARRAY_HIGH] <= out[r.ARRAY_LOW]
+            )
+            alike = other[r.ARRAY_KIND] == out[r.ARRAY_KIND] and not other[r.ARRAY_WRITTEN]
+            if not (apart or (alike and gap == 0)):
+                return False
+    return True
+
+
+@compiled
+def _start(pool: int, job: int, arrays: int) -> None:
+    ports = words(job)[r.JOB_PORTS]
+    bases = on_stack(8 * ports)
+    for i in range(ports):
+        port = words(port_at(job, i))
+        slot = port[r.PORT_SLOT]
+        words(bases)[i] = port[r.PORT_OFFSET] + (_data(arrays, slot) if slot >= 0 else 0)
+    run_job(pool, job, bases)
+
+
+def launch(record: int, arrays: int, count: int) -> int:
+    """A METH_FASTCALL function whose `self` is a call record. False if it is unsafe to run."""
+    at = words(record)[_DATA]
+    call = words(at)
+    table = at + 8 * r.CALL_HEADER
+    safe = _is_safe(table, call[r.CALL_ARRAYS], arrays)
+    if safe:
+        jobs = words(table + 8 * call[r.CALL_ARRAYS] * r.ARRAY_FIELDS)
+        pool = call[r.CALL_POOL]
+        for i in range(call[r.CALL_JOBS]):
+            hire(pool, words(jobs[i])[r.JOB_THREADS], call[r.CALL_WORKER])
+        state = _release_gil() if call[r.CALL_HEAVY] else 0
+        mode = swap_float_mode(IEEE_MODE)
+        for i in range(call[r.CALL_JOBS]):
+            _start(pool, jobs[i], arrays)
+        swap_float_mode(mode)
+        if state:
+            _take_gil(state)
+    result: int = _new_bool(safe)
+    return result
+
+
+def worker(seat: int) -> int:
+    serve(seat)
+    return 0

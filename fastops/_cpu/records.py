@@ -1,0 +1,53 @@
+"""The records that Python hands to the compiled runtime: arrays of int64, by field index."""
+
+# A call: the arrays to check for overlap, then the address of each job.
+CALL_POOL, CALL_WORKER, CALL_JOBS, CALL_ARRAYS, CALL_HEAVY, CALL_HEADER = range(6)
+# The fields of a `Footprint`.
+ARRAY_SLOT, ARRAY_LOW, ARRAY_HIGH, ARRAY_KIND, ARRAY_WRITTEN, ARRAY_FIELDS = range(6)
+
+# A job: one loop nest, cut into tiles. Its ports follow the header, then each outer axis as its
+# length and a stride per port.
+(
+    JOB_KERNEL,
+    JOB_LANES,
+    JOB_PORTS,
+    JOB_INPUTS,
+    JOB_AXES,
+    JOB_ROWS,
+    JOB_COLUMNS,
+    JOB_TILE_ROWS,
+    JOB_TILE_COLUMNS,
+    JOB_TILES,
+    JOB_BATCH,  # tiles that a thread claims at a time
+    JOB_FLAT,  # the kernel sees a tile as one long row
+    JOB_STREAM,
+    JOB_SCRATCH,
+    JOB_THREADS,
+    JOB_NANOSECONDS,
+    JOB_HEADER,
+) = range(17)
+
+(
+    PORT_SLOT,
+    PORT_OFFSET,
+    PORT_SIZE,
+    PORT_GROUP,
+    PORT_MODE,
+    PORT_ROW_STRIDE,
+    PORT_STRIDE,
+    PORT_MOVER,
+    PORT_BUFFER,  # where in the scratch memory a tile is staged
+    PORT_PITCH,  # and how far apart its rows are
+    PORT_TAIL,  # where the last, partial vector of each row is staged
+    PORT_FIELDS,
+) = range(12)
+DIRECT, SPLAT, STAGED, COUNTER = range(4)
+
+# The pool. Fields that different threads write lie on different cache lines.
+LINE = 16
+POOL_OWNED, POOL_STARTED, POOL_DEBT, POOL_NAP_LOCK = range(4)
+# POOL_OPEN is the number of seats that may join the job, and 0 between jobs.
+POOL_EPOCH, POOL_OPEN, POOL_JOB, POOL_BASES, POOL_THREADS = range(LINE, LINE + 5)
+POOL_SEATS = 2 * LINE
+# One seat a thread; the caller has the first.
+SEAT_NEXT, SEAT_END, SEAT_BUSY, SEAT_ASLEEP, SEAT_LOCK, SEAT_POOL, SEAT_INDEX = range(7)

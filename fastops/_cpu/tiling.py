@@ -1,0 +1,176 @@
+"""Turns a loop into a job: picks the kernel, the tiles, what to stage and how many threads."""
+
+import math
+from typing import NamedTuple
+
+from fastops._cpu import jit
+from fastops._cpu import records as r
+from fastops._cpu.emit import STREAM_ALIGNMENT, kernel_source, vector_bytes
+from fastops._cpu.movers import mover
+from fastops._ir.loop import Loop
+from fastops._ir.program import Program
+
+_STAGE_BYTES = 16 << 10  # staged tiles stay in the first-level cache
+_TRANSPOSE_BYTES = 128 << 10  # or the second, where longer runs on both sides matter more
+_SHORT_ROW = 512  # below this, tails cost more than staging
+_TAIL_BYTES = 32 << 10
+_BATCH_NANOSECONDS = 40_000
+_THREAD_NANOSECONDS = 2_000  # the least work worth another thread
+_STREAM_BYTES = 24 << 20  # past the caches, skip reading the lines that are overwritten
+_MOVER_COUNT = 1 << 16  # smaller arrays do not repay compiling a copy loop
+
+
+class Kernel(NamedTuple):
+    address: int
+    source: str
+
+
+class Job(NamedTuple):
+    record: list[int]
+    kernel: Kernel
+
+
+def _shape_of_work(program: Program) -> tuple[int, float]:
+    """The lanes of a program's vectors, and its rough nanoseconds an element with warm caches."""
+    if "work" not in program.kernels:
+        steps = [i for i in program.listing(jit.features()).instructions if i.op != "const"]
+        widest = max(step.lane.size for step in steps) if steps else 8
+        # Several registers a value hide latency, but multiply the time to compile.
+        registers = 4 if len(steps) < 200 else 2 if len(steps) < 1000 else 1
+        lanes = min(registers * jit.register_bytes() // widest, 64 if widest < 4 else 32)
+        computed = sum(step.lane.size for step in steps if step.op != "view")
+        moved = sum(port.lane.size / port.group for port in program.ports)
+        cost = max(computed / (6 * jit.register_bytes()), moved / 50)
+        program.kernels["work"] = max(lanes, program.group), cost
+    return program.kernels["work"]  # type: ignore[no-any-return]
+
+
+def _kernel(program: Program, lanes: int, splats: frozenset[int]) -> Kernel:
+    if splats not in program.kernels:
+        source = kernel_source(program, jit.features(), lanes, splats)
+        program.kernels[splats] = Kernel(jit.compile_ir(program.name, source), source)
+    return program.kernels[splats]  # type: ignore[no-any-return]
+
+
+def _with_rows(loop: Loop) -> Loop:
+    """Put the best axis second from last: the one a transposed operand is contiguous along."""
+    shape, accesses = loop.shape, loop.accesses
+    if len(shape) == 1:
+        return Loop(
+            loop.program, (1, *shape), tuple(a._replace(strides=(0, *a.strides)) for a in accesses)
+        )
+    best = len(shape) - 2
+    if shape[-1] * shape[best] < 256:
+        best = max(range(len(shape) - 1), key=shape.__getitem__)
+    for access, port in zip(accesses, loop.program.ports, strict=True):
+        if access.slot >= 0 and abs(access.strides[-1]) > 64 and port.lane.size in access.strides:
+            best = access.strides.index(port.lane.size)
+    order = [*(axis for axis in range(len(shape) - 1) if axis != best), best, len(shape) - 1]
+    accesses = tuple(a._replace(strides=tuple(a.strides[axis] for axis in order)) for a in accesses)
+    return Loop(loop.program, tuple(shape[axis] for axis in order), accesses)
+
+
+def _modes(loop: Loop, flat: bool) -> list[int]:
+    modes = []
+    rows, columns = loop.shape[-2:]
+    for i, (access, port) in enumerate(zip(loop.accesses, loop.program.ports, strict=True)):
+        down, across = access.strides[-2:]
+        if port.role == "counter":
+            modes.append(r.COUNTER)
+        elif (
+            across == 0
+            and not (flat and down)
+            and i < loop.program.inputs
+            and port.role != "packed"
+        ):
+            modes.append(r.SPLAT)
+        elif across == port.lane.size and not (flat and down != across * columns):
+            modes.append(r.DIRECT)
+        else:
+            modes.append(r.STAGED)
+    return modes
+
+
+def _tile(loop: Loop, modes: list[int], flat: bool, lanes: int, count: int) -> tuple[int, int]:
+    """The rows and columns of a tile of at most about `count` elements."""
+    rows, columns = loop.shape[-2:]
+    ports = loop.program.ports
+    staged = [i for i, mode in enumerate(modes) if mode >= r.STAGED]
+    width = count
+    if staged:
+        size = sum(ports[i].lane.size for i in staged)
+        strides = [loop.accesses[i].strides[-2:] for i in staged if modes[i] == r.STAGED]
+        if rows > 1 and any(0 < abs(down) < abs(across) for down, across in strides):
+            count = _TRANSPOSE_BYTES // size
+            width = max(math.isqrt(count), count // rows)
+        else:
+            count = width = min(count, _STAGE_BYTES // size)
+    if flat:
+        # Whole vectors a tile, so that only the last has a tail.
+        unit = lanes // math.gcd(lanes, columns)
+        height = max(count // columns, 1)
+        return min(height // unit * unit or height, rows), columns
+    width = min(columns, max(width // 64 * 64, 64))
+    height = max(count // width, 1)
+    if columns % lanes:
+        height = min(height, max(_TAIL_BYTES // sum(vector_bytes(p, lanes) for p in ports), 1))
+    return min(height // 16 * 16 or height, rows), width
+
+
+def make_job(loop: Loop, threads: int) -> Job:
+    loop = _with_rows(loop)
+    program, (*outer, rows, columns) = loop.program, loop.shape
+    lanes, cost = _shape_of_work(program)
+    flat = rows > 1 and columns % lanes != 0 and program.group == 1
+    flat = flat and columns < _SHORT_ROW and columns * len(program.ports) < 8 * _SHORT_ROW
+    modes = _modes(loop, flat)
+    kernel = _kernel(program, lanes, frozenset(i for i, m in enumerate(modes) if m == r.SPLAT))
+
+    cost += 0.1 * sum(mode >= r.STAGED for mode in modes)
+    nanoseconds = int(cost * loop.count)
+    threads = max(min(threads, nanoseconds // _THREAD_NANOSECONDS), 1)
+    share = max(min(int(_BATCH_NANOSECONDS / cost), loop.count // (2 * threads - 1) + 64), 64)
+    height, width = _tile(loop, modes, flat, lanes, share)
+    tiles = math.prod(outer) * -(-rows // height) * -(-columns // width)
+
+    stream = loop.traffic >= _STREAM_BYTES
+    scratch, records = 0, []
+    for i, (access, port, mode) in enumerate(zip(loop.accesses, program.ports, modes, strict=True)):
+        size, (down, across) = port.lane.size, access.strides[-2:]
+        pitch = -(-width // port.group) * size
+        # Rows a power of two apart would share cache sets.
+        pitch += 64 if not flat and pitch % 256 == 0 else 0
+        buffer, tail = scratch, scratch + (-(-height * pitch // 64) * 64 if mode >= r.STAGED else 0)
+        tails = 1 if flat else height if columns % lanes else 0
+        scratch = tail + -(-tails * vector_bytes(port, lanes) // 64) * 64
+        copy = 0
+        if mode == r.STAGED and loop.count >= _MOVER_COUNT and port.group == 1:
+            inward = i < program.inputs
+            strides = (pitch, size, down, across) if inward else (down, across, pitch, size)
+            copy = mover(size, strides, columns)
+        if i >= program.inputs and vector_bytes(port, lanes) >= STREAM_ALIGNMENT:
+            stream &= mode == r.DIRECT and (flat or down % STREAM_ALIGNMENT == 0)
+        records += [access.slot, access.offset, size, port.group, mode, down, across]
+        records += [copy, buffer, pitch, tail]
+    for axis in reversed(range(len(outer))):
+        records += [outer[axis], *(access.strides[axis] for access in loop.accesses)]
+
+    header = {
+        r.JOB_KERNEL: kernel.address,
+        r.JOB_LANES: lanes,
+        r.JOB_PORTS: len(modes),
+        r.JOB_INPUTS: program.inputs,
+        r.JOB_AXES: len(outer),
+        r.JOB_ROWS: rows,
+        r.JOB_COLUMNS: columns,
+        r.JOB_TILE_ROWS: height,
+        r.JOB_TILE_COLUMNS: width,
+        r.JOB_TILES: tiles,
+        r.JOB_BATCH: max(share // (height * width), 1),
+        r.JOB_FLAT: flat,
+        r.JOB_STREAM: stream,
+        r.JOB_SCRATCH: scratch,
+        r.JOB_THREADS: min(threads, tiles),
+        r.JOB_NANOSECONDS: nanoseconds,
+    }
+    return Job([*(header[field] for field in range(r.JOB_HEADER)), *records], kernel)
