@@ -1,0 +1,79 @@
+// Where a lane's element lies in each operand, and how to move it.
+//
+// A position counts the elements of the loop in C order, with each row padded to
+// `axes[RANK - 1].length`. One launch has under 2^31 positions, and spans under 2^31 bytes of
+// each operand, so this arithmetic fits 32 bits.
+
+typedef struct {
+    uint length;
+    uint magic;  // with `shift`, divides by `length`
+    uint shift;
+} Axis;
+
+typedef struct {
+    long base[PORTS];  // the offset of the first element in bytes, or a value from the host
+    uint positions;
+    uint columns;  // the length of a row without its padding
+    Axis axes[RANK];
+    int strides[PORTS][RANK];
+} Layout;
+
+inline uint quotient(uint n, Axis axis)
+{
+    return (mul_hi(n, axis.magic) + n) >> axis.shift;
+}
+
+// `group` lanes share each element of the inner axis.
+inline int offset_of(LAYOUT_SPACE const Layout *layout, int port, uint position, uint group)
+{
+    int offset = 0;
+    EACH(i, RANK) {
+        const int axis = RANK - 1 - i;
+        const uint outer = axis ? quotient(position, layout->axes[axis]) : 0;
+        const uint index = position - outer * layout->axes[axis].length;
+        offset += (int)(i ? index : index / group) * layout->strides[port][axis];
+        position = outer;
+    }
+    return offset;
+}
+
+// How many of the WIDTH lanes from a position on are elements.
+inline int lanes_at(LAYOUT_SPACE const Layout *layout, uint position)
+{
+    int left = (int)layout->positions - (int)position;
+#if PADDED
+    const Axis row = layout->axes[RANK - 1];
+    const uint column = position - quotient(position, row) * row.length;
+    left = min(left, (int)layout->columns - (int)column);
+#endif
+    return clamp(left, 0, WIDTH);
+}
+
+#if MISALIGNED
+#define ONE(T, at) (((global struct __attribute__((packed)) { T value; } *)(at))->value)
+#else
+#define ONE(T, at) (*(global T *)(at))
+#endif
+
+// Whole vectors. On a GPU only an aligned one moves in a single instruction.
+#define ALIGNED(T, n, at) (*(global JOIN(T, n) *)(at))
+#define LOOSE(T, n, at) (((global struct __attribute__((packed)) { JOIN(T, n) value; } *)(at))->value)
+
+// Lane by lane, for the first `count` of `n`. `at` may use the lane's number, `i`.
+#define GATHER(T, n, y, at, count) { \
+    LANES(T, n) lanes; \
+    EACH_LANE(i, n) lanes.lane[i] = i < (count) ? ONE(T, at) : 0; \
+    y = lanes.all; }
+#define SCATTER(T, n, x, at, count) { \
+    LANES(T, n) lanes = {x}; \
+    EACH_LANE(i, n) if (i < (count)) ONE(T, at) = lanes.lane[i]; }
+#define COUNT(y, offset) { \
+    LANES(ulong, WIDTH) lanes; \
+    EACH_LANE(i, WIDTH) lanes.lane[i] = offset; \
+    y = lanes.all; }
+
+#ifdef CPU_DEVICE
+#define EACH_LANE(i, n) _Pragma("nounroll") for (int i = 0; i < (n); i++)
+#else
+#define EACH_LANE EACH  // unrolled, so that the lanes stay in registers
+#endif

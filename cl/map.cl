@@ -1,0 +1,47 @@
+// The kernel skeleton. A work-item computes PARTS vectors: a work-group apart, so that a GPU's
+// accesses coalesce, or side by side where together they make up a block that is reduced.
+
+kernel void map(
+#if LAYOUT_BY_VALUE
+    const Layout layout_value,
+#else
+    global const Layout *layout,
+#endif
+    $parameters)
+{
+#if LAYOUT_BY_VALUE
+    const Layout *layout = &layout_value;
+#endif
+    uint position[PARTS];
+    int count[PARTS];
+    bool whole = true;
+    EACH(part, PARTS) {
+#if BLOCKED
+        const uint vector = (uint)get_global_id(0) * PARTS + part;
+#else
+        const uint first = (uint)get_group_id(0) * PARTS + part;
+        const uint vector = first * (uint)get_local_size(0) + (uint)get_local_id(0);
+#endif
+        position[part] = vector * WIDTH;
+        count[part] = lanes_at(layout, position[part]);
+        whole &= count[part] == WIDTH;
+    }
+
+    // All loads come first, so that they are in flight together, and so that `out` may be an input.
+    $declarations
+    if (whole) {
+        $whole_loads
+    } else {
+        if (position[0] >= layout->positions)
+            return;
+        $partial_loads
+    }
+
+    $body
+
+    if (whole) {
+        $whole_stores
+    } else {
+        $partial_stores
+    }
+}

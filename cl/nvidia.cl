@@ -1,0 +1,35 @@
+// Conversions that NVIDIA's hardware has and OpenCL C cannot name. Each takes two lanes at once.
+
+#define FROM_FLOATS(name, T, Pair, constraint, instruction) \
+    inline V(T) name(V(float) x) \
+    { \
+        LANES(float, WIDTH) in = {x}; \
+        union { V(T) all; Pair pair[WIDTH / 2]; } out; \
+        EACH(i, WIDTH / 2) \
+            asm(instruction " %0, %1, %2;" \
+                : constraint(out.pair[i]) : "f"(in.lane[2 * i + 1]), "f"(in.lane[2 * i])); \
+        return out.all; \
+    }
+
+#define TO_FLOATS(name, instruction) \
+    inline V(float) name(V(uchar) codes) \
+    { \
+        union { V(uchar) all; ushort pair[WIDTH / 2]; } in = {codes}; \
+        LANES(float, WIDTH) out; \
+        EACH(i, WIDTH / 2) \
+            asm("{ .reg .b32 both; .reg .b16 low, high; " instruction " both, %2;" \
+                " mov.b32 {low, high}, both; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }" \
+                : "=f"(out.lane[2 * i]), "=f"(out.lane[2 * i + 1]) : "h"(in.pair[i])); \
+        return out.all; \
+    }
+
+// Compute capability 8.0.
+FROM_FLOATS(to_bfloat, ushort, uint, "=r", "cvt.rn.bf16x2.f32")
+FROM_FLOATS(to_half_in_pairs, ushort, uint, "=r", "cvt.rn.f16x2.f32")
+#define to_half to_half_in_pairs
+
+// Compute capability 8.9. Lowering asks for these only there.
+FROM_FLOATS(to_e4m3, uchar, ushort, "=h", "cvt.rn.satfinite.e4m3x2.f32")
+FROM_FLOATS(to_e5m2, uchar, ushort, "=h", "cvt.rn.satfinite.e5m2x2.f32")
+TO_FLOATS(from_e4m3, "cvt.rn.f16x2.e4m3x2")
+TO_FLOATS(from_e5m2, "cvt.rn.f16x2.e5m2x2")

@@ -1,0 +1,127 @@
+"""How a loop maps onto work-items: what is compiled in, and what is passed as the layout."""
+
+import math
+import struct
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from fastops._ir.loop import Loop
+from fastops._ir.program import Program
+from fastops._opencl.devices import Device
+
+# Offsets and positions within one launch fit an int32, padding included.
+MAX_BYTES = (1 << 31) - (1 << 20)
+MAX_POSITIONS = 1 << 30
+_LONG_ROW = 32  # padding a shorter row wastes more than it saves
+
+
+class Tuning(NamedTuple):
+    width: int  # lanes of a vector
+    items: int  # vectors a work-item
+    local: int  # work-items a group
+
+
+class Reach(NamedTuple):
+    """How a kernel gets at one port.
+
+    "value"   one element on the host, passed in the layout
+    "dense"   in the loop's own order
+    "row"     contiguous within a vector
+    "splat"   constant within a vector
+    "lanes"   anything else, lane by lane
+    """
+
+    mode: Literal["value", "dense", "row", "splat", "lanes"]
+    aligned: bool = False  # to the size of a whole vector
+
+
+class Variant(NamedTuple):
+    """All that a kernel's source depends on, beside its program and device."""
+
+    width: int
+    parts: int
+    rank: int
+    padded: bool
+    misaligned: bool
+    by_value: bool
+    reaches: tuple[Reach, ...]
+
+
+class Geometry(NamedTuple):
+    variant: Variant
+    layout: bytes  # all of the C struct that follows its `base`
+    work_items: int
+
+
+def widths(program: Program) -> list[int]:
+    """The vector widths that a program can run at."""
+    if program.block > 1:
+        return [min(program.block, 16)]
+    least = max([2, *(2 * port.group for port in program.ports if port.role == "packed")])
+    most = min([16, *(p.group for p in program.ports if p.role == "array" and p.group > 1)])
+    return [width for width in (2, 4, 8, 16) if least <= width <= most]
+
+
+def default_tuning(program: Program, device: Device) -> Tuning:
+    sizes = [port.lane.size for port in program.ports if port.role in ("array", "packed")]
+    # A GPU moves up to 16 bytes a work-item in one instruction.
+    wanted = 16 if device.is_cpu else 16 // max(sizes)
+    width = min(widths(program), key=lambda width: abs(width - wanted))
+    return Tuning(width, 1, min(256, device.max_local))
+
+
+def _axis(length: int) -> bytes:
+    """Division by multiplication, after Granlund and Montgomery."""
+    shift = (length - 1).bit_length()
+    return struct.pack("=3I", length, ((1 << shift) - length << 32) // length + 1, shift)
+
+
+def lay_out(
+    loop: Loop, device: Device, tuning: Tuning, starts: Mapping[int, int | None]
+) -> Geometry:
+    """`starts` has each port's offset in its buffer, or None if it is passed by value."""
+    program, (*outer, columns) = loop.program, loop.shape
+    width = tuning.width
+    parts = max(program.group // width, 1) if program.block > 1 else tuning.items
+    unit = width * parts if program.block > 1 else width
+    padded = bool(outer) and columns % unit != 0 and (columns >= _LONG_ROW or program.group > 1)
+    length = -(-columns // unit) * unit if padded else columns
+    within_rows = not outer or length % width == 0
+
+    reaches, misaligned = [], False
+    for i, (access, port) in enumerate(zip(loop.accesses, program.ports, strict=True)):
+        size, start, (*above, across) = port.lane.size, starts[i], access.strides
+        if start is None:
+            reaches.append(Reach("value"))
+            continue
+        if port.role == "counter":
+            reaches.append(Reach("lanes"))
+            continue
+        misaligned |= math.gcd(start, *access.strides) % size != 0
+        vector = width // port.group * size
+        gapless = [size * math.prod(loop.shape[axis + 1 :]) for axis in range(len(loop.shape))]
+        # Memory shared with the host may start anywhere.
+        trusted = not device.shares_memory
+        if port.role == "array" and port.group > 1:
+            reaches.append(Reach("splat"))
+        elif port.group == 1 and not padded and list(access.strides) == gapless:
+            reaches.append(Reach("dense", trusted and start % vector == 0))
+        elif within_rows and across == size:
+            reaches.append(Reach("row", trusted and math.gcd(start, *above) % vector == 0))
+        elif across == 0 and (within_rows or not any(above)) and port.role != "packed":
+            reaches.append(Reach("splat"))
+        else:
+            reaches.append(Reach("lanes"))
+
+    positions = math.prod(outer) * length
+    strides = [
+        stride if n > 1 else 0
+        for i, access in enumerate(loop.accesses)
+        for n, stride in zip(loop.elements(i), access.strides, strict=True)
+    ]
+    layout = struct.pack("=2I", positions, columns) + b"".join(map(_axis, (*outer, length)))
+    layout += struct.pack(f"={len(strides)}i", *strides)
+    layout += bytes(-len(layout) % 8)
+    by_value = len(layout) + 16 * len(reaches) <= device.max_parameter_bytes
+    variant = Variant(width, parts, len(loop.shape), padded, misaligned, by_value, tuple(reaches))
+    return Geometry(variant, layout, -(-positions // (width * parts)))

@@ -1,0 +1,94 @@
+"""A session: one command queue, with the memory pool and staging buffers that go with it."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from functools import cache, cached_property, lru_cache
+from typing import Any
+
+import pyopencl as cl
+import pyopencl.tools
+
+from fastops import _locks
+from fastops._errors import BackendError, FastopsValueError
+from fastops._opencl.devices import check_process, describe, driver_errors, find, translated
+
+_PROFILING = cl.command_queue_properties.PROFILING_ENABLE
+_OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+_lock = _locks.fork_safe()
+
+
+class Session:
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self.queue = queue
+        self.context: cl.Context = queue.context
+        self.device = describe(queue.device)
+        self.timed = bool(queue.properties & _PROFILING)
+        self.in_order = not queue.properties & _OUT_OF_ORDER
+        # This allocator touches each buffer, so that a lack of memory shows at once.
+        self._allocate = pyopencl.tools.ImmediateAllocator(queue)
+        self._pool = pyopencl.tools.MemoryPool(self._allocate)
+        self.staging_lock = threading.Lock()
+        self.staging: list[Any] = []
+
+    def buffer(self, size: int) -> Any:
+        # NVIDIA reports a quarter of its memory as the limit, and allocates more all the same.
+        nvidia = "NVIDIA" in self.device.driver
+        limit = self.device.memory if nvidia else self.device.max_buffer
+        if size > limit:
+            raise BackendError(
+                f"out of device memory: {size} bytes do not fit in one buffer on"
+                f" {self.device.name}, which allows {limit}; split the array, or leave it on the host"
+            )
+        try:
+            # Reuse is safe only behind the work that last used the buffer. The pool also rounds
+            # sizes up, which a buffer near the limit cannot afford.
+            if not self.in_order or size > limit // 2:
+                self._pool.free_held()
+                return self._allocate(size)
+            if self._pool.managed_bytes - self._pool.active_bytes > self.device.memory // 4:
+                self._pool.free_held()
+            return self._pool.allocate(size)
+        except cl.Error as error:
+            raise translated(error) from error
+
+    @cached_property
+    def timing_queue(self) -> cl.CommandQueue:
+        return cl.CommandQueue(self.context, self.device.handle, _PROFILING)
+
+
+@lru_cache(16)
+def _of_queue(queue: cl.CommandQueue) -> Session:
+    return Session(queue)
+
+
+@lru_cache(16)
+def _queue_for(context: cl.Context) -> cl.CommandQueue:
+    return cl.CommandQueue(context, context.devices[0], _PROFILING)
+
+
+@cache
+def _own_queue(device: cl.Device) -> cl.CommandQueue:
+    return cl.CommandQueue(cl.Context([device]), device, _PROFILING)
+
+
+def of_device(wanted: Any) -> Session:
+    """The session of a queue, a context, or whatever `find` takes."""
+    check_process()
+    with _lock, driver_errors():
+        if isinstance(wanted, cl.Context):
+            wanted = _queue_for(wanted)
+        return _of_queue(
+            wanted if isinstance(wanted, cl.CommandQueue) else _own_queue(find(wanted))
+        )
+
+
+def of_arrays(arrays: Sequence[Any]) -> Session:
+    """The session of the first device array that has a queue."""
+    check_process()
+    if len({array.context for array in arrays}) > 1:
+        raise FastopsValueError(
+            "the device arrays belong to different contexts; put them in one with to_device"
+        )
+    return of_device(next((a.queue for a in arrays if a.queue is not None), arrays[0].context))

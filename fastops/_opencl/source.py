@@ -1,0 +1,147 @@
+"""Puts a program's body, loads and stores into the skeleton in cl/."""
+
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+
+from fastops._ir.program import Port, Program
+from fastops._opencl.devices import Device
+from fastops._opencl.emit import Body, c_type
+from fastops._opencl.geometry import Reach, Variant
+
+
+@cache
+def _read(name: str) -> str:
+    installed = files("fastops") / "_cl"
+    folder = installed if installed.is_dir() else Path(__file__).parents[2] / "cl"
+    return (folder / name).read_text(encoding="utf-8")
+
+
+def takes_buffer(port: Port, reach: Reach) -> bool:
+    return reach.mode != "value" and port.role != "counter"
+
+
+class _Operand:
+    """The C that moves one part of one port."""
+
+    def __init__(self, index: int, port: Port, variant: Variant, part: int, device: Device) -> None:
+        self.index, self.port, self.reach = index, port, variant.reaches[index]
+        self.width, self.part, self.device = variant.width, part, device
+        self.kind = c_type(port.lane)
+        self.start = f"data{index} + layout->base[{index}]"
+        self.position, self.count = f"position[{part}]", f"count[{part}]"
+        # The elements in memory of one vector.
+        self.elements = variant.width // port.group if port.role == "packed" else variant.width
+
+    def _offset(self, position: str) -> str:
+        if self.reach.mode == "dense":
+            return f"({position}) * {self.port.lane.size}"
+        return f"offset_of(layout, {self.index}, {position}, {self.port.group})"
+
+    def _move(self, verb: str, vector: str, whole: bool) -> str:
+        """GATHER into, or SCATTER from, a vector of the port's elements."""
+        mode, group, shape = self.reach.mode, self.port.group, f"{self.kind}, {self.elements}"
+        place = f"{self.start} + {self._offset(self.position)}"
+        if whole and mode != "lanes" and (self.reach.aligned or self.device.is_cpu):
+            memory = f"{'ALIGNED' if self.reach.aligned else 'LOOSE'}({shape}, {place})"
+            return f"{vector} = {memory};" if verb == "GATHER" else f"{memory} = {vector};"
+        if mode == "lanes":
+            place = f"{self.start} + {self._offset(f'{self.position} + i * {group}')}"
+        else:
+            place += f" + i * {self.port.lane.size}"
+        count = self.elements if whole else f"({self.count} + {group - 1}) / {group}"
+        return f"{verb}({shape}, {vector}, {place}, {count})"
+
+    def declaration(self) -> str:
+        name = f"in{self.index}_{self.part}"
+        if self.port.role == "table":
+            return f"global uchar *{name} = {self.start};"
+        return f"V({self.kind}) {name};"
+
+    def load(self, whole: bool) -> str:
+        name, base = f"in{self.index}_{self.part}", f"layout->base[{self.index}]"
+        if self.port.role == "table":
+            return ""
+        if self.port.role == "counter":
+            return f"COUNT({name}, {base} + {self._offset(f'{self.position} + i')})"
+        if self.reach.mode == "value":
+            return f"{name} = (V({self.kind}))(({self.kind}){base});"
+        if self.reach.mode == "splat":
+            element = f"ONE({self.kind}, {self.start} + {self._offset(self.position)})"
+            guarded = element if whole else f"({self.kind})({self.count} ? {element} : 0)"
+            return f"{name} = (V({self.kind}))({guarded});"
+        if self.port.role != "packed":
+            return self._move("GATHER", name, whole)
+        count = self.elements
+        steps = [f"uchar{count} x{count};", self._move("GATHER", f"x{count}", whole)]
+        for bits in (4, 2, 1)[: self.port.group.bit_length() - 1]:
+            steps.append(
+                f"uchar{2 * count} x{2 * count}; SPLIT_FIELDS(x{2 * count}, x{count}, {bits});"
+            )
+            count *= 2
+        return f"{{ {' '.join(steps)} {name} = x{count}; }}"
+
+    def store(self, value: str, whole: bool) -> str:
+        group = self.port.group
+        if self.port.role == "packed":
+            count = self.width
+            steps = [f"uchar{count} x{count} = {value};"]
+            for bits in (1, 2, 4)[4 - group.bit_length() :]:
+                steps.append(f"uchar{count // 2} x{count // 2} = JOIN_FIELDS(x{count}, {bits});")
+                count //= 2
+            return f"{{ {' '.join(steps)} {self._move('SCATTER', f'x{count}', whole)} }}"
+        if group == 1:
+            return self._move("SCATTER", value, whole)
+        if self.part * self.width % group:
+            return ""
+        element = f"ONE({self.kind}, {self.start} + {self._offset(self.position)})"
+        return f"if ({self.count}) {element} = {value}.s0;"
+
+
+def kernel_source(program: Program, device: Device, variant: Variant) -> str:
+    listing = program.listing(device.features)
+    body = Body(device, variant.width, variant.parts)
+    body.write(listing.instructions)
+    parts = range(variant.parts)
+    read = sorted(step.attr for step in listing.walk() if step.op == "input")
+    inputs = [
+        _Operand(i, program.ports[i], variant, part, device)
+        for part in parts
+        for i in dict.fromkeys(read)
+    ]
+    outputs = [
+        (_Operand(i, program.ports[i], variant, part, device), body.name(result, part))
+        for part in parts
+        for i, result in enumerate(listing.results, program.inputs)
+    ]
+    buffers = [
+        i
+        for i, pair in enumerate(zip(program.ports, variant.reaches, strict=True))
+        if takes_buffer(*pair)
+    ]
+    macros = {
+        "WIDTH": variant.width,
+        "PARTS": variant.parts,
+        "RANK": variant.rank,
+        "PORTS": len(program.ports),
+        "PADDED": int(variant.padded),
+        "BLOCKED": int(program.block > 1),
+        "MISALIGNED": int(variant.misaligned),
+        "LAYOUT_BY_VALUE": int(variant.by_value),
+        "LAYOUT_SPACE": "private" if variant.by_value else "global",
+        **({"CPU_DEVICE": 1} if device.is_pocl_cpu else {}),
+    }
+    inner = "\n        ".join
+    skeleton = Template(_read("map.cl")).substitute(
+        parameters=", ".join(f"global uchar *data{i}" for i in buffers),
+        declarations="\n    ".join(operand.declaration() for operand in inputs),
+        whole_loads=inner(operand.load(True) for operand in inputs),
+        partial_loads=inner(operand.load(False) for operand in inputs),
+        body="\n    ".join(body.lines),
+        whole_stores=inner(operand.store(value, True) for operand, value in outputs),
+        partial_stores=inner(operand.store(value, False) for operand, value in outputs),
+    )
+    helpers = ["vectors.cl", "access.cl", *(["nvidia.cl"] if "bfloat" in device.features else [])]
+    defines = "".join(f"#define {name} {value}\n" for name, value in macros.items())
+    return "\n".join([defines, *map(_read, helpers), skeleton])
