@@ -1,0 +1,146 @@
+"""The one way in: find the prepared launch for a call, or validate the call and prepare one."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from numpy import ndarray
+
+from fastops import _locks, _settings
+from fastops._dispatch import operands
+from fastops._dispatch.choice import choose
+from fastops._dispatch.elementwise import Conversion
+from fastops._dispatch.launch import HAZARD, Launch
+from fastops._dispatch.request import Request, adopt_request, check_outs
+from fastops._dispatch.schedule import Arguments, Operation, Options
+from fastops._dispatch.trace import Scalar, Tracer
+from fastops._errors import FastopsError, FastopsTypeError, FastopsValueError, naming
+
+_MAX_LAUNCHES = 2048
+_PLAIN = frozenset([int, float, type(None)])
+_launches: dict[tuple[Any, ...], Launch] = {}
+_locks.after_fork(_launches.clear)  # those on OpenCL would hang
+
+COPY = Conversion("copy", lambda x: x.as_array() if isinstance(x, Scalar) else x).registered()
+
+
+class Held(NamedTuple):
+    """Given as `backend`, makes a public function return its Request instead of running it."""
+
+    backend: Any
+
+
+def extend_key(key: list[Any], items: Iterable[Any]) -> bool:
+    """Add all that a launch depends on. False unless the items are as `adopt` leaves them."""
+    for item in items:
+        kind = type(item)
+        if kind is ndarray:
+            key += item.dtype, item.shape, item.strides
+        elif kind in _PLAIN:
+            key.append(kind)
+        elif kind is operands.Static:
+            key.append(item)
+        elif operands.on_device(item):
+            key += item.dtype, item.shape, item.strides, item.offset, item.queue or item.context
+        else:
+            return False
+    return True
+
+
+def call(operation: Operation, args: Arguments, options: Options, out: Any, backend: Any) -> Any:
+    outs = None if out is None else (out,)
+    key = [operation, options, backend, _settings.active, len(args)]
+    if extend_key(key, args) and (outs is None or extend_key(key, outs)):
+        try:
+            launch = _launches[tuple(key)]
+        except (KeyError, TypeError):
+            pass
+        else:
+            try:
+                result = launch.run(args, outs)
+            except FastopsError:
+                with naming(operation.name):
+                    raise
+            if result is not HAZARD:
+                return result
+    with naming(operation.name):
+        return _call_slowly(operation, args, options, out, backend)
+
+
+def _call_slowly(
+    operation: Operation, args: Arguments, options: Options, out: Any, backend: Any
+) -> Any:
+    if any(isinstance(arg, Tracer) for arg in args):
+        if out is not None or backend is not None:
+            raise FastopsValueError("pass out and backend to the fused function, not inside it")
+        return operation.inline(args, options)
+    held = isinstance(backend, Held)
+    backend = backend.backend if held else backend
+    request = adopt_request(operation, args, options, out, backend, _settings.current())
+    if held:
+        return request
+    return as_given(out, run(request))
+
+
+def as_given(out: Any, result: Any) -> Any:
+    """Hand back the caller's own `out` objects, not their adopted views."""
+    if out is None:
+        return result
+    given = out if isinstance(out, tuple) else (out,)
+    return given if isinstance(result, tuple) else given[0]
+
+
+def launch_for(request: Request) -> Launch:
+    key = [request.operation, request.options, request.backend, request.settings, len(request.args)]
+    known = extend_key(key, (*request.args, *(request.outs or ())))
+    with suppress(KeyError, TypeError):
+        if known:
+            return _launches[tuple(key)]
+    schedule = request.schedule()
+    request.check_values(schedule)
+    launch = choose(request, schedule)
+    if known:
+        remember(_launches, tuple(key), launch, _MAX_LAUNCHES)
+    return launch
+
+
+def remember(cache: dict[Any, Launch], key: Any, launch: Launch, limit: int) -> None:
+    if len(cache) >= limit:
+        for old in list(cache)[: limit // 4]:
+            cache.pop(old, None)
+    cache[key] = launch
+
+
+def check_exists(request: Request) -> None:
+    if any(isinstance(x, operands.Spec) for x in request.arrays):
+        raise FastopsTypeError("a Spec has no values; pass it to plan or validate")
+
+
+def run(request: Request) -> Any:
+    check_exists(request)
+    if any(map(operands.is_lazy, request.arrays)):
+        from fastops._dispatch.lazy import defer
+
+        return defer(request, run)
+    result = launch_for(request).run(request.args, request.outs)
+    return _run_apart(request) if result is HAZARD else result
+
+
+def _run_apart(request: Request) -> Any:
+    """`out` overlaps something: compute the results elsewhere, then copy them in."""
+    assert request.outs is not None
+    check_outs(request.outs)
+    spare = tuple(map(request.empty_like, request.outs))
+    result = run(request._replace(outs=spare))
+    for source, out in zip(spare, request.outs, strict=True):
+        run(
+            Request(
+                COPY,
+                (source,),
+                (),
+                (out,),
+                None if request.device_arrays else "cpu",
+                request.settings,
+            )
+        )
+    return request.outs if isinstance(result, tuple) else request.outs[0]

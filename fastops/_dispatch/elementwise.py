@@ -1,0 +1,214 @@
+"""Elementwise operations: trace a function once per set of types, then lay it over any shapes."""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastops._dispatch import operands
+from fastops._dispatch.layout import View, broadcast, dense, order_of_copy, order_of_result
+from fastops._dispatch.schedule import MAX_ARRAYS, Arguments, Operation, Options, Schedule
+from fastops._dispatch.trace import (
+    Extent,
+    HostValue,
+    Scalar,
+    Source,
+    Trace,
+    Traced,
+    Tracer,
+    plain_axes,
+)
+from fastops._errors import FastopsTypeError, FastopsValueError, naming
+from fastops._formats import Format, format_of
+from fastops._ir.loop import Shape
+from fastops._ir.memory import store, stored_lane
+from fastops._ir.program import Port, Program
+
+
+class _Typed(NamedTuple):
+    """All that a trace knows of an array."""
+
+    dtype: np.dtype[Any]
+    ndim: int
+
+
+class _Graph:
+    """A finished trace. Results that have one shape share a program."""
+
+    def __init__(self, trace: Trace, results: list[Traced], several: bool) -> None:
+        self.trace, self.results, self.several = trace, results, several
+        self.program = lru_cache(64)(self._program)
+
+    def _program(self, outputs: tuple[tuple[int, bool], ...]) -> Program:
+        stored = []
+        for index, swapped in outputs:
+            result = self.results[index]
+            port = Port(stored_lane(result.format))
+            stored.append((store(result.value, result.format, swapped), port))
+        program = Program(self.trace.name, stored)
+        arrays = len(stored) + sum(bool(source.axes or source.table) for source in program.sources)
+        if arrays > MAX_ARRAYS or len(program.ports) > 4 * MAX_ARRAYS:
+            raise FastopsValueError(
+                f"one call takes at most {MAX_ARRAYS} arrays, in and out, and {4 * MAX_ARRAYS}"
+                f" with its numbers; this has {arrays} and {len(program.ports)}. Split it up"
+            )
+        return program
+
+
+def trace_of(args: Arguments) -> Trace:
+    traces = {arg.trace for arg in args if isinstance(arg, Tracer)}
+    trace = traces.pop()
+    if traces or not trace.open:
+        raise FastopsValueError(
+            "a traced value has left its fused function; return it, or pass it as an argument"
+        )
+    return trace
+
+
+def lift(trace: Trace, given: Any) -> Traced | Scalar | None:
+    """Any operand, as a traced one."""
+    if isinstance(given, Scalar) and given.kind is bool:
+        return given.as_array()
+    if given is None or isinstance(given, Traced | Scalar):
+        return given
+    operand = operands.adopt(given)
+    if isinstance(operand, int | float):
+        return Scalar(trace, type(operand), literal=operand)
+    if not isinstance(operand, np.ndarray):
+        raise FastopsTypeError(
+            f"a {type(given).__name__} must be an argument of the fused function, not captured"
+        )
+    return trace.capture(given, operand)
+
+
+class Elementwise(Operation):
+    """`rule(*operands, *options)` gives the traced result. Operands past `required` may be None."""
+
+    def __init__(self, name: str, rule: Callable[..., Any], required: int = 1) -> None:
+        super().__init__(name)
+        self.rule = rule
+        self.required = required
+
+    def inline(self, args: Arguments, options: Options) -> Any:
+        return self.run_traced(trace_of(args), args, options, None)
+
+    def run_traced(
+        self, trace: Trace, args: Arguments, options: Options, into: Format | None
+    ) -> Any:
+        """`into` is the format of the caller's `out`, for operations that convert to it."""
+        trace.count_operator()
+        if any(arg is None for arg in args[: self.required]):
+            raise FastopsTypeError("an operand is None; pass an array or a number")
+        trace.current = self.name
+        return self.rule(*(lift(trace, arg) for arg in args), *options)
+
+    def result_shape(self, shape: Shape, out: View | None) -> Shape:
+        return shape
+
+    def result_order(self, views: list[View], rank: int) -> list[int]:
+        return order_of_result(views, rank)
+
+    def build(self, schedule: Schedule, options: Options) -> None:
+        args, outs = schedule.arguments, schedule.outs
+        types = tuple(_Typed(a.dtype, len(a.shape)) if isinstance(a, View) else a for a in args)
+        graph = _graph(self, types, options, format_of(outs[0].dtype) if outs else None)
+        if outs is not None and len(outs) != len(graph.results):
+            raise FastopsValueError(
+                f"out has {len(outs)} arrays, but there are {len(graph.results)} results"
+            )
+        trace = graph.trace
+        schedule.derive = trace.derive if trace.steps else None
+        schedule.checks = trace.value_checks
+        schedule.finish = tuple if graph.several else None
+
+        @cache
+        def view_of(origin: int | HostValue) -> View:
+            if isinstance(origin, HostValue):
+                return schedule.host_value(operands.view_of(origin.like), origin.compute)
+            return args[origin]  # type: ignore[no-any-return]
+
+        def views_of(extent: Extent) -> list[View]:
+            return sorted(map(view_of, extent), key=lambda view: view.slot)
+
+        @cache
+        def shape_of(extent: Extent) -> Shape:
+            return broadcast([view.shape for view in views_of(extent)])
+
+        for extent, name in trace.extents.items():
+            with naming(name):
+                shape_of(extent)
+        for name, check in trace.shape_checks:
+            with naming(name):
+                check(shape_of)
+
+        groups: dict[Shape, list[int]] = {}
+        for i, result in enumerate(graph.results):
+            shape = self.result_shape(shape_of(result.extent), outs[i] if outs else None)
+            order = self.result_order(views_of(result.extent), len(shape))
+            schedule.result(result.dtype, shape, order)
+            groups.setdefault(shape, []).append(i)
+
+        moved = set()
+        for shape, members in groups.items():
+            written = [schedule.results[i] for i in members]
+            swapped = [not view.dtype.isnative for view in written]
+            program = graph.program(tuple(zip(members, swapped, strict=True)))
+            views = []
+            for source in program.sources:
+                if isinstance(source.origin, frozenset):
+                    view = dense(np.dtype(np.uint8), shape_of(source.origin))
+                else:
+                    view = view_of(source.origin)
+                if source.table or source.axes != plain_axes(len(view.shape)):
+                    moved.add(view.slot)
+                views.append(_placed(view, source, len(shape)))
+            schedule.map(program, shape, views + written)
+        schedule.in_place = set(range(len(args))) - moved
+
+
+class Conversion(Elementwise):
+    """An operation whose result is laid out as `astype` would lay out its first operand."""
+
+    def result_order(self, views: list[View], rank: int) -> list[int]:
+        return order_of_copy(views[0]) if views else []
+
+
+def _placed(view: View, source: Source, rank: int) -> View:
+    """The view with its axes where the loop has them."""
+    if source.table and view.steps(0) not in ((view.dtype.itemsize,), (0,)):
+        raise FastopsValueError("a table must be one contiguous row")
+    if not source.axes:
+        return view._replace(shape=(), strides=())
+    shape, strides, blocks = [1] * rank, [0] * rank, [1] * rank
+    for (axis, block), length, stride in zip(source.axes, view.shape, view.strides, strict=True):
+        if length != 1:
+            shape[axis], strides[axis], blocks[axis] = length, stride, block
+    return view._replace(shape=tuple(shape), strides=tuple(strides), blocks=tuple(blocks))
+
+
+@lru_cache(1024)
+def _graph(
+    operation: Elementwise, types: tuple[Any, ...], options: Options, into: Format | None
+) -> _Graph:
+    trace = Trace(operation.name, len(types))
+    args: list[Any] = []
+    for position, kind in enumerate(types):
+        if isinstance(kind, _Typed):
+            args.append(trace.array(position, *kind))
+        elif isinstance(kind, operands.Static):
+            args.append(kind.value)
+        else:
+            args.append(kind and Scalar(trace, kind, position))
+    try:
+        returned = operation.run_traced(trace, args, options, into)
+        several = isinstance(returned, tuple)
+        results = []
+        for item in returned if several else [returned]:
+            result = lift(trace_of([item, Scalar(trace, int)]), item)
+            if result is None:
+                raise FastopsTypeError("the function must return an array or a tuple of arrays")
+            results.append(result.as_array() if isinstance(result, Scalar) else result)
+    finally:
+        trace.open = False
+    return _Graph(trace, results, several)

@@ -1,0 +1,127 @@
+"""What users pass, turned into the few kinds of operand that the dispatcher knows."""
+
+import operator
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastops._dispatch import dlpack
+from fastops._dispatch.layout import View, dense
+from fastops._errors import FastopsTypeError, FastopsValueError, naming
+from fastops._formats import dtype_of
+
+_MAX_AXES = 64  # NumPy's limit
+
+
+@dataclass(frozen=True, init=False)
+class Spec:
+    """Stands for a C-contiguous array that does not exist yet."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __init__(self, shape: int | Iterable[int], dtype: DTypeLike) -> None:
+        with naming("Spec"):
+            try:
+                lengths = tuple(
+                    map(operator.index, shape if isinstance(shape, Iterable) else [shape])
+                )
+            except TypeError:
+                raise FastopsTypeError(f"shape must be integers, not {shape!r}") from None
+            if len(lengths) > _MAX_AXES or any(length < 0 for length in lengths):
+                raise FastopsValueError(
+                    f"shape must be up to {_MAX_AXES} lengths of 0 or more, not {lengths}"
+                )
+            object.__setattr__(self, "shape", lengths)
+            object.__setattr__(self, "dtype", dtype_of(dtype))
+
+
+class Static(NamedTuple):
+    """An argument of a fused function that is part of its trace."""
+
+    kind: type
+    value: Any
+
+
+def _instance(given: Any, module: str, name: str) -> bool:
+    """`isinstance`, without importing a library that the user has not."""
+    return isinstance(given, getattr(sys.modules.get(module), name, ()))
+
+
+def on_device(given: Any) -> bool:
+    return _instance(given, "pyopencl.array", "Array")
+
+
+def is_lazy(given: Any) -> bool:
+    return _instance(given, "dask.array.core", "Array")
+
+
+def adopt(given: Any) -> Any:
+    """A plain ndarray, a device array, a Spec, a Python int or float, or None. Never a copy."""
+    if type(given) in (np.ndarray, int, float) or given is None:
+        return given
+    if isinstance(given, np.generic | bool):
+        return np.asarray(given)
+    if isinstance(given, Spec) or on_device(given) or is_lazy(given):
+        return given
+    if isinstance(given, int | float):
+        return int(given) if isinstance(given, int) else float(given)
+    if _instance(given, "numpy.ma", "MaskedArray"):
+        raise FastopsTypeError("a masked array would lose its mask; pass its .filled() or .data")
+    if hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray):
+        return dlpack.as_ndarray(given)
+    try:
+        return np.asarray(given)
+    except ValueError as error:
+        raise FastopsValueError(
+            f"NumPy makes no array of this {type(given).__name__}: {error}"
+        ) from None
+    except (TypeError, RuntimeError) as error:
+        raise FastopsTypeError(
+            f"NumPy makes no array of this {type(given).__name__}: {error}"
+        ) from None
+
+
+def adopt_out(given: Any) -> Any:
+    """Like `adopt`, but only for things whose memory the result can be written to."""
+    has_memory = isinstance(given, np.ndarray | Spec) or hasattr(given, "__dlpack__")
+    if isinstance(given, np.generic) or not (has_memory or on_device(given)):
+        raise FastopsTypeError(f"out must be an array, not a {type(given).__name__}")
+    return adopt(given)
+
+
+def check_writeable(out: Any) -> None:
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise FastopsValueError("out is read-only; pass a writeable array")
+
+
+def is_array(operand: Any) -> bool:
+    return not (operand is None or isinstance(operand, int | float | Static))
+
+
+def view_of(array: Any) -> View:
+    dtype = dtype_of(array.dtype)
+    if isinstance(array, Spec):
+        return dense(dtype, array.shape)
+    return View(dtype, tuple(map(int, array.shape)), tuple(map(int, array.strides)))
+
+
+def describe(operand: Any, slot: int) -> Any:
+    """An adopted operand as `Schedule.arguments` has it."""
+    if is_array(operand):
+        return view_of(operand)._replace(slot=slot)
+    return type(operand) if isinstance(operand, int | float) else operand
+
+
+def share_memory(a: Any, b: Any) -> bool:
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return np.shares_memory(a, b)
+    if on_device(a) and on_device(b):
+        from fastops._opencl.arrays import share_memory
+
+        return share_memory(a, b)
+    return False

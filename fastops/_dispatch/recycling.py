@@ -1,0 +1,68 @@
+"""Memory for results on the host.
+
+Page faults on a fresh array cost a quarter to a half of a cast's time. So the memory of large
+results that have been freed is kept for the next ones, up to `config(recycle=)` bytes.
+"""
+
+import weakref
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastops import _settings
+from fastops._dispatch.layout import View, dense
+
+_Array = np.ndarray[Any, Any]
+_LARGE = 1 << 20
+_ALIGNMENT = 64
+
+# No lock: a result may be freed at any moment, in any thread. Each step is atomic on its own.
+_idle: dict[int, _Array] = {}  # by id, oldest first
+_leases: dict[int, Any] = {}
+
+
+def _trim(settings: _settings.Settings) -> None:
+    blocks = deque(_idle.copy().values())
+    excess = sum(block.size for block in blocks) - settings.recycle
+    while excess > 0:
+        excess -= blocks[0].size
+        _idle.pop(id(blocks.popleft()), None)
+
+
+_settings.on_change.append(_trim)
+
+
+def _give_back(block: _Array, lease: object) -> None:
+    with suppress(AttributeError, TypeError):  # the interpreter may be clearing this module
+        del _leases[id(block)]
+        settings = _settings.current()
+        if block.size <= settings.recycle:
+            _idle[id(block)] = block
+            _trim(settings)
+
+
+def _recycled(view: View, size: int) -> _Array:
+    # The newest block is the likeliest to be in the cache.
+    for key, block in reversed(_idle.copy().items()):
+        if size <= block.size <= size + size // 8 and _idle.pop(key, None) is not None:
+            break
+    else:
+        fresh = np.empty(size + _ALIGNMENT, np.uint8)
+        block = fresh[-fresh.ctypes.data % _ALIGNMENT :][:size]
+    # NumPy makes the lease, not the block, the base of the result and of all its views.
+    lease = np.frombuffer(block.data, np.uint8)
+    _leases[id(block)] = weakref.ref(lease, partial(_give_back, block))
+    return np.ndarray(view.shape, view.dtype, lease, 0, view.strides)
+
+
+def allocator(view: View, settings: _settings.Settings) -> Callable[[], _Array]:
+    size = view.size * view.dtype.itemsize
+    if _LARGE <= size <= settings.recycle:
+        return partial(_recycled, view, size)
+    if view.strides == dense(view.dtype, view.shape).strides:
+        return partial(np.empty, view.shape, view.dtype)
+    return partial(np.ndarray, view.shape, view.dtype, None, 0, view.strides)

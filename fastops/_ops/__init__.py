@@ -1,0 +1,1 @@
+"""The public functions: their types, options and documentation."""

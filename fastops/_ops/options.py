@@ -1,0 +1,37 @@
+"""Options that several functions share."""
+
+import hashlib
+import os
+from typing import Any, get_args
+
+from fastops._dispatch.schedule import Arguments
+from fastops._dispatch.trace import Scalar, Traced, stream
+from fastops._errors import FastopsTypeError, FastopsValueError
+from fastops._ir.rounding import Mode, Rounding, random_bits
+from fastops._ir.values import U64
+from fastops._settings import one_of
+
+
+def flag(name: str, value: Any) -> bool:
+    if isinstance(value, Scalar | Traced) or value not in (True, False):
+        raise FastopsValueError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def rounding_of(mode: Any, default: Rounding, x: Traced, seed: Scalar | Traced | None) -> Rounding:
+    """The rounding for the elements of `x`. Stochastic noise depends on their index and the seed."""
+    if seed is not None and not (isinstance(seed, Scalar) and seed.kind is int):
+        kind = seed.kind.__name__ if isinstance(seed, Scalar) else f"{seed.format} array"
+        raise FastopsTypeError(f"seed must be an integer or None, not a {kind}")
+    if mode is None:
+        return default
+    if one_of("rounding", mode, get_args(Mode)) != "stochastic":
+        return Rounding(mode)
+
+    def key(numbers: Arguments) -> int:
+        if seed is None:
+            return int.from_bytes(os.urandom(8))
+        text = f"{seed.get(numbers):x}{stream.get()}"
+        return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+    return Rounding(mode, random_bits(x.index(), x.trace.host_bits(U64, key)))
