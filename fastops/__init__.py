@@ -40,6 +40,7 @@ from fastops._dispatch.operands import Spec
 from fastops._dispatch.plans import Plan, Status, plan, validate
 from fastops._errors import FastopsError
 from fastops._ops import overloads as _overloads  # noqa: F401
+from fastops._ops.blocks import BlockQuantized, dequantize_blocks, quantize_blocks
 from fastops._ops.casts import cast, cast_down, cast_up
 from fastops._ops.fusion import fuse
 from fastops._ops.operators import (
@@ -101,6 +102,9 @@ from fastops._ops.operators import (
     trunc,
     where,
 )
+from fastops._ops.packing import pack, unpack
+from fastops._ops.quantization import dequantize, quantize, requantize
+from fastops._ops.scales import choose_scale
 from fastops._ops.transfers import devices, to_device, to_host
 from fastops._profile import profile
 from fastops._settings import config
@@ -108,6 +112,7 @@ from fastops._settings import config
 __version__ = "0.1.0"
 
 __all__ = [
+    "BlockQuantized",
     "FastopsError",
     "Plan",
     "Spec",
@@ -124,10 +129,13 @@ __all__ = [
     "cast_down",
     "cast_up",
     "ceil",
+    "choose_scale",
     "clip",
     "config",
     "copysign",
     "cos",
+    "dequantize",
+    "dequantize_blocks",
     "devices",
     "divide",
     "equal",
@@ -180,12 +188,16 @@ __all__ = [
     "multiply",
     "negative",
     "not_equal",
+    "pack",
     "plan",
     "power",
     "profile",
+    "quantize",
+    "quantize_blocks",
     "reciprocal",
     "relu",
     "remainder",
+    "requantize",
     "right_shift",
     "rint",
     "rsqrt",
@@ -208,6 +220,7 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "unpack",
     "validate",
     "where",
 ]

@@ -71,18 +71,12 @@ def _with_rows(loop: Loop) -> Loop:
 
 
 def _modes(loop: Loop, flat: bool) -> list[int]:
-    modes = []
-    rows, columns = loop.shape[-2:]
+    modes, columns = [], loop.shape[-1]
     for i, (access, port) in enumerate(zip(loop.accesses, loop.program.ports, strict=True)):
         down, across = access.strides[-2:]
         if port.role == "counter":
             modes.append(r.COUNTER)
-        elif (
-            across == 0
-            and not (flat and down)
-            and i < loop.program.inputs
-            and port.role != "packed"
-        ):
+        elif across == 0 and not (flat and down) and loop.program.may_repeat(i):
             modes.append(r.SPLAT)
         elif across == port.lane.size and not (flat and down != across * columns):
             modes.append(r.DIRECT)

@@ -14,8 +14,7 @@ from fastops._dispatch.request import Request
 from fastops._dispatch.schedule import Arguments, Schedule
 from fastops._errors import BackendError
 from fastops._ir.loop import Access, Loop
-from fastops._ir.program import Port, Program, read
-from fastops._ir.values import U8
+from fastops._ir.program import copy_of_bytes
 from fastops._settings import Settings
 
 _SMALL_BYTES = 4 << 20  # the CPU is done before a device's transfers have started
@@ -60,10 +59,7 @@ def _on_opencl(request: Request, schedule: Schedule, reason: str) -> Launch:
 def _copier(size: int, threads: int) -> Callable[..., bool]:
     from fastops._cpu.launcher import prepare
 
-    port = Port(U8)
-    loop = Loop(
-        Program("copy", [(read(port, 0), port)]), (size,), (Access(0, 0, (1,)), Access(1, 0, (1,)))
-    )
+    loop = Loop(copy_of_bytes(), (size,), (Access(0, 0, (1,)), Access(1, 0, (1,))))
     return prepare([loop], [], threads)[0]
 
 

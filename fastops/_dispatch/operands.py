@@ -26,18 +26,19 @@ class Spec:
 
     def __init__(self, shape: int | Iterable[int], dtype: DTypeLike) -> None:
         with naming("Spec"):
-            try:
-                lengths = tuple(
-                    map(operator.index, shape if isinstance(shape, Iterable) else [shape])
-                )
-            except TypeError:
-                raise FastopsTypeError(f"shape must be integers, not {shape!r}") from None
-            if len(lengths) > _MAX_AXES or any(length < 0 for length in lengths):
-                raise FastopsValueError(
-                    f"shape must be up to {_MAX_AXES} lengths of 0 or more, not {lengths}"
-                )
-            object.__setattr__(self, "shape", lengths)
-            object.__setattr__(self, "dtype", dtype_of(dtype))
+            vars(self).update(shape=shape_of(shape), dtype=dtype_of(dtype))
+
+
+def shape_of(given: Any) -> tuple[int, ...]:
+    try:
+        shape = tuple(map(operator.index, given if isinstance(given, Iterable) else [given]))
+    except TypeError:
+        raise FastopsTypeError(f"shape must be integers, not {given!r}") from None
+    if len(shape) > _MAX_AXES or any(length < 0 for length in shape):
+        raise FastopsValueError(
+            f"shape must be up to {_MAX_AXES} lengths of 0 or more, not {shape}"
+        )
+    return shape
 
 
 class Static(NamedTuple):

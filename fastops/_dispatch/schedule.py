@@ -48,6 +48,12 @@ class Schedule:
         # The slots that are read element for element, and so may be overwritten in place.
         self.in_place: set[int] = set()
 
+    def array(self, slot: int) -> View:
+        argument = self.arguments[slot]
+        if not isinstance(argument, View):
+            raise FastopsTypeError("an operand is None; pass an array")
+        return argument
+
     def _add(self, view: View, compute: Any = None) -> View:
         view = view._replace(slot=len(self.arguments) + len(self.made))
         self.made.append(Made(view, compute))
@@ -56,8 +62,8 @@ class Schedule:
     def host_value(self, view: View, compute: Callable[[Arguments], np.ndarray[Any, Any]]) -> View:
         return self._add(view, compute)
 
-    def temporary(self, dtype: np.dtype[Any], shape: Shape) -> View:
-        return self._add(dense(dtype, shape))
+    def temporary(self, dtype: np.dtype[Any], shape: Shape, order: list[int] | None = None) -> View:
+        return self._add(dense(dtype, shape, order))
 
     def result(self, dtype: np.dtype[Any], shape: Shape, order: list[int] | None = None) -> View:
         """The next result: the caller's `out`, if there is one and it fits."""

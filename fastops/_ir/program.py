@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple
 
-from fastops._ir.values import Lane, Value
+from fastops._ir.values import U8, Lane, Value
 
 
 class Port(NamedTuple):
@@ -99,6 +99,15 @@ class Program:
         """The inner axis may be cut only at multiples of this."""
         return max(self.block, *(port.group for port in self.ports))
 
+    def may_repeat(self, port: int) -> bool:
+        """Whether a back end may fill a vector from one element, lanes past the end included.
+
+        Not where those lanes are packed beside real ones: they must read as zero.
+        """
+        packs = any(port.role == "packed" for port in self.ports[self.inputs :])
+        _, role, group = self.ports[port]
+        return port < self.inputs and role != "packed" and (group > 1 or not packs)
+
     def listing(self, features: frozenset[str]) -> Listing:
         """The instructions for a target with these features, each computed once."""
         if features not in self._listings:
@@ -120,7 +129,7 @@ class Program:
             listed = []
             for value in _in_order(roots, done, needs):
                 args = [done[arg] for arg in needs(value)]
-                if value.op == "either":
+                if value.op in ("either", "number"):
                     done[value] = args[0]
                     continue
                 branch: tuple[Instruction, ...] = ()
@@ -138,3 +147,8 @@ class Program:
             return Listing(tuple(listed), tuple(done[root] for root in roots))
 
         return scope(self._roots, {}, {})
+
+
+@cache
+def copy_of_bytes() -> Program:
+    return Program("copy", [(read(Port(U8), 0), Port(U8))])

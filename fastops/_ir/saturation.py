@@ -179,9 +179,8 @@ def saturating(name: str, operands: list[Integer], target: Format) -> Value:
         rough = rule.lanes(*(x.rough for x in operands))
         result = _clamp_wide(rule.wide(*(x.wide for x in operands)), rough, target)
 
-    plain = target.kind == "int" and target.bits >= 8
-    if plain and name in ("add", "subtract"):
-        if all((x.low, x.high) == (target.min, target.max) for x in operands):
-            native = primitive(f"{name[:3]}_sat", *(x.value for x in operands))
-            return either("saturate", native, result)
+    alike = all((x.low, x.high) == (target.min, target.max) for x in operands)
+    if alike and target.kind == "int" and target.bits >= 8 and name in ("add", "subtract"):
+        native = primitive(f"{name[:3]}_sat", *(x.value for x in operands))
+        return either("saturate", native, result)
     return result

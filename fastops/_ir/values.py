@@ -223,8 +223,13 @@ def look_up(table: Value, index: Value) -> Value:
     return Value("look_up", table.lane, (table, index))
 
 
+def never_nan(x: Value) -> Value:
+    """The caller's word that `x` is a number, which spares the checks for NaN that follow."""
+    return Value("number", x.lane, (x.loose,))
+
+
 def is_nan(x: Value) -> Value:
-    return x.ne(x)
+    return const(False, MASK) if x.op == "number" or x.lane.kind != "f" else x.ne(x)
 
 
 def copy_sign(magnitude: Value, sign: Value) -> Value:

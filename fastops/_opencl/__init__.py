@@ -1,1 +1,1 @@
-"""The OpenCL back end. Only its modules import pyopencl, and only a call that needs it imports them."""
+"""The OpenCL back end. It alone imports pyopencl, and is imported only when needed."""

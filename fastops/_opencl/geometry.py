@@ -108,7 +108,7 @@ def lay_out(
             reaches.append(Reach("dense", trusted and start % vector == 0))
         elif within_rows and across == size:
             reaches.append(Reach("row", trusted and math.gcd(start, *above) % vector == 0))
-        elif across == 0 and (within_rows or not any(above)) and port.role != "packed":
+        elif across == 0 and (within_rows or not any(above)) and program.may_repeat(i):
             reaches.append(Reach("splat"))
         else:
             reaches.append(Reach("lanes"))

@@ -47,7 +47,7 @@ class _Piece:
                 continue
             low, high = loop.span(i)
             lone = (low, high) == (0, port.lane.size) and port.role == "array" and port.group == 1
-            if lone and i < loop.program.inputs:
+            if lone and loop.program.may_repeat(i):
                 starts[i], self.values[i] = None, access.slot
             else:
                 starts[i], self.windows[i] = access.offset - low, (access.slot, low, high)

@@ -39,7 +39,7 @@ class Session:
         if size > limit:
             raise BackendError(
                 f"out of device memory: {size} bytes do not fit in one buffer on"
-                f" {self.device.name}, which allows {limit}; split the array, or leave it on the host"
+                f" {self.device.name}, which allows {limit}; split the array"
             )
         try:
             # Reuse is safe only behind the work that last used the buffer. The pool also rounds

@@ -11,7 +11,7 @@ from fastops._dispatch.trace import Scalar, Traced, combine
 from fastops._errors import FastopsTypeError
 from fastops._formats import Format, format_of
 from fastops._ir import casts
-from fastops._ops.options import flag, rounding_of
+from fastops._ops.options import flag, rounding_of, seed_operand
 from fastops._ops.public import public
 from fastops._ops.signatures import Cast
 
@@ -48,8 +48,8 @@ def _define(name: str, doc: str, check: Callable[[Format, Format], None] | None 
     ) -> Any:
         if type(x) is int and 2**63 <= x < 2**64:
             x = np.uint64(x)
-        if seed is not None and isinstance(seed, np.integer):
-            seed = int(seed)
+        if seed is not None:
+            seed = seed_operand(seed)
         return call(operation, (x, seed), (dtype, saturate, rounding), out, backend)
 
     return public(function, name, doc)

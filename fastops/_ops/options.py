@@ -4,6 +4,8 @@ import hashlib
 import os
 from typing import Any, get_args
 
+import numpy as np
+
 from fastops._dispatch.schedule import Arguments
 from fastops._dispatch.trace import Scalar, Traced, stream
 from fastops._errors import FastopsTypeError, FastopsValueError
@@ -19,7 +21,7 @@ def flag(name: str, value: Any) -> bool:
 
 
 def rounding_of(mode: Any, default: Rounding, x: Traced, seed: Scalar | Traced | None) -> Rounding:
-    """The rounding for the elements of `x`. Stochastic noise depends on their index and the seed."""
+    """The rounding for the elements of `x`. Noise depends on their index and the seed."""
     if seed is not None and not (isinstance(seed, Scalar) and seed.kind is int):
         kind = seed.kind.__name__ if isinstance(seed, Scalar) else f"{seed.format} array"
         raise FastopsTypeError(f"seed must be an integer or None, not a {kind}")
@@ -35,3 +37,13 @@ def rounding_of(mode: Any, default: Rounding, x: Traced, seed: Scalar | Traced |
         return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
     return Rounding(mode, random_bits(x.index(), x.trace.host_bits(U64, key)))
+
+
+def seed_operand(seed: Any) -> Any:
+    """A seed is an operand, so that a new one compiles nothing."""
+    return int(seed) if seed is not None and isinstance(seed, np.integer) else seed
+
+
+def array_operand(x: Any) -> Any:
+    """For functions to which a Python number is just a 0-d array."""
+    return np.asarray(x)[()] if type(x) in (int, float) else x

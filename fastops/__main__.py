@@ -1,0 +1,6 @@
+"""`python -m fastops`."""
+
+from fastops._cli import main
+
+if __name__ == "__main__":
+    main(prog_name="fastops")

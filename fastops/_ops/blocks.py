@@ -1,0 +1,201 @@
+"""`quantize_blocks` and `dequantize_blocks`: the MX formats and NVFP4."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from fastops._dispatch import operands
+from fastops._dispatch.dispatcher import call
+from fastops._dispatch.reduction import Measure, largest
+from fastops._dispatch.schedule import Operation, Options, Schedule
+from fastops._errors import FastopsTypeError, FastopsValueError, naming
+from fastops._formats import FLOAT32, FLOAT64, UINT8, Format, format_of
+from fastops._ir import quantization
+from fastops._ir.arithmetic import is_inf
+from fastops._ir.casts import cast
+from fastops._ir.loop import Shape
+from fastops._ir.memory import lane_of, load, store, stored_lane
+from fastops._ir.program import Port, Program, read
+from fastops._ir.quantization import BLOCK_FORMATS, BlockFormat
+from fastops._ir.values import F32, U8, U32, Value, select, tidy
+from fastops._ops.options import array_operand
+from fastops._ops.public import public
+from fastops._ops.scales import as_hub
+from fastops._settings import one_of
+
+
+def _block_format(name: Any) -> BlockFormat:
+    return BLOCK_FORMATS[one_of("format", name, tuple(BLOCK_FORMATS))]
+
+
+def _ports(format: BlockFormat) -> list[Port]:
+    """Those of data, scales and tensor_scale."""
+    data = Port(U8, "packed", 2) if format.element.bits == 4 else Port(U8)
+    return [data, Port(U8, group=format.block), Port(U32, group=format.block)]
+
+
+def _layout(format: BlockFormat, shape: Shape) -> list[tuple[np.dtype[Any], Shape]]:
+    """The dtypes and shapes of data, scales and, if there is one, tensor_scale."""
+    if not shape:
+        raise FastopsValueError(
+            "a 0-d array has no axis for blocks to run along; reshape it to (1,)"
+        )
+    data, scales = ((*shape[:-1], -(-shape[-1] // port.group)) for port in _ports(format)[:2])
+    element = UINT8 if format.element.bits == 4 else format.element
+    parts = [(element.dtype, data), (format.scale.dtype, scales), (FLOAT32.dtype, ())]
+    return parts[: 2 + format.has_tensor_scale]
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class BlockQuantized:
+    """An array of `shape`, quantized in blocks along its last axis.
+
+    To rebuild one from a file, pass its fields; `data` and `scales` may be raw bytes.
+    """
+
+    data: Any
+    scales: Any
+    tensor_scale: Any
+    shape: Shape
+    format: str
+
+    def __init__(
+        self, data: Any, scales: Any, tensor_scale: Any, shape: Iterable[int], format: str
+    ) -> None:
+        with naming("BlockQuantized"):
+            format = str(format) if isinstance(format, str | np.ndarray) else format
+            shape = operands.shape_of(shape)
+            layout = _layout(_block_format(format), shape)
+            if (tensor_scale is None) != (len(layout) == 2):
+                needed = "None" if len(layout) == 2 else "a float32 number"
+                raise FastopsValueError(f"tensor_scale must be {needed} for {format}")
+            fields = {"data": data, "scales": scales, "tensor_scale": tensor_scale}
+            for name, expected in zip(list(fields), layout, strict=False):
+                fields[name] = _checked(name, fields[name], *expected, f"{format} of shape {shape}")
+        vars(self).update(fields, shape=shape, format=format)
+
+    def _arrays(self) -> list[Any]:
+        return [x for x in (self.data, self.scales, self.tensor_scale) if x is not None]
+
+
+def _checked(name: str, given: Any, dtype: np.dtype[Any], shape: Shape, owner: str) -> Any:
+    array = (
+        np.array(given, dtype)
+        if type(given) in (int, float) and not shape
+        else operands.adopt(given)
+    )
+    if not operands.is_array(array):
+        raise FastopsTypeError(f"{name} must be an array, not {given!r}")
+    raw = array.dtype in (np.dtype("u1"), np.dtype("V1")) and dtype.itemsize == 1
+    if not raw and array.dtype.name != dtype.name:
+        raise FastopsTypeError(f"{name} has dtype {array.dtype}, but {owner} needs {dtype}")
+    if array.shape == (1,) and not shape:  # as some file formats store a number
+        array = array.reshape(())
+    if array.shape != shape:
+        raise FastopsValueError(f"{name} has shape {array.shape}, but {owner} needs {shape}")
+    if isinstance(array, operands.Spec):
+        return operands.Spec(shape, dtype)
+    if not array.dtype.isnative:
+        return array.astype(dtype)
+    return array if array.dtype == dtype else array.view(dtype)
+
+
+def _as_float32(raw: Value, dtype: np.dtype[Any]) -> Value:
+    x = as_hub(raw, dtype)
+    return (
+        x
+        if x.lane == F32
+        else select(is_inf(x), x.to(F32), cast(x, FLOAT64, FLOAT32, saturate=True))
+    )
+
+
+def _magnitude(raw: Value, dtype: np.dtype[Any]) -> list[Value]:
+    return quantization.reaches(_as_float32(raw, dtype), symmetric=True)
+
+
+@lru_cache(1)
+def _tensor_scaler() -> Program:
+    scale = quantization.tensor_scale(read(Port(U32), 0).view(F32))
+    return Program("quantize_blocks", [(scale.view(U32), Port(U32))])
+
+
+@lru_cache(256)
+def _quantizer(dtype: np.dtype[Any], format: BlockFormat, round_up: bool) -> Program:
+    raw, ports = read(Port(stored_lane(format_of(dtype))), 0), _ports(format)
+    if format.has_tensor_scale:
+        outer = read(ports[2], 1).view(F32)
+        codes, scales = quantization.quantize_nvfp4(
+            _as_float32(raw, dtype), outer, format, round_up
+        )
+    else:
+        codes, scales = quantization.quantize_mx(as_hub(raw, dtype), format, round_up)
+    return Program(
+        "quantize_blocks", [(store(codes, format.element), ports[0]), (scales, ports[1])]
+    )
+
+
+@lru_cache(256)
+def _dequantizer(format: BlockFormat, target: Format) -> Program:
+    hub = FLOAT64 if target is FLOAT64 else FLOAT32
+    codes, scales, outer = (read(port, i) for i, port in enumerate(_ports(format)))
+    x = quantization.dequantize_block(load(codes, format.element), scales, format, lane_of(hub))
+    if format.has_tensor_scale:
+        x *= outer.view(F32).to(x.lane)
+    result = store(cast(tidy(x), hub, target), target)
+    return Program("dequantize_blocks", [(result, Port(stored_lane(target)))])
+
+
+class _QuantizeBlocks(Operation):
+    def build(self, schedule: Schedule, options: Options) -> None:
+        x, (name, rule) = schedule.array(0), options
+        format = _block_format(name)
+        round_up = one_of("scale_rule", rule, ("floor", "round_up")) == "round_up"
+        data, scales, *outer = (schedule.result(*part) for part in _layout(format, x.shape))
+        if outer:
+            if x.size:
+                (amax,) = largest(schedule, x, 0, Measure(_magnitude, (x.dtype,)))
+            else:
+                zero = np.zeros((), np.uint32)
+                amax = schedule.host_value(operands.view_of(zero), lambda numbers: zero)
+            schedule.map(_tensor_scaler(), (), [amax, *outer])
+        program = _quantizer(x.dtype, format, round_up)
+        schedule.map(program, x.shape, [*([x, *outer][i] for i in program.sources), data, scales])
+        schedule.finish = lambda parts: BlockQuantized(*(*parts, None)[:3], x.shape, name)
+
+
+class _DequantizeBlocks(Operation):
+    def build(self, schedule: Schedule, options: Options) -> None:
+        name, shape, dtype = options
+        target = format_of(dtype)
+        if not target.is_float:
+            raise FastopsTypeError(f"dtype must be a float type, not {target}")
+        program = _dequantizer(BLOCK_FORMATS[name], target)
+        result = schedule.result(target.dtype, shape)
+        schedule.map(program, shape, [*map(schedule.array, program.sources), result])
+
+
+_QUANTIZE_BLOCKS = _QuantizeBlocks("quantize_blocks")
+_DEQUANTIZE_BLOCKS = _DequantizeBlocks("dequantize_blocks")
+
+
+@public
+def quantize_blocks(x: Any, format: str, *, scale_rule: str = "floor", backend: Any = None) -> Any:
+    """Quantize in blocks along the last axis, to a `BlockQuantized`.
+
+    `format` is "mxfp8_e4m3", "mxfp8_e5m2", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp4", "mxint8" or
+    "nvfp4". The scale rule "floor" is the format's standard one; "round_up" clips nothing.
+    """
+    return call(_QUANTIZE_BLOCKS, (array_operand(x),), (format, scale_rule), None, backend)
+
+
+@public
+def dequantize_blocks(b: BlockQuantized, dtype: Any = np.float32, *, backend: Any = None) -> Any:
+    """The values that a `BlockQuantized` stands for."""
+    if not isinstance(b, BlockQuantized):
+        raise FastopsTypeError(
+            f"dequantize_blocks: b must be a BlockQuantized, not a {type(b).__name__}"
+        )
+    return call(_DEQUANTIZE_BLOCKS, b._arrays(), (b.format, b.shape, dtype), None, backend)

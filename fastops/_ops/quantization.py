@@ -1,0 +1,231 @@
+"""`quantize`, `dequantize` and `requantize`: ONNX's affine quantization."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastops._dispatch.dispatcher import call
+from fastops._dispatch.elementwise import Conversion
+from fastops._dispatch.schedule import Arguments
+from fastops._dispatch.trace import Extent, HostValue, Scalar, Traced, combine
+from fastops._errors import FastopsTypeError, FastopsValueError, naming
+from fastops._formats import FLOAT32, FLOAT64, Format, format_of
+from fastops._ir import quantization
+from fastops._ir.casts import cast
+from fastops._ir.loop import Shape
+from fastops._ir.memory import lane_of
+from fastops._ir.rounding import NEAREST
+from fastops._ir.values import Value, const, tidy
+from fastops._ops.grouping import Grouping, check_quantized, grouping_of, whole_or_none
+from fastops._ops.options import rounding_of, seed_operand
+from fastops._ops.promotion import Operand
+from fastops._ops.public import public
+from fastops._ops.rules import lanes_of
+
+
+def _array(x: Operand | None, name: str) -> Traced:
+    if x is None:
+        raise FastopsTypeError(f"{name} is None; pass an array or a number")
+    return x.as_array() if isinstance(x, Scalar) else x
+
+
+def _spread(parameter: Operand, name: str, x: Traced, grouping: Grouping) -> Operand:
+    """A scale or zero point, laid along `x` once its shape has been checked."""
+    if isinstance(parameter, Scalar) or parameter.ndim == 0:
+        return parameter
+
+    def check(shape_of: Callable[[Extent], Shape]) -> None:
+        found, needed = shape_of(parameter.extent), grouping.shape(shape_of(x.extent))
+        if found != needed and (found != (1,) or grouping.block):
+            hint = ", or pass axis" if grouping.axis is None else ""
+            raise FastopsValueError(
+                f"{name} has shape {found}, but an array of shape {shape_of(x.extent)} {grouping}"
+                f" needs shape {needed}{hint}"
+            )
+
+    x.trace.shape_checks.append((x.trace.current, check))
+    along = -1 if grouping.axis is None else grouping.axis - x.ndim
+    if grouping.block:
+        axes = {a: (a, grouping.block if a == along else 1) for a in range(-parameter.ndim, 0)}
+    else:
+        axes = dict.fromkeys(range(-parameter.ndim, 0), (along, 1))
+    return parameter.spread(x, axes)
+
+
+def _check_range(parameter: Operand, name: str, fits: Callable[[Any], bool], needed: str) -> None:
+    """Check the values at each call, if they are on the host and not computed by the kernel."""
+    function = parameter.trace.current
+    origin = None if isinstance(parameter, Scalar) else parameter.origin
+
+    def check(numbers: Arguments) -> None:
+        if isinstance(parameter, Scalar):
+            extremes = [parameter.get(numbers)]
+        else:
+            array = origin.like if isinstance(origin, HostValue) else numbers[origin or 0]
+            if not isinstance(array, np.ndarray) or not array.size:
+                return
+            array = array if parameter.format.in_numpy else array.astype(np.float32)
+            extremes = (
+                [array.item()] if array.size == 1 else [array.min().item(), array.max().item()]
+            )
+        for value in extremes:
+            if not fits(value):
+                with naming(function):
+                    raise FastopsValueError(f"{name} must be {needed}, not {value}")
+
+    if isinstance(parameter, Scalar) or origin is not None:
+        parameter.trace.value_checks.append(check)
+
+
+def _scale(scale: Operand | None, name: str, x: Traced, grouping: Grouping, hub: Format) -> Value:
+    if scale is None:
+        raise FastopsTypeError(f"{name} is None; pass an array or a number")
+    # What rounds to neither zero nor inf.
+    low, high = (hub.step / 2, 2**128 - 2**103) if hub is FLOAT32 else (0, 2**1024 - 2**970)
+    _check_range(scale, name, lambda value: low < value < high, f"finite and positive in {hub}")
+    return lanes_of(_spread(scale, name, x, grouping), hub)
+
+
+def _zero_point(
+    zero: Operand | None, name: str, x: Traced, grouping: Grouping, format: Format
+) -> Value:
+    lane = lane_of(format)
+    if zero is None:
+        return const(0, lane)
+    if format.is_float:
+        _check_range(zero, name, lambda value: value == 0, f"0 or None for {format}")
+        _spread(zero, name, x, grouping)
+        return const(0, lane)
+    if zero.kind is not int if isinstance(zero, Scalar) else zero.format.kind != "int":
+        kind = zero.kind.__name__ if isinstance(zero, Scalar) else zero.format
+        raise FastopsTypeError(f"{name} must be an integer for {format}, not {kind}")
+    low, high = format.min, format.max
+    _check_range(
+        zero, name, lambda value: low <= value <= high, f"from {low} to {high} for {format}"
+    )
+    zero = _spread(zero, name, x, grouping)
+    if isinstance(zero, Scalar):
+        return zero.bits(lane, int)
+    return cast(zero.value, zero.format, format, saturate=True)
+
+
+def _quantized(
+    x: Traced,
+    scale: Any,
+    zero: Any,
+    seed: Any,
+    dtype: Any,
+    grouping: Grouping,
+    mode: Any,
+    prefix: str,
+) -> Traced:
+    target = check_quantized(format_of(dtype))
+    hub = FLOAT64 if x.format is FLOAT64 else FLOAT32
+    value = quantization.quantize(
+        lanes_of(x, hub),
+        _scale(scale, f"{prefix}scale", x, grouping, hub),
+        _zero_point(zero, f"{prefix}zero_point", x, grouping, target),
+        target,
+        rounding_of(mode, NEAREST, x, seed),
+    )
+    return combine(target, value, x)
+
+
+def _quantize(
+    x: Any, scale: Any, zero: Any, seed: Any, dtype: Any, axis: Any, block: Any, mode: Any
+) -> Traced:
+    x = _array(x, "x")
+    return _quantized(x, scale, zero, seed, dtype, grouping_of(axis, block, x.ndim), mode, "")
+
+
+def _dequantize(q: Any, scale: Any, zero: Any, dtype: Any, axis: Any, block: Any) -> Traced:
+    q, target = _array(q, "q"), format_of(dtype)
+    grouping = grouping_of(axis, block, q.ndim)
+    if not target.is_float:
+        raise FastopsTypeError(f"dtype must be a float type, not {target}; use requantize")
+    hub = FLOAT64 if target is FLOAT64 else FLOAT32
+    value = quantization.dequantize(
+        q.value,
+        _scale(scale, "scale", q, grouping, hub),
+        _zero_point(zero, "zero_point", q, grouping, check_quantized(q.format)),
+        q.format,
+    )
+    return combine(target, cast(tidy(value), hub, target), q)
+
+
+def _requantize(
+    q: Any, scale: Any, zero: Any, new_scale: Any, new_zero: Any, seed: Any, *options: Any
+) -> Traced:
+    dtype, axis, block, mode = options
+    x = _dequantize(q, scale, zero, np.float32, axis, block)
+    return _quantized(
+        x, new_scale, new_zero, seed, dtype, grouping_of(axis, block, x.ndim), mode, "new_"
+    )
+
+
+_QUANTIZE = Conversion("quantize", _quantize).registered()
+_DEQUANTIZE = Conversion("dequantize", _dequantize).registered()
+_REQUANTIZE = Conversion("requantize", _requantize).registered()
+
+
+@public
+def quantize(
+    x: Any,
+    dtype: Any,
+    scale: Any,
+    zero_point: Any = None,
+    *,
+    axis: int | None = None,
+    block_size: int | None = None,
+    rounding: Any = None,
+    seed: Any = None,
+    out: Any = None,
+    backend: Any = None,
+) -> Any:
+    """`clamp(round(x / scale) + zero_point)`, with nearest-even rounding by default.
+
+    The scale and zero point are single numbers, or have one for each index of `axis`, or with
+    `block_size` one for each run of that many elements along `axis`.
+    """
+    options = dtype, whole_or_none(axis), whole_or_none(block_size), rounding
+    return call(_QUANTIZE, (x, scale, zero_point, seed_operand(seed)), options, out, backend)
+
+
+@public
+def dequantize(
+    q: Any,
+    scale: Any,
+    zero_point: Any = None,
+    *,
+    axis: int | None = None,
+    block_size: int | None = None,
+    dtype: Any = np.float32,
+    out: Any = None,
+    backend: Any = None,
+) -> Any:
+    """`(q - zero_point) * scale`. The parameters are laid out as for `quantize`."""
+    options = dtype, whole_or_none(axis), whole_or_none(block_size)
+    return call(_DEQUANTIZE, (q, scale, zero_point), options, out, backend)
+
+
+@public
+def requantize(
+    q: Any,
+    dtype: Any,
+    scale: Any,
+    zero_point: Any,
+    new_scale: Any,
+    new_zero_point: Any,
+    *,
+    axis: int | None = None,
+    block_size: int | None = None,
+    rounding: Any = None,
+    seed: Any = None,
+    out: Any = None,
+    backend: Any = None,
+) -> Any:
+    """`dequantize` to float32 and then `quantize`, in one pass."""
+    operands = q, scale, zero_point, new_scale, new_zero_point, seed_operand(seed)
+    options = dtype, whole_or_none(axis), whole_or_none(block_size), rounding
+    return call(_REQUANTIZE, operands, options, out, backend)
