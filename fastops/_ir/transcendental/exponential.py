@@ -1,0 +1,87 @@
+"""exp, and the functions that are quotients of it.
+
+exp(x) is 2^n exp(r), where n is the whole number nearest to x / ln 2 and r is what remains.
+"""
+
+import math
+
+from fastops._ir.transcendental.series import at_most, by_width, flip_sign, polynomial, precision
+from fastops._ir.values import Value, clamp, const, fma, rarely, select
+
+
+class Binade:
+    """The power of two nearest to exp(sign * x), and scaling by 2^shift times that."""
+
+    def __init__(self, x: Value, sign: float = 1, shift: int = 0) -> None:
+        self._type = precision(x)
+        rounder = self._type.rounder + self._type.bias + shift
+        self._biased = fma(x, sign / math.log(2), rounder)
+        self.n = self._biased - rounder
+        # Meaningless outside the normal range, but never NaN or subnormal.
+        self.scale = (self._biased.bits << self._type.fraction).view(x.lane)
+
+    def times(self, x: Value) -> Value:
+        """`x * scale` for any exponent. Zero, inf and NaN stay as they are."""
+        fraction, bias, _ = self._type
+        exponent = self._biased.bits - const(self._type.rounder, x.lane).bits
+        both = clamp(exponent + bias, 2, 4 * bias)
+        first = both >> 1
+        return x * (first << fraction).view(x.lane) * (both - first << fraction).view(x.lane)
+
+
+def normal_reach(x: Value) -> float:
+    """Within this of zero, exp and its reciprocal are normal numbers."""
+    return by_width(x, 87, 708)
+
+
+def scaled(near_one: Value, binade: Binade, x: Value) -> Value:
+    """exp(x) from its two factors, also where it is subnormal or out of range."""
+    # A product that underflows is slow on x86, and masks of large negative numbers are common.
+    near_one = select(x < by_width(x, -104, -746), 0, near_one)
+    return binade.times(select(x > by_width(x, 89, 710), math.inf, near_one))
+
+
+def expm1_reduced(r: Value) -> Value:
+    """exp(r) - 1, for |r| up to ln(2) / 2."""
+    return fma(r * r, polynomial(r, precision(r).fitted.exp), r)
+
+
+def exp_factors(x: Value, sign: float = 1) -> tuple[Value, Binade]:
+    """exp(sign * x), as a number near one and a power of two. `sign` is a signed power of two."""
+    fitted, binade = precision(x).fitted, Binade(x, sign)
+    for part in fitted.ln2:
+        x = fma(binade.n, -part / sign, x)
+    terms = [term * sign**power for power, term in enumerate((1, 1, *fitted.exp))]
+    return polynomial(x, terms), binade
+
+
+def exp(x: Value) -> Value:
+    x = x.loose
+    near_one, binade = exp_factors(x)
+    return rarely(abs(x) > normal_reach(x), scaled(near_one, binade, x), near_one * binade.scale)
+
+
+def _one_plus_exp(x: Value, sign: float) -> Value:
+    near_one, binade = exp_factors(x, sign)
+    return fma(near_one, binade.scale, 1)
+
+
+def sigmoid(x: Value) -> Value:
+    x = x.loose
+    far = select(x > 0, 1, scaled(*exp_factors(x), x))
+    return rarely(abs(x) > normal_reach(x), far, 1 / _one_plus_exp(x, -1))
+
+
+def silu(x: Value) -> Value:
+    x = x.loose
+    near_one, binade = exp_factors(x)
+    tail = binade.times(select(x < by_width(x, -110, -753), -0.0, near_one * x))
+    return rarely(abs(x) > normal_reach(x), select(x > 0, x, tail), x / _one_plus_exp(x, -1))
+
+
+def tanh(x: Value) -> Value:
+    x = x.loose
+    size = at_most(abs(x), by_width(x, 10, 20))
+    square = size * size
+    small = fma(polynomial(square, precision(x).fitted.tanh) * square, size, size)
+    return flip_sign(select(size < 0.625, small, 1 - 2 / _one_plus_exp(size, 2)), x)

@@ -1,0 +1,33 @@
+"""erf and gelu. In both, the tail is the exponential of a polynomial."""
+
+from fastops._ir.transcendental.exponential import Binade, exp_factors, expm1_reduced
+from fastops._ir.transcendental.series import at_most, by_width, flip_sign, polynomial, precision
+from fastops._ir.values import Value, fma, rarely, select
+
+
+def erf(x: Value) -> Value:
+    x, fitted = x.loose, precision(x).fitted
+    size = at_most(abs(x), by_width(x, 4, 6))
+    small = fma(polynomial(size * size, fitted.erf), size, size)
+    near_one, binade = exp_factors(polynomial(size - 1, fitted.erfc))
+    return flip_sign(select(size < 1, small, fma(-near_one, binade.scale, 1)), x)
+
+
+def gelu(x: Value) -> Value:
+    """relu(x) less a dip, u exp(P(u) - x^2 / 2) / 4, where u = |x| / (3 |x| / 8 + 7 / 8).
+
+    Nothing cancels, so the negative tail is as accurate as the rest. The constants keep P, and so
+    its rounding errors, small.
+    """
+    x, fitted = x.loose, precision(x).fitted
+    size = abs(x)
+    u = size / fma(size, 0.375, 0.875)
+    rest = polynomial(u - 1.25, fitted.gelu)
+    half = x * -0.5
+    binade = Binade(fma(half, x, rest), shift=-2)
+    # The square is rounded only after most of it has cancelled.
+    r = fma(half, x, binade.n * -fitted.ln2[0]) + fma(binade.n, -fitted.ln2[1], rest)
+    dip = -fma(u, expm1_reduced(r), u)
+    tail = binade.times(select(x < by_width(x, -14.5, -39), -0.0, dip))
+    usual = fma(dip, binade.scale, select(x < 0, 0, x))
+    return rarely(size > by_width(x, 13, 37.5), select(x > 0, x, tail), usual)
