@@ -106,8 +106,7 @@ def _locate(at: int, bases: int, places: int, outer: int, row: int, column: int)
         outer //= record[0]
 
 
-@compiled
-def run_tiles(at: int, bases: int, first: int, last: int) -> None:
+def run_tiles(at: int, bases: int, first: int, last: int) -> int:
     job = words(at)
     ports, inputs, lanes = job[r.JOB_PORTS], job[r.JOB_INPUTS], job[r.JOB_LANES]
     scratch = on_stack(job[r.JOB_SCRATCH] + 8 * 6 * ports)
@@ -151,3 +150,4 @@ def run_tiles(at: int, bases: int, first: int, last: int) -> None:
                 _stage(
                     port_at(at, i), words(places)[i], words(starts)[i], rows, columns, i < inputs
                 )
+    return 0

@@ -1,9 +1,11 @@
-"""The runtime's two C entry points: the built-in function that Python calls, and a worker."""
+"""The runtime's C entry points: the built-in function that Python calls, a worker, the driver."""
 
 from fastops._cpu import records as r
-from fastops._cpu.driver import port_at
+from fastops._cpu.driver import port_at, run_tiles
 from fastops._cpu.intrinsics import c_function, compiled, on_stack, read_int, swap_float_mode, words
 from fastops._cpu.pool import IEEE_MODE, hire, run_job, serve
+
+__all__ = ["launch", "run_tiles", "worker"]
 
 _release_gil = c_function("PyEval_SaveThread")
 _take_gil = c_function("PyEval_RestoreThread")

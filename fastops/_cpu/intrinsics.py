@@ -17,9 +17,12 @@ _X86 = jit.architecture() == "x86_64"
 
 
 def compiled(function: _Function) -> _Function:
-    """A function of the runtime. None can raise or allocate, so none needs Python."""
+    """A function of the runtime, on integers. None can raise or allocate, so none needs Python."""
+    result = types.none if function.__annotations__["return"] is None else types.int64
+    signature = result(*[types.int64] * function.__code__.co_argcount)
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return cast(_Function, numba.njit(error_model="numpy", boundscheck=False, **options)(function))
+    decorate = numba.njit(signature, error_model="numpy", boundscheck=False, **options)
+    return cast(_Function, decorate(function))
 
 
 def _define(emit: Callable[..., Any], result: Any = types.int64) -> Any:

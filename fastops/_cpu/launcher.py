@@ -42,6 +42,7 @@ _new_function = ctypes.PYFUNCTYPE(
 class _Runtime(NamedTuple):
     method: int
     worker: int
+    driver: int
     pool: int
 
 
@@ -68,7 +69,9 @@ def _load_runtime() -> _Runtime:
     # A child has no workers: an empty pool makes it start its own.
     _locks.after_fork(lambda: pool.fill(0))
     aligned = pool.ctypes.data + -pool.ctypes.data % (8 * r.LINE)
-    return _Runtime(ctypes.addressof(method), compiled("worker", 1), aligned)
+    return _Runtime(
+        ctypes.addressof(method), compiled("worker", 1), compiled("run_tiles", 4), aligned
+    )
 
 
 def prepare(
@@ -80,7 +83,7 @@ def prepare(
     """
     with _lock:
         runtime = _load_runtime()
-    jobs = [make_job(loop, threads) for loop in loops]
+    jobs = [make_job(loop, threads, runtime.driver) for loop in loops]
     heavy = sum(job.record[r.JOB_NANOSECONDS] for job in jobs) > _GIL_NANOSECONDS
     head = [runtime.pool, runtime.worker, len(jobs), len(footprints), heavy]
     head += [field for footprint in footprints for field in footprint]

@@ -7,12 +7,12 @@ Workers spin briefly after a job and then park on a lock.
 """
 
 from fastops._cpu import records as r
-from fastops._cpu.driver import run_tiles
 from fastops._cpu.intrinsics import (
     atomic_add,
     atomic_read,
     atomic_swap,
     c_function,
+    call,
     compiled,
     drain_stores,
     pause,
@@ -57,7 +57,13 @@ def _work(pool: int, index: int) -> None:
         end = words(seat)[r.SEAT_END]
         while atomic_read(seat, r.SEAT_NEXT) < end:
             first = atomic_add(seat, r.SEAT_NEXT, batch)
-            run_tiles(job, words(pool)[r.POOL_BASES], first, min(first + batch, end))
+            call(
+                words(job)[r.JOB_DRIVER],
+                job,
+                words(pool)[r.POOL_BASES],
+                first,
+                min(first + batch, end),
+            )
     drain_stores()
 
 
@@ -123,7 +129,7 @@ def run_job(pool: int, job: int, bases: int) -> None:
     threads, tiles = words(job)[r.JOB_THREADS], words(job)[r.JOB_TILES]
     # While another call has the pool, its cores are busy anyway.
     if threads == 1 or atomic_swap(pool, r.POOL_OWNED, 1):
-        run_tiles(job, bases, tiles - tiles, tiles)
+        call(words(job)[r.JOB_DRIVER], job, bases, 0, tiles)
         drain_stores()
         return
     fields = words(pool)
@@ -135,12 +141,11 @@ def run_job(pool: int, job: int, bases: int) -> None:
     fields[r.POOL_JOB], fields[r.POOL_BASES], fields[r.POOL_THREADS] = job, bases, threads
     atomic_swap(pool, r.POOL_OPEN, threads)
     atomic_add(pool, r.POOL_EPOCH, 1)
-    caller = threads - threads
     if wake:
         for index in range(threads):
-            if index == caller or not atomic_read(_seat(pool, index), r.SEAT_ASLEEP):
+            if index == 0 or not atomic_read(_seat(pool, index), r.SEAT_ASLEEP):
                 _wake_children(pool, index, threads)
-    _work(pool, caller)
+    _work(pool, 0)
     atomic_swap(pool, r.POOL_OPEN, 0)
     waited = 0
     for index in range(1, threads):

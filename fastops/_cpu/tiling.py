@@ -111,7 +111,7 @@ def _tile(loop: Loop, modes: list[int], flat: bool, lanes: int, count: int) -> t
     return min(height // 16 * 16 or height, rows), width
 
 
-def make_job(loop: Loop, threads: int) -> Job:
+def make_job(loop: Loop, threads: int, driver: int) -> Job:
     loop = _with_rows(loop)
     program, (*outer, rows, columns) = loop.program, loop.shape
     lanes, cost = _shape_of_work(program)
@@ -121,9 +121,9 @@ def make_job(loop: Loop, threads: int) -> Job:
     kernel = _kernel(program, lanes, frozenset(i for i, m in enumerate(modes) if m == r.SPLAT))
 
     cost += 0.1 * sum(mode >= r.STAGED for mode in modes)
-    nanoseconds = int(cost * loop.count)
+    nanoseconds = int(cost * loop.size)
     threads = max(min(threads, nanoseconds // _THREAD_NANOSECONDS), 1)
-    share = max(min(int(_BATCH_NANOSECONDS / cost), loop.count // (2 * threads - 1) + 64), 64)
+    share = max(min(int(_BATCH_NANOSECONDS / cost), loop.size // (2 * threads - 1) + 64), 64)
     height, width = _tile(loop, modes, flat, lanes, share)
     tiles = math.prod(outer) * -(-rows // height) * -(-columns // width)
 
@@ -138,7 +138,7 @@ def make_job(loop: Loop, threads: int) -> Job:
         tails = 1 if flat else height if columns % lanes else 0
         scratch = tail + -(-tails * vector_bytes(port, lanes) // 64) * 64
         copy = 0
-        if mode == r.STAGED and loop.count >= _MOVER_COUNT and port.group == 1:
+        if mode == r.STAGED and loop.size >= _MOVER_COUNT and port.group == 1:
             inward = i < program.inputs
             strides = (pitch, size, down, across) if inward else (down, across, pitch, size)
             copy = mover(size, strides, columns)
@@ -150,6 +150,7 @@ def make_job(loop: Loop, threads: int) -> Job:
         records += [outer[axis], *(access.strides[axis] for access in loop.accesses)]
 
     header = {
+        r.JOB_DRIVER: driver,
         r.JOB_KERNEL: kernel.address,
         r.JOB_LANES: lanes,
         r.JOB_PORTS: len(modes),

@@ -65,4 +65,4 @@ def allocator(view: View, settings: _settings.Settings) -> Callable[[], _Array]:
         return partial(_recycled, view, size)
     if view.strides == dense(view.dtype, view.shape).strides:
         return partial(np.empty, view.shape, view.dtype)
-    return partial(np.ndarray, view.shape, view.dtype, None, 0, view.strides)
+    return lambda: np.ndarray(view.shape, view.dtype, None, 0, view.strides)

@@ -51,7 +51,7 @@ class Loop(NamedTuple):
     accesses: tuple[Access, ...]
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return math.prod(self.shape)
 
     def elements(self, port: int) -> Shape:
@@ -85,14 +85,14 @@ class Loop(NamedTuple):
         shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
         return Loop(self.program, shape, accesses)
 
-    def pieces(self, max_bytes: int, max_count: int) -> Iterator[Loop]:
+    def pieces(self, max_bytes: int, max_size: int) -> Iterator[Loop]:
         """Halve the loop until no port spans more than `max_bytes`."""
         spans = [high - low for low, high in map(self.span, range(len(self.accesses)))]
         if max(spans) > max_bytes:
             strides = self.accesses[spans.index(max(spans))].strides
             reaches = [(n - 1) * abs(s) for n, s in zip(self.shape, strides, strict=True)]
             axis = reaches.index(max(reaches))
-        elif self.count > max_count:
+        elif self.size > max_size:
             axis = self.shape.index(max(self.shape))
         else:
             yield self
@@ -105,4 +105,4 @@ class Loop(NamedTuple):
             yield self
             return
         for start, stop in ((0, middle), (middle, length)):
-            yield from self.part(axis, start, stop).pieces(max_bytes, max_count)
+            yield from self.part(axis, start, stop).pieces(max_bytes, max_size)

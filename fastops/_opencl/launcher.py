@@ -130,7 +130,8 @@ class Kernels:
         return transfers.window(arrays[slot], low, high)
 
     def _run_resident(self, arrays: Sequence[Any]) -> None:
-        queue, after, others = self._session.queue, [], []
+        queue, after = self._session.queue, []
+        others: list[cl.CommandQueue] = []
         for slot in self._resident:
             array = arrays[slot]
             after += array.events

@@ -60,7 +60,8 @@ def upload(session: Session, buffer: Any, source: Bytes, copy: Copier) -> None:
             cl.enqueue_copy(queue, buffer, source)
             return
         with session.staging_lock:
-            stages, events = _stages(session), []
+            stages = _stages(session)
+            events: list[cl.Event] = []
             try:
                 for i, start in enumerate(range(0, source.size, _CHUNK)):
                     chunk = source[start : start + _CHUNK]

@@ -163,7 +163,11 @@ class _QuantizeBlocks(Operation):
             schedule.map(_tensor_scaler(), (), [amax, *outer])
         program = _quantizer(x.dtype, format, round_up)
         schedule.map(program, x.shape, [*([x, *outer][i] for i in program.sources), data, scales])
-        schedule.finish = lambda parts: BlockQuantized(*(*parts, None)[:3], x.shape, name)
+
+        def finish(parts: list[Any]) -> BlockQuantized:
+            return BlockQuantized(parts[0], parts[1], parts[2] if outer else None, x.shape, name)
+
+        schedule.finish = finish
 
 
 class _DequantizeBlocks(Operation):

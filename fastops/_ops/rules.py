@@ -120,7 +120,7 @@ def logical(lanes: Lanes) -> Rule:
 
 
 def _clamped(x: Scalar, low: float, high: float, format: Format) -> Value:
-    return x.bits(lane_of(format), lambda number: min(max(number, low), high))
+    return x.bits(lane_of(format), lambda number: int(min(max(number, low), high)))
 
 
 def comparison(lanes: Callable[[Value, Any], Value]) -> Rule:
@@ -202,7 +202,7 @@ def _python_integer(x: Scalar, bound: int, exact: bool) -> Integer:
 def _saturate_integers(name: str, operands: Sequence[Operand], target: Format) -> Value:
     arrays = [x for x in operands if isinstance(x, Traced)]
     if not arrays:
-        arrays = [operands[0].as_array()]  # type: ignore[union-attr]
+        arrays = [operands[0].as_array()]
         operands = [*arrays, *operands[1:]]
     reach = max(-arrays[0].format.min, arrays[0].format.max)
     limit = 1 << 65 if target.is_float else max(-target.min, target.max)

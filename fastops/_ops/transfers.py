@@ -50,7 +50,7 @@ def to_device(x: Any, device: Any = None) -> Array:
     with naming("to_device"), driver_errors():
         if operands.on_device(x):
             if device is None or sessions.of_device(device).queue == x.queue:
-                return x  # type: ignore[no-any-return]
+                return x
             x = to_host(x)
         host, view = _gapless(_on_host(x), "cpu")
         session = sessions.of_device(_settings.current().device if device is None else device)
