@@ -1,0 +1,89 @@
+"""Layouts at the sizes where the CPU path changes to other copy loops, threads and stores."""
+
+import numpy as np
+import pytest
+
+import fastops
+from fastops._cpu import tiling
+from tests.support import Layout, writes_only_to
+
+SIZES = [np.uint8, np.uint16, np.uint32, np.uint64]
+C2, F2 = Layout((0, 1), (1, 1)), Layout((1, 0), (1, 1))
+NCHW, NHWC = Layout((0, 1, 2, 3), (1,) * 4), Layout((0, 2, 3, 1), (1,) * 4)
+
+# A shape, and two layouts to move it between, both ways.
+MOVES = {
+    "transposed": ((515, 263), C2, F2),
+    "transposed, powers of two": ((512, 256), C2, F2),
+    "transposed, thin": ((9001, 9), C2, F2),
+    "transposed and reversed": ((301, 263), C2, Layout((1, 0), (-1, -1), offset=1)),
+    "reversed": ((70_001,), Layout((0,), (1,)), Layout((0,), (-1,))),
+    "every other": ((70_001,), Layout((0,), (1,)), Layout((0,), (2,))),
+    "far apart": ((70_001,), Layout((0,), (-3,)), Layout((0,), (11,))),
+    "RGB in RGBA": ((30_001, 3), C2, Layout((0, 1), (1, 1), padding=1)),
+    "RGB to BGR": ((30_001, 3), C2, Layout((0, 1), (1, -1))),
+    "short rows": ((7001, 13), C2, Layout((0, 1), (-1, 1), padding=5)),
+    "long rows with tails": ((131, 777), C2, Layout((0, 1), (1, 1), padding=5, offset=3)),
+    "three channels": ((2, 3, 101, 131), NCHW, NHWC),
+    "many channels": ((2, 70, 23, 29), NCHW, NHWC),
+}
+
+
+def numbers(shape, dtype):
+    return np.random.default_rng(0).integers(0, np.iinfo(dtype).max, shape, dtype)
+
+
+def check_move(x, source, target, backend):
+    out = target.place(np.zeros_like(x))
+    with writes_only_to(out):
+        fastops.invert(source.place(x), out=out, backend=backend)
+    assert np.array_equal(out, ~x)
+
+
+@pytest.mark.parametrize("dtype", SIZES)
+@pytest.mark.parametrize(("shape", "first", "second"), MOVES.values(), ids=MOVES)
+def test_cpu_copy_loops(shape, first, second, dtype):
+    x = numbers(shape, dtype)
+    assert x.size >= tiling._MOVER_COUNT
+    for threads, source, target in ((1, first, second), (5, second, first)):
+        with fastops.config(threads=threads):
+            check_move(x, source, target, "cpu")
+
+
+@pytest.mark.parametrize(("shape", "first", "second"), MOVES.values(), ids=MOVES)
+def test_opencl(shape, first, second):
+    check_move(numbers(shape, np.uint16), second, first, "opencl")
+
+
+@pytest.mark.parametrize(
+    ("shape", "other"),
+    [((211, 157, 3), (3,)), ((211, 157, 3), (211, 1, 1)), ((9001, 13), (9001, 1))],
+)
+def test_broadcasts_over_short_rows(shape, other, backend):
+    x, y = numbers(shape, np.uint8), numbers(other, np.uint32)
+    assert np.array_equal(fastops.add(x, y, backend=backend), x + y)
+
+
+@pytest.mark.parametrize(
+    ("columns", "source", "target"),
+    [
+        (2048, C2, C2),
+        (2047, C2, Layout((0, 1), (1, 1), offset=16)),
+        (2047, C2, Layout((0, 1), (1, 1), offset=4)),
+        (2044, C2, Layout((0, 1), (1, 1), padding=4)),
+        (2047, C2, Layout((0, 1), (1, 1), padding=2)),
+        (2048, F2, C2),
+        (3, Layout((0, 1), (1, 1), padding=1), C2),
+    ],
+)
+def test_non_temporal_stores(columns, source, target):
+    x = numbers((tiling._STREAM_BYTES // 8 // columns + 3, columns), np.uint32)
+    check_move(x, source, target, "cpu")
+
+
+def test_non_temporal_stores_of_two_widths_and_in_place():
+    x = numbers(tiling._STREAM_BYTES // 8 + 77, np.uint32)
+    expected, narrow = ~x, np.zeros(x.size + 1, np.uint8)[1:]
+    fastops.fuse(lambda x: (~x, (~x).astype(np.uint8)))(x, out=(x, narrow), backend="cpu")
+    assert np.array_equal(x, expected)
+    assert np.array_equal(narrow, expected.astype(np.uint8))

@@ -1,0 +1,146 @@
+"""Every shape of kernel on Oclgrind, a simulator that reports invalid accesses and data races.
+
+The tests start this module as a program under `oclgrind`.
+"""
+
+import subprocess
+import sys
+from unittest import mock
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+import fastops
+from fastops._dispatch.dispatcher import call
+from fastops._dispatch.elementwise import Elementwise
+from fastops._dispatch.trace import combine
+from fastops._ir.values import I32, look_up
+from fastops._opencl import kernels, sessions, tuner
+from tests.support import ROOT, assert_same_bits
+from tests.test_device_limits import altered
+
+pytestmark = pytest.mark.oclgrind
+
+X = np.random.default_rng(0).standard_normal((5, 96), np.float32)
+CODES = (X * 50).astype(np.int32).astype(np.uint8)
+
+
+def simulate(name):
+    """What Oclgrind reported."""
+    program = [sys.executable, "-m", "tests.test_oclgrind", name]
+    done = subprocess.run(
+        ["oclgrind", "--data-races", "--uniform-writes", *program],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=1800,
+        check=False,
+    )
+    assert (done.returncode, done.stdout) == (0, "Oclgrind Simulator\n"), done.stderr
+    return done.stderr
+
+
+@pytest.mark.parametrize("name", ["elementwise", "groups"])
+def test_nothing_is_reported(name):
+    assert simulate(name) == ""
+
+
+def test_a_faulty_kernel_is_reported():
+    report = simulate("faulty")
+    assert "Invalid write" in report and "data race" in report
+
+
+def check(function, *args, **options):
+    """The same bits as on the CPU, from buffers that end where their arrays do."""
+    session = sessions.of_arrays([fastops.to_device(0)])
+    session.buffer = lambda size: cl.Buffer(session.context, cl.mem_flags.READ_WRITE, size)
+    ours, theirs = (function(*args, backend=backend, **options) for backend in ("opencl", "cpu"))
+    for pair in zip(*(r if isinstance(r, tuple) else (r,) for r in (ours, theirs)), strict=True):
+        assert_same_bits(*pair)
+
+
+def _look_up(table, index):
+    return combine(table.format, look_up(table.table(), index.value.to(I32)), index)
+
+
+def from_table(table, index, backend):
+    return call(Elementwise("look_up", _look_up), (table, index), (), None, backend)
+
+
+def into_gaps(x, backend):
+    out = np.zeros((x.shape[0], 2 * x.shape[1]), x.dtype)
+    fastops.negative(x, out=out[:, ::-2], backend=backend)
+    return out
+
+
+def in_place(x, backend):
+    x = x.copy()
+    return fastops.add(x, x, out=x, backend=backend)
+
+
+def every_access():
+    mixed = fastops.fuse(lambda x, row, column, gain: (x * row + column * gain, x > 0))
+    check(fastops.negative, X.ravel()[:477])  # dense, with a tail
+    for columns in (96, 37, 3):  # whole vectors, padded rows, short rows
+        check(mixed, X[:, :columns], X[0, :columns], X[:, :1], 0.5)
+    check(into_gaps, X[::-1, :37].T)
+    check(in_place, X.ravel()[:477])
+
+
+def elementwise():
+    with mock.patch.object(kernels, "kernel_source", wraps=kernels.kernel_source) as sources:
+        with altered():
+            every_access()
+            unaligned = np.ndarray((5, 37), np.float32, CODES & 63, 1, (75, 2))
+            check(fastops.negative, unaligned)
+            check(fastops.cast, X[:, :37], fastops.bfloat16, rounding="stochastic", seed=1)
+            check(fastops.cast, X.ravel()[:477], np.float16)
+            check(from_table, np.arange(256, dtype=np.int16), np.append(CODES, np.uint8(255)))
+        with altered(is_cpu=True, max_parameter_bytes=64):  # loose vectors; layout in a buffer
+            every_access()
+        default = tuner.default_tuning
+        several = mock.patch.object(
+            tuner, "default_tuning", lambda *args: default(*args)._replace(items=4, local=8)
+        )
+        with altered(), several:
+            every_access()
+    variants = [built.args[2] for built in sources.call_args_list]
+    reaches = {reach for variant in variants for reach in variant.reaches}
+    assert {reach.mode for reach in reaches} == {"value", "dense", "row", "splat", "lanes"}
+    assert {reach.aligned for reach in reaches} == {False, True}
+    for field in ("parts", "padded", "misaligned", "by_value"):
+        assert len({getattr(variant, field) for variant in variants}) > 1, field
+
+
+def packed(x, backend):
+    data = fastops.pack(x, backend=backend)
+    return data, fastops.unpack(data, x.dtype, x.shape, backend=backend)
+
+
+def in_blocks(x, format, backend):
+    blocks = fastops.quantize_blocks(x, format, backend=backend)
+    return blocks.data, blocks.scales, fastops.dequantize_blocks(blocks, backend=backend)
+
+
+def groups():
+    with altered():
+        for dtype in (fastops.int4, fastops.uint1):
+            check(packed, CODES.ravel()[:477].astype(dtype))
+        for format in ("mxfp8_e4m3", "mxfp4", "nvfp4"):
+            check(in_blocks, X[:, :45].copy(), format)
+        check(in_blocks, X, "mxfp4")
+        check(fastops.choose_scale, X[:, :45].copy(), np.int8, axis=1, symmetric=False)
+        check(fastops.choose_scale, np.tile(X.ravel()[:477], 9), np.int8)
+        check(fastops.quantize, X[:, :45].copy(), np.int8, 1 + X[:, :5] ** 2, block_size=10)
+
+
+def faulty():
+    d = fastops.to_device(X)
+    source = "kernel void faulty(global int *x) { x[0] = x[-1] = get_global_id(0); }"
+    cl.Program(d.context, source).build().faulty(d.queue, (2,), (1,), d.base_data).wait()
+
+
+if __name__ == "__main__":
+    {"elementwise": elementwise, "groups": groups, "faulty": faulty}[sys.argv[1]]()
+    print(fastops.devices()[0].name)

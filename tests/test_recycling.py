@@ -1,0 +1,76 @@
+"""The memory of large results is reused, but only once nothing can see it."""
+
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import fastops
+from tests.support import assert_same_bits
+
+X = np.arange(1 << 19, dtype=np.int32).reshape(512, 1024)
+
+
+@pytest.fixture(autouse=True)
+def nothing_kept():
+    with fastops.config(recycle=0):
+        pass
+    with fastops.config(backend="cpu", recycle=64 << 20):
+        yield
+
+
+def test_a_freed_result_is_reused_for_any_type_and_order():
+    address = fastops.add(X, 1).ctypes.data
+    filler = np.ones_like(X)  # would take the memory, had it gone back to the C library
+    result = fastops.cast(X.T, np.float32)
+    assert result.ctypes.data == address != filler.ctypes.data
+    assert result.flags.f_contiguous and result.flags.writeable and result.flags.aligned
+    assert_same_bits(result, X.T.astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda y: y,
+        lambda y: y[::2].T[3:],
+        lambda y: y.view(np.uint8).reshape(-1),
+        lambda y: y.base,
+        lambda y: y.flat,
+        lambda y: np.lib.stride_tricks.as_strided(y),
+        memoryview,
+        np.frombuffer,
+        np.from_dlpack,
+    ],
+)
+def test_memory_that_anything_still_sees_is_not_reused(hold):
+    held = hold(fastops.add(X, 1))
+    before = np.array(held).tobytes()
+    for _ in range(3):
+        fastops.add(X, 2)
+    assert np.array(held[:]).tobytes() == before
+
+
+def test_the_cap_holds_and_zero_releases_everything():
+    fastops.add(X, 1)
+    with fastops.config(recycle=0):
+        pass
+    tracemalloc.start()
+    try:
+        with fastops.config(recycle=3 * X.nbytes):
+            results = [fastops.add(X, 1) for _ in range(8)]
+            del results
+            assert tracemalloc.get_traced_memory()[0] // X.nbytes == 3
+            with fastops.config(recycle=0):
+                fastops.add(X, 1)
+                assert tracemalloc.get_traced_memory()[0] < X.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def test_threads_never_get_the_same_memory():
+    def work(number):
+        return all(np.array_equal(fastops.add(X, number), X + number) for _ in range(30))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(work, range(8)))
