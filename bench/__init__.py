@@ -1,0 +1,1 @@
+"""The benchmark harness. Run `python -m bench --help` in the checkout."""

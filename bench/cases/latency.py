@@ -1,0 +1,79 @@
+"""Fixed costs: a small call, a new kernel, a new process."""
+
+import random
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import fastops
+from bench import peers
+from bench.data import edges, sample, scratch
+from bench.model import Case, Contender, Target, Work, speed
+
+_FIRST_CAST = "import fastops, numpy; fastops.cast(numpy.ones(16, 'float16'), fastops.float32)"
+
+
+def _small_call(planned: bool, size: int) -> Work:
+    """No Python wrapper, whose cost would be a good part of `astype`'s."""
+    x, out = sample("float16", size), scratch("float32", size)
+    call = partial(fastops.cast, x, np.float32)
+    if planned:
+        call = partial(fastops.plan(fastops.cast, x, np.float32), x, out=out)
+    contenders = {
+        "fastops": partial(Contender, call, edges),
+        "numpy": partial(Contender, partial(x.astype, np.float32), edges),
+    }
+    return Work(contenders, x.nbytes + out.nbytes, edges(x.astype(np.float32)))
+
+
+def _unseen_function(xp: Any) -> Callable[..., Any]:
+    """Eight random operators and a random constant, so that no cache holds the kernel."""
+    steps = random.choices([xp.add, xp.subtract, xp.multiply, xp.minimum, xp.maximum], k=8)
+    constant = random.random()
+
+    def function(a: Any, b: Any) -> Any:
+        result = a * constant
+        for i, step in enumerate(steps):
+            result = step(result, a if i % 2 else b)
+        return result
+
+    return function
+
+
+def _new_kernel(size: int) -> Work:
+    """The untimed first call pays for each compiler's own start."""
+    operands = sample("float32", size), sample("float32", size, seed=1)
+
+    def fuse() -> None:
+        with fastops.profile() as profile:
+            fastops.fuse(_unseen_function(fastops))(*operands, backend="cpu")
+        if all(event.kind != "compile" for event in profile.events):
+            fuse()  # drawn before
+
+    def torch_compile() -> Contender:
+        torch, tensors = peers.library("torch"), [peers.tensor(x) for x in operands]
+        return Contender(
+            lambda: torch.compile(_unseen_function(torch), dynamic=False, fullgraph=True)(*tensors),
+            before=torch.compiler.reset,
+        )
+
+    return Work({"fastops": partial(Contender, fuse), "torch.compile": torch_compile})
+
+
+def _new_process(size: int) -> Work:
+    def python(code: str) -> Contender:
+        return Contender(partial(subprocess.run, [sys.executable, "-c", code], check=True))
+
+    return Work({"fastops": partial(python, _FIRST_CAST), "numba": partial(python, "import numba")})
+
+
+CASES = [
+    Case("small", "cast", 4, partial(_small_call, False), (Target("time", 6, ("numpy",)),)),
+    Case("small", "plan", 4, partial(_small_call, True), (Target("time", 4, ("numpy",)),)),
+    Case("start", "kernel", 16, _new_kernel, (Target("seconds", 0.3), speed(20, "torch.compile"))),
+    Case("start", "process", 4, _new_process, (Target("time", 3, ("numba",)),)),
+]

@@ -1,0 +1,3 @@
+"""A TOSA graph against Arm's reference model."""
+
+CASES = []

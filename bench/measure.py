@@ -1,0 +1,104 @@
+"""Runs one case: makes its contenders, checks their values, and times them."""
+
+import gc
+import time
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+import numpy as np
+
+from bench import timing
+from bench.model import Array, Case, Record, UnavailableError, Work
+
+_MIN_POWER = 12
+
+
+class Options(NamedTuple):
+    quick: bool = False
+    shrink: int = 0
+    without: tuple[str, ...] = ()
+
+
+def blank_record(case: Case, options: Options) -> Record:
+    power = min(case.power, max(case.power - options.shrink, _MIN_POWER))
+    return {
+        "name": case.name,
+        "size": 1 << power,
+        "bytes": 0,
+        "targets": [target._asdict() for target in case.targets],
+        "times": {},
+        "differs": {},
+        "errors": {},
+    }
+
+
+def describe(error: BaseException) -> str:
+    """One line, less the words that may be paths: records get published."""
+    words = ["..." if "/" in word else word for word in str(error).split()]
+    return f"{type(error).__name__}: {' '.join(words)}"[:300]
+
+
+def share_differing(found: Array, expected: Array, tolerance: float) -> float:
+    if found.shape != expected.shape or found.dtype != expected.dtype:
+        return 1.0
+    a, b = found.astype(np.float64), expected.astype(np.float64)
+    return float(np.mean(~np.isclose(a, b, tolerance, tolerance, equal_nan=True)))
+
+
+def _is_wanted(name: str, case: Case, options: Options) -> bool:
+    if any(fnmatchcase(name, pattern) for pattern in options.without):
+        return False
+    named = any(name in target.against for target in case.targets)
+    return named or not (options.quick and name == "torch.compile")
+
+
+def _fill(record: Record, work: Work, case: Case, options: Options) -> None:
+    def failed(name: str, error: Exception) -> None:
+        record["errors"][name] = describe(error)
+
+    ready, first_calls = {}, {}
+    for name, make in work.contenders.items():
+        if not _is_wanted(name, case, options):
+            continue
+        try:
+            contender = make()
+            start = time.perf_counter()
+            result = contender.run()
+            contender.after()
+            first_calls[name] = time.perf_counter() - start
+            if contender.read and work.expected is not None:
+                share = share_differing(contender.read(result), work.expected, work.tolerance)
+                if share and name.startswith("fastops"):
+                    raise AssertionError(f"{share:.2%} of the values are wrong")
+                if share:
+                    record["differs"][name] = share
+            del result
+            ready[name] = contender
+        except UnavailableError:
+            continue
+        except Exception as error:
+            failed(name, error)
+            if name == "fastops":
+                return
+    budget = timing.QUICK if options.quick else timing.NORMAL
+    gc.disable()  # with the peers imported, a collection takes longer than a burst
+    try:
+        samples = timing.race(ready, first_calls, budget, failed)
+    finally:
+        gc.enable()
+    record["times"] = {name: timing.summary(seconds) for name, seconds in samples.items()}
+    if work.allocation:
+        record["allocation"] = work.allocation()
+
+
+def measure(case: Case, options: Options) -> Record:
+    record = blank_record(case, options)
+    try:
+        work = case.build(record["size"])
+        record["bytes"] = work.bytes
+        _fill(record, work, case, options)
+    except UnavailableError as reason:
+        record["skipped"] = str(reason)
+    except Exception as error:
+        record["errors"]["case"] = describe(error)
+    return record
