@@ -55,8 +55,8 @@ inline int lanes_at(LAYOUT_SPACE const Layout *layout, uint position)
 #define ONE(T, at) (*(global T *)(at))
 #endif
 
-// Whole vectors. On a GPU only an aligned one moves in a single instruction.
-#define ALIGNED(T, n, at) (*(global JOIN(T, n) *)(at))
+// Whole vectors. On a GPU only an aligned one, of up to four words, moves in one instruction.
+#define ALIGNED(Words, at) (*(global Words *)(at))
 #define LOOSE(T, n, at) (((global struct __attribute__((packed)) { JOIN(T, n) value; } *)(at))->value)
 
 // Lane by lane, for the first `count` of `n`. `at` may use the lane's number, `i`.

@@ -1,4 +1,4 @@
-// Conversions that NVIDIA's hardware has and OpenCL C cannot name. Each takes two lanes at once.
+// Instructions that NVIDIA's hardware has and OpenCL C cannot name. Each takes two lanes at once.
 
 #define FROM_FLOATS(name, T, Pair, constraint, instruction) \
     inline V(T) name(V(float) x) \
@@ -23,7 +23,28 @@
         return out.all; \
     }
 
-// Compute capability 8.0.
+#define ON_HALVES(name, instruction) \
+    inline V(ushort) name(V(ushort) a, V(ushort) b) \
+    { \
+        union { V(ushort) all; uint pair[WIDTH / 2]; } x = {a}, y = {b}, out; \
+        EACH(i, WIDTH / 2) \
+            asm(instruction " %0, %1, %2;" : "=r"(out.pair[i]) : "r"(x.pair[i]), "r"(y.pair[i])); \
+        return out.all; \
+    }
+
+#define FROM_HALVES(name, instruction) \
+    inline V(uchar) name(V(ushort) x) \
+    { \
+        union { V(ushort) all; uint pair[WIDTH / 2]; } in = {x}; \
+        union { V(uchar) all; ushort pair[WIDTH / 2]; } out; \
+        EACH(i, WIDTH / 2) asm(instruction " %0, %1;" : "=h"(out.pair[i]) : "r"(in.pair[i])); \
+        return out.all; \
+    }
+
+// Compute capability 8.0. Naming the rounding keeps the assembler from fusing these.
+ON_HALVES(add_half, "add.rn.f16x2")
+ON_HALVES(sub_half, "sub.rn.f16x2")
+ON_HALVES(mul_half, "mul.rn.f16x2")
 FROM_FLOATS(to_bfloat, ushort, uint, "=r", "cvt.rn.bf16x2.f32")
 FROM_FLOATS(to_half_in_pairs, ushort, uint, "=r", "cvt.rn.f16x2.f32")
 #define to_half to_half_in_pairs
@@ -31,5 +52,7 @@ FROM_FLOATS(to_half_in_pairs, ushort, uint, "=r", "cvt.rn.f16x2.f32")
 // Compute capability 8.9. Lowering asks for these only there.
 FROM_FLOATS(to_e4m3, uchar, ushort, "=h", "cvt.rn.satfinite.e4m3x2.f32")
 FROM_FLOATS(to_e5m2, uchar, ushort, "=h", "cvt.rn.satfinite.e5m2x2.f32")
+FROM_HALVES(half_to_e4m3, "cvt.rn.satfinite.e4m3x2.f16x2")
+FROM_HALVES(half_to_e5m2, "cvt.rn.satfinite.e5m2x2.f16x2")
 TO_FLOATS(from_e4m3, "cvt.rn.f16x2.e4m3x2")
 TO_FLOATS(from_e5m2, "cvt.rn.f16x2.e5m2x2")

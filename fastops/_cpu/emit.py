@@ -15,7 +15,7 @@ from fastops._ir.values import F32, I32, U8, Lane
 
 # Non-temporal stores need this alignment, which NumPy's allocations have.
 STREAM_ALIGNMENT = 16
-_PREFETCH_BYTES = 2048
+_PREFETCH_BYTES = 4096
 
 # By lane kind: signed, unsigned or mask, float.
 _INSTRUCTIONS = {

@@ -1,41 +1,30 @@
-"""The runtime's C entry points: the built-in function that Python calls, a worker, the driver."""
+"""The runtime's C entry points."""
 
 from fastops._cpu import records as r
 from fastops._cpu.driver import port_at, run_tiles
-from fastops._cpu.intrinsics import c_function, compiled, on_stack, read_int, swap_float_mode, words
+from fastops._cpu.intrinsics import c_function, compiled, on_stack, swap_float_mode, words
+from fastops._cpu.objects import data, is_writeable, matches, new_bool
 from fastops._cpu.pool import IEEE_MODE, hire, run_job, serve
 
-__all__ = ["launch", "run_tiles", "worker"]
+__all__ = ["launch", "matches", "run_tiles", "worker"]
 
 _release_gil = c_function("PyEval_SaveThread")
 _take_gil = c_function("PyEval_RestoreThread")
-_new_bool = c_function("PyBool_FromLong")
-
-# NumPy's ABI: after the object header, an array has data, nd, dimensions, strides, base, descr
-# and flags, a word each.
-_DATA = object.__basicsize__ // 8
-_FLAGS = 8 * (_DATA + 6)
-_WRITEABLE = 0x400
-
-
-@compiled
-def _data(arrays: int, slot: int) -> int:
-    address: int = words(words(arrays)[slot])[_DATA]
-    return address
 
 
 @compiled
 def _is_safe(table: int, count: int, arrays: int) -> bool:
     """Whether each written array is writeable, and overlaps no other except in place."""
+    objects = words(arrays)
     for i in range(count):
         out = words(table + 8 * i * r.ARRAY_FIELDS)
         if not out[r.ARRAY_WRITTEN]:
             continue
-        if not read_int(words(arrays)[out[r.ARRAY_SLOT]] + _FLAGS) & _WRITEABLE:
+        if not is_writeable(objects[out[r.ARRAY_SLOT]]):
             return False
         for j in range(i):
             other = words(table + 8 * j * r.ARRAY_FIELDS)
-            gap = _data(arrays, other[r.ARRAY_SLOT]) - _data(arrays, out[r.ARRAY_SLOT])
+            gap = data(objects[other[r.ARRAY_SLOT]]) - data(objects[out[r.ARRAY_SLOT]])
             apart = (
                 gap + other[r.ARRAY_LOW] >= out[r.ARRAY_HIGH]
                 or gap + other[r.ARRAY_HIGH] <= out[r.ARRAY_LOW]
@@ -53,13 +42,13 @@ def _start(pool: int, job: int, arrays: int) -> None:
     for i in range(ports):
         port = words(port_at(job, i))
         slot = port[r.PORT_SLOT]
-        words(bases)[i] = port[r.PORT_OFFSET] + (_data(arrays, slot) if slot >= 0 else 0)
+        words(bases)[i] = port[r.PORT_OFFSET] + (data(words(arrays)[slot]) if slot >= 0 else 0)
     run_job(pool, job, bases)
 
 
 def launch(record: int, arrays: int, count: int) -> int:
     """A METH_FASTCALL function whose `self` is a call record. False if it is unsafe to run."""
-    at = words(record)[_DATA]
+    at = data(record)
     call = words(at)
     table = at + 8 * r.CALL_HEADER
     safe = _is_safe(table, call[r.CALL_ARRAYS], arrays)
@@ -75,7 +64,7 @@ def launch(record: int, arrays: int, count: int) -> int:
         swap_float_mode(mode)
         if state:
             _take_gil(state)
-    result: int = _new_bool(safe)
+    result: int = new_bool(safe)
     return result
 
 

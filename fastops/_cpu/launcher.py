@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from fastops._settings import MAX_THREADS
 
 _METH_FASTCALL = 0x80
 _GIL_NANOSECONDS = 2_000  # shorter work is not worth a fight to get the GIL back
-_RUNTIME_MODULES = ("entry", "pool", "driver", "intrinsics", "records")
+_RUNTIME_MODULES = ("entry", "objects", "pool", "driver", "intrinsics", "records")
 
 
 class _MethodDef(ctypes.Structure):
@@ -40,7 +40,8 @@ _new_function = ctypes.PYFUNCTYPE(
 
 
 class _Runtime(NamedTuple):
-    method: int
+    launch: int
+    matches: int
     worker: int
     driver: int
     pool: int
@@ -63,15 +64,17 @@ def _load_runtime() -> _Runtime:
             name + source, lambda: getattr(import_module("fastops._cpu.entry"), name), arity
         )
 
-    method = _MethodDef(b"launch", compiled("launch", 3), _METH_FASTCALL, None)
+    methods = [
+        _MethodDef(name.encode(), compiled(name, 3), _METH_FASTCALL, None)
+        for name in ("launch", "matches")
+    ]
     pool = np.zeros(r.POOL_SEATS + (MAX_THREADS + 1) * r.LINE, np.int64)
-    _forever((method, pool))
+    _forever((methods, pool))
     # A child has no workers: an empty pool makes it start its own.
     _locks.after_fork(lambda: pool.fill(0))
     aligned = pool.ctypes.data + -pool.ctypes.data % (8 * r.LINE)
-    return _Runtime(
-        ctypes.addressof(method), compiled("worker", 1), compiled("run_tiles", 4), aligned
-    )
+    launch, matches = map(ctypes.addressof, methods)
+    return _Runtime(launch, matches, compiled("worker", 1), compiled("run_tiles", 4), aligned)
 
 
 def prepare(
@@ -95,4 +98,32 @@ def prepare(
         record[len(head) + i] = address
         address += 8 * len(job.record)
     source = "\n\n".join(dict.fromkeys(job.kernel.source for job in jobs))
-    return _new_function(runtime.method, record, None), source
+    return _new_function(runtime.launch, record, None), source
+
+
+class _Patterns(np.ndarray[Any, Any]):
+    objects: list[Any]  # kept alive, so that their addresses are not reused
+
+
+def matcher(*groups: tuple[Any, ...]) -> Callable[..., bool]:
+    """A function that tells, in nanoseconds, whether its tuples are like these.
+
+    In the first two, arrays must have the same layout and numbers the same type. All else must
+    be the very same object.
+    """
+    fields, objects = [], []
+    for index, group in enumerate(groups):
+        fields.append(len(group))
+        for item in group:
+            if type(item) is np.ndarray and index < 2:
+                objects.append(item.dtype)
+                fields += r.SAME_LAYOUT, id(np.ndarray), id(item.dtype), item.ndim
+                fields += item.shape + item.strides
+            elif type(item) in (int, float) and index < 2:
+                fields += r.SAME_TYPE, id(type(item))
+            else:
+                objects.append(item)
+                fields += r.SAME_OBJECT, id(item)
+    record = np.array(fields, np.int64).view(_Patterns)
+    record.objects = objects
+    return _new_function(_load_runtime().matches, record, None)  # type: ignore[no-any-return]

@@ -52,3 +52,9 @@ POOL_EPOCH, POOL_OPEN, POOL_JOB, POOL_BASES, POOL_THREADS = range(LINE, LINE + 5
 POOL_SEATS = 2 * LINE
 # One seat a thread; the caller has the first.
 SEAT_NEXT, SEAT_END, SEAT_BUSY, SEAT_ASLEEP, SEAT_LOCK, SEAT_POOL, SEAT_INDEX = range(7)
+
+# Patterns for a tuple: its length, then for each item one of
+#   SAME_OBJECT, address
+#   SAME_TYPE, type
+#   SAME_LAYOUT, type, dtype, ndim, shape..., strides...
+SAME_OBJECT, SAME_TYPE, SAME_LAYOUT = range(3)

@@ -134,17 +134,17 @@ class _Adaptive:
         self._lost += max(self._cpu_seconds - self._floor, 0)
         if self._lost < _START_SECONDS:
             return
-        from fastops._opencl.launcher import trip_seconds
-
-        took = f"the CPU takes {self._cpu_seconds * 1e3:.2g} ms"
+        took = f"the CPU takes {self._cpu_seconds * 1e3:.4g} ms"
         try:
+            from fastops._opencl.launcher import trip_seconds
+
             trip = trip_seconds(self.schedule.loops, self._request.settings, copy_bytes)
             if trip < self._cpu_seconds:
                 launch = _on_opencl(self._request, self.schedule, took)
-                self._use(launch, f"{launch.reason} is predicted to take {trip * 1e3:.2g} ms")
+                self._use(launch, f"{launch.reason} is predicted to take {trip * 1e3:.4g} ms")
             else:
-                self._settle(self._cpu, f"{took}; transfers to the GPU alone, {trip * 1e3:.2g} ms")
-        except BackendError as error:
+                self._settle(self._cpu, f"{took}; transfers to the GPU alone, {trip * 1e3:.4g} ms")
+        except (BackendError, ImportError, OSError) as error:
             self._settle(self._cpu, f"no GPU can run this: {error}")
 
     def _after_gpu(self, seconds: float) -> None:
@@ -154,6 +154,6 @@ class _Adaptive:
                 best = min(self._trials)
                 self._settle(
                     self._current if best < self._cpu_seconds else self._cpu,
-                    f"the CPU takes {self._cpu_seconds * 1e3:.2g} ms, and the GPU"
-                    f" {best * 1e3:.2g} ms with its transfers",
+                    f"the CPU takes {self._cpu_seconds * 1e3:.4g} ms, and the GPU"
+                    f" {best * 1e3:.4g} ms with its transfers",
                 )

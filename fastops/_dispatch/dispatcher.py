@@ -12,13 +12,13 @@ from fastops._dispatch.choice import choose
 from fastops._dispatch.elementwise import Conversion
 from fastops._dispatch.launch import HAZARD, Launch
 from fastops._dispatch.request import Request, adopt_request, check_outs
-from fastops._dispatch.schedule import Arguments, Operation, Options
+from fastops._dispatch.schedule import NOTHING_RECENT, Arguments, Operation, Options, Recent
 from fastops._dispatch.trace import Scalar, Tracer
 from fastops._errors import FastopsError, FastopsTypeError, FastopsValueError, naming
 
 _MAX_LAUNCHES = 2048
 _PLAIN = frozenset([int, float, type(None)])
-_launches: dict[tuple[Any, ...], Launch] = {}
+_launches: dict[tuple[Any, ...], Recent] = {}
 _locks.after_fork(_launches.clear)  # those on OpenCL would hang
 
 COPY = Conversion("copy", lambda x: x.as_array() if isinstance(x, Scalar) else x).registered()
@@ -47,39 +47,44 @@ def extend_key(key: list[Any], items: Iterable[Any]) -> bool:
     return True
 
 
-def call(operation: Operation, args: Arguments, options: Options, out: Any, backend: Any) -> Any:
-    outs = None if out is None else (out,)
-    key = [operation, options, backend, _settings.active, len(args)]
-    if extend_key(key, args) and (outs is None or extend_key(key, outs)):
+def call(
+    operation: Operation, args: tuple[Any, ...], options: Options, out: Any, backend: Any
+) -> Any:
+    outs = () if out is None else (out,)
+    context = backend, _settings.active
+    matches, launch = operation.recent
+    if not matches(args, outs, options, context):
+        key = [operation, options, context, len(args)]
         try:
-            launch = _launches[tuple(key)]
-        except (KeyError, TypeError):
-            pass
-        else:
-            try:
-                result = launch.run(args, outs)
-            except FastopsError:
-                with naming(operation.name):
-                    raise
-            if result is not HAZARD:
-                return result
-    with naming(operation.name):
-        return _call_slowly(operation, args, options, out, backend)
+            known = extend_key(key, args + outs) and _launches.get(tuple(key))
+        except TypeError:  # an unhashable option, which validation will name
+            known = None
+        if not known:
+            return _call_slowly(operation, args, options, out, backend)
+        operation.recent = _, launch = known
+    try:
+        result = launch.run(args, outs)
+    except FastopsError:
+        with naming(operation.name):
+            raise
+    return _call_slowly(operation, args, options, out, backend) if result is HAZARD else result
 
 
 def _call_slowly(
     operation: Operation, args: Arguments, options: Options, out: Any, backend: Any
 ) -> Any:
-    if any(isinstance(arg, Tracer) for arg in args):
-        if out is not None or backend is not None:
-            raise FastopsValueError("pass out and backend to the fused function, not inside it")
-        return operation.inline(args, options)
-    held = isinstance(backend, Held)
-    backend = backend.backend if held else backend
-    request = adopt_request(operation, args, options, out, backend, _settings.current())
-    if held:
-        return request
-    return as_given(out, run(request))
+    with naming(operation.name):
+        if any(isinstance(arg, Tracer) for arg in args):
+            if out is not None or backend is not None:
+                raise FastopsValueError("pass out and backend to the fused function, not inside it")
+            return operation.inline(args, options)
+        if isinstance(backend, Held):
+            return adopt_request(
+                operation, args, options, out, backend.backend, _settings.current()
+            )
+        return as_given(
+            out, run(adopt_request(operation, args, options, out, backend, _settings.current()))
+        )
 
 
 def as_given(out: Any, result: Any) -> Any:
@@ -91,24 +96,35 @@ def as_given(out: Any, result: Any) -> Any:
 
 
 def launch_for(request: Request) -> Launch:
-    key = [request.operation, request.options, request.backend, request.settings, len(request.args)]
-    known = extend_key(key, (*request.args, *(request.outs or ())))
+    context, outs = (request.backend, request.settings), request.outs or ()
+    key = [request.operation, request.options, context, len(request.args)]
+    known = extend_key(key, request.args + outs) and (request.outs is None or len(outs) > 0)
     with suppress(KeyError, TypeError):
         if known:
-            return _launches[tuple(key)]
+            return _launches[tuple(key)][1]
     schedule = request.schedule()
     request.check_values(schedule)
     launch = choose(request, schedule)
     if known:
-        remember(_launches, tuple(key), launch, _MAX_LAUNCHES)
+        entry = recognisable(launch, request.args, outs, request.options, context)
+        remember(_launches, tuple(key), entry, _MAX_LAUNCHES)
     return launch
 
 
-def remember(cache: dict[Any, Launch], key: Any, launch: Launch, limit: int) -> None:
+def recognisable(launch: Launch, *call: tuple[Any, ...]) -> Recent:
+    """Building a key takes longer than a small kernel, so compiled code spots a repeated call."""
+    if launch.backend != "cpu":
+        return NOTHING_RECENT[0], launch
+    from fastops._cpu.launcher import matcher
+
+    return matcher(*call), launch
+
+
+def remember(cache: dict[Any, Recent], key: Any, entry: Recent, limit: int) -> None:
     if len(cache) >= limit:
         for old in list(cache)[: limit // 4]:
             cache.pop(old, None)
-    cache[key] = launch
+    cache[key] = entry
 
 
 def check_exists(request: Request) -> None:

@@ -9,11 +9,20 @@ import numpy as np
 
 from fastops._dispatch import operands
 from fastops._dispatch.choice import check_backend
-from fastops._dispatch.dispatcher import Held, as_given, extend_key, launch_for, remember, run
-from fastops._dispatch.launch import HAZARD, Launch
+from fastops._dispatch.dispatcher import (
+    Held,
+    as_given,
+    extend_key,
+    launch_for,
+    recognisable,
+    remember,
+    run,
+)
+from fastops._dispatch.launch import HAZARD
 from fastops._dispatch.operands import Spec
 from fastops._dispatch.request import Request
-from fastops._errors import FastopsTypeError, FastopsValueError, naming
+from fastops._dispatch.schedule import NOTHING_RECENT, Recent
+from fastops._errors import FastopsError, FastopsTypeError, FastopsValueError, naming
 
 _MAX_LAYOUTS = 64
 
@@ -63,14 +72,17 @@ class Plan:
         if any(map(operands.is_lazy, request.arrays)):
             raise FastopsTypeError("a dask array cannot be planned; call the function on it")
         self._launch = launch_for(request)
-        self._launches: dict[tuple[Any, ...], Launch] = {}
+        self._launches: dict[tuple[Any, ...], Recent] = {}
+        self._recent = NOTHING_RECENT
         self._places = [
             i
             for i, arg in enumerate(request.args)
             if operands.is_array(arg) and i not in request.scalars
         ]
         self._specs = [Spec(request.args[i].shape, request.args[i].dtype) for i in self._places]
-        self._all_arrays = len(self._places) == len(request.args)
+        # What follows the arrays among the arguments, if they come first.
+        leading = self._places == list(range(len(self._places)))
+        self._rest = request.args[len(self._places) :] if leading else None
         self._had_out = request.outs is not None
         # Keep no array alive but those that are part of the plan.
         args = tuple(None if i in self._places else arg for i, arg in enumerate(request.args))
@@ -109,20 +121,38 @@ class Plan:
         return tuple(args)
 
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
-        outs = None if out is None else (out,)
-        key: list[Any] = [out is None]
-        plain = extend_key(key, arrays if out is None else (*arrays, out))
-        launch = self._launches.get(tuple(key)) if plain else None
-        if launch is not None:
-            result = launch.run(arrays if self._all_arrays else self._merged(arrays), outs)
-            if result is not HAZARD:
-                return result
+        outs = () if out is None else (out,)
+        matches, launch = self._recent
+        if not matches(arrays, outs):
+            key: list[Any] = [len(arrays)]
+            if not (known := extend_key(key, arrays + outs) and self._launches.get(tuple(key))):
+                return self._call_slowly(arrays, out)
+            self._recent = _, launch = known
+        rest = self._rest
+        try:
+            result = launch.run(self._merged(arrays) if rest is None else arrays + rest, outs)
+        except FastopsError:
+            with naming(self._request.operation.name):
+                raise
+        return self._call_slowly(arrays, out) if result is HAZARD else result
+
+    def _call_slowly(self, arrays: tuple[Any, ...], out: Any) -> Any:
         with naming(self._request.operation.name):
             request = self._fit(arrays, out)
             result = as_given(out, run(request))
-            if plain and (request.outs is None) == (out is None):
+            outs = () if out is None else (out,)
+            key: list[Any] = [len(arrays)]
+            as_adopted = all(map(operands.is_array, arrays)) and len(request.outs or ()) == len(
+                outs
+            )
+            if as_adopted and extend_key(key, arrays + outs):
                 self._launch = launch_for(request)
-                remember(self._launches, tuple(key), self._launch, _MAX_LAYOUTS)
+                remember(
+                    self._launches,
+                    tuple(key),
+                    recognisable(self._launch, arrays, outs),
+                    _MAX_LAYOUTS,
+                )
             return result
 
     def _fit(self, arrays: tuple[Any, ...], out: Any) -> Request:

@@ -16,6 +16,10 @@ from fastops._ir.program import Program
 Arguments = Sequence[Any]
 Options = tuple[Any, ...]
 
+# A test for calls like an earlier one, and that call's launch.
+Recent = tuple[Callable[..., bool], Any]
+NOTHING_RECENT: Recent = (lambda *call: False), None
+
 # Every OpenCL device takes this many buffers, beside the layout, in one kernel.
 MAX_ARRAYS = 64
 
@@ -119,6 +123,7 @@ class Operation:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.recent = NOTHING_RECENT
 
     def registered(self) -> Operation:
         """Pickle as a name, so that a worker process uses its own instance and its caches."""

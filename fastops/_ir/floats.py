@@ -112,13 +112,28 @@ def encode(x: Value, format: Format, saturate: bool = False, rounding: Rounding 
         if format is FLOAT16:
             limited = _limit(x, format.max) if saturate else x
             exact = Value("to_half", U16, (tidy(limited),))
-            loose = Value("to_half", U16, (limited,))
+            loose = _to_half(limited)
             # NVIDIA's conversion has a NaN of its own, whatever goes in.
             exact = either("keeps_nan", exact, select(is_nan(x), format.nan_code, loose))
             return either("half", with_loose(exact, loose), code)
         if format.name in _NATIVE_FP8:
             return either("fp8", _encode_native_fp8(x, format, saturate), code)
     return code
+
+
+def _as_half(x: Value) -> Value | None:
+    """The float16 codes that `x` was decoded from, if it was."""
+    direct = x.op == "either" and x.args[0].op == "from_half"
+    return x.args[0].args[0] if direct else None
+
+
+def _to_half(x: Value) -> Value:
+    """float32 has over twice the digits, so float16's own arithmetic rounds to the same."""
+    converted = Value("to_half", U16, (x,))
+    halves = [half for arg in x.args if (half := _as_half(arg)) is not None]
+    if x.op in ("add", "sub", "mul") and len(halves) == 2:
+        return either("ptx", primitive(f"{x.op}_half", *halves), converted)
+    return converted
 
 
 def _encode_upper_half(x: Value, format: Format, rounding: Rounding) -> Value:
@@ -130,12 +145,13 @@ def _encode_upper_half(x: Value, format: Format, rounding: Rounding) -> Value:
     if rounding.mode != "nearest_even":
         return code
     native = select(is_nan(x), format.nan_code, primitive("to_bfloat", x, lane=U16))
-    return either("bfloat", native, code)
+    return either("ptx", native, code)
 
 
 def _encode_native_fp8(x: Value, format: Format, saturate: bool) -> Value:
     """The instruction always saturates, and makes 0x7F of a NaN."""
-    code = primitive(f"to_{_NATIVE_FP8[format.name]}", x, lane=U8)
+    name, half = f"to_{_NATIVE_FP8[format.name]}", _as_half(x)
+    code = primitive(name, x, lane=U8) if half is None else primitive(f"half_{name}", half, lane=U8)
     if not saturate:
         halfway = format.max + math.ldexp(0.5, format.max_exponent - format.fraction)
         over = abs(x) >= halfway if format.max_code % 2 else abs(x) > halfway

@@ -18,10 +18,12 @@ from fastops._ir.values import (
     Value,
     clamp,
     const,
+    fma,
     group_max,
     is_nan,
     larger,
     never_nan,
+    rarely,
     select,
     smaller,
 )
@@ -128,12 +130,26 @@ def quantize_mx(x: Value, format: BlockFormat, round_up: bool) -> tuple[Value, V
     if round_up:
         clips = scaled(largest, exponent) > element.max
         exponent = smaller(exponent + clips.to(exponent.lane), _E8M0.bias)
-    elements = _finite_to(select(broken, 0, scaled(x, exponent)), element)
+    elements = _elements(scaled(x, exponent), broken, element)
     return elements, select(broken, _E8M0.nan_code, exponent + _E8M0.bias).to(U8)
 
 
-def _finite_to(x: Value, element: Format) -> Value:
-    return from_float(never_nan(x), element, True, NEAREST)
+def _elements(x: Value, broken: Value, element: Format) -> Value:
+    """Only a broken block can hold a NaN, and what is made of it there is thrown away."""
+    codes = from_float(never_nan(x), element, True, NEAREST)
+    return rarely(broken, const(0, codes.lane), codes)
+
+
+def _divide(x: Value, divisor: Value) -> Value:
+    """`x / divisor`, with one real division for all the lanes that share a divisor.
+
+    A correctly rounded reciprocal and one correction give the correctly rounded quotient
+    (Markstein), unless the residual underflows.
+    """
+    inverse = 1 / divisor
+    guess = x * inverse
+    quotient = fma(-fma(guess, divisor, -x.loose), inverse, guess)
+    return rarely((divisor < 2.0**-80) | (divisor > 2.0**80), x / divisor, quotient)
 
 
 def tensor_scale(largest: Value) -> Value:
@@ -149,9 +165,7 @@ def quantize_nvfp4(
     largest, broken = _largest_in_block(x, format.block)
     wanted = clamp(largest / format.element.max / outer, format.scale.step, format.scale.max)
     code = encode(never_nan(wanted), format.scale, True, Rounding("ceil") if round_up else NEAREST)
-    elements = _finite_to(
-        select(broken, 0, x / (decode(code, format.scale) * outer)), format.element
-    )
+    elements = _elements(_divide(x, decode(code, format.scale) * outer), broken, format.element)
     return elements, select(broken, format.scale.nan_code, code)
 
 

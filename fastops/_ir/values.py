@@ -224,7 +224,7 @@ def look_up(table: Value, index: Value) -> Value:
 
 
 def never_nan(x: Value) -> Value:
-    """The caller's word that `x` is a number, which spares the checks for NaN that follow."""
+    """Spares the checks for NaN that follow: a NaN gives some code, not the same everywhere."""
     return Value("number", x.lane, (x.loose,))
 
 

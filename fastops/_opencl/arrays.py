@@ -8,6 +8,7 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
+from fastops._addresses import array_at
 from fastops._ir.loop import Footprint, Shape
 from fastops._opencl.sessions import Session
 
@@ -40,23 +41,14 @@ def address(array: Any) -> tuple[int, int]:
     return data.int_ptr, array.offset
 
 
-def host_stand_in(array: Any) -> np.ndarray[Any, Any]:
+def _host_stand_in(array: Any) -> np.ndarray[Any, Any]:
     """A NumPy array with the same layout at the same offset, for NumPy's overlap test alone."""
-
-    class Interface:
-        __array_interface__ = {  # noqa: RUF012
-            "version": 3,
-            "shape": array.shape,
-            "strides": array.strides,
-            "typestr": f"|u{array.dtype.itemsize}",
-            "data": (address(array)[1] + (1 << 20), True),
-        }
-
-    return np.asarray(Interface())
+    start = address(array)[1] + (1 << 20)  # NumPy refuses a null pointer
+    return array_at(start, array.dtype.itemsize, array.shape, array.strides, None)
 
 
 def share_memory(a: Array, b: Array) -> bool:
-    return address(a)[0] == address(b)[0] and np.shares_memory(host_stand_in(a), host_stand_in(b))
+    return address(a)[0] == address(b)[0] and np.shares_memory(_host_stand_in(a), _host_stand_in(b))
 
 
 def is_safe(footprints: Sequence[Footprint], arrays: Sequence[Any]) -> bool:

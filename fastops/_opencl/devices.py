@@ -75,7 +75,7 @@ class Device:
             found.add("fast_float64")
         if "cl_nv_device_attribute_query" in self.handle.extensions:
             level = self.handle.compute_capability_major_nv, self.handle.compute_capability_minor_nv
-            found |= {"bfloat"} if level >= (8, 0) else set()
+            found |= {"ptx"} if level >= (8, 0) else set()
             found |= {"fp8"} if level >= (8, 9) else set()
         return frozenset(found)
 

@@ -78,7 +78,7 @@ class Body:
         if op in ("view", "convert"):
             return f"{'AS' if op == 'view' else 'TO'}({kind}, {args[0]})"
         if op in ("min", "max"):
-            if lane.kind == "f" and "bfloat" in self._device.features:
+            if lane.kind == "f" and "ptx" in self._device.features:
                 return f"f{op}({args[0]}, {args[1]})"  # NVIDIA's takes one instruction
             return f"{args[0]} {'<' if op == 'min' else '>'} {args[1]} ? {args[0]} : {args[1]}"
         return f"{_RENAMED.get(op, op)}({', '.join(args)})"

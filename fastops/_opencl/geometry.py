@@ -67,7 +67,9 @@ def default_tuning(program: Program, device: Device) -> Tuning:
     # A GPU moves up to 16 bytes a work-item in one instruction.
     wanted = 16 if device.is_cpu else 16 // max(sizes)
     width = min(widths(program), key=lambda width: abs(width - wanted))
-    return Tuning(width, 1, min(256, device.max_local))
+    # Narrow results leave too few bytes in flight with one vector a work-item.
+    narrow = not device.is_cpu and program.block == 1 and max(sizes) == 2 and min(sizes) == 1
+    return Tuning(width, 2 if narrow and sizes[-1] == 1 else 1, min(256, device.max_local))
 
 
 def _axis(length: int) -> bytes:

@@ -101,24 +101,24 @@ class Kernels:
     def _launch(
         self, piece: _Piece, arrays: Sequence[Any], buffers: list[Any], after: list[cl.Event]
     ) -> cl.Event:
-        values = {
-            port: int.from_bytes(transfers.first_element(arrays[slot]), "little")
-            for port, slot in piece.values.items()
-        }
+        values = {}
+        for port, slot in piece.values.items():
+            values[port] = int.from_bytes(transfers.first_element(arrays[slot]), "little")
+        if piece.kernel.pending:
+            piece.kernel.tune_if_due(buffers, values, after)
+        queue = self._session.queue
         if not _profile.recording:
-            return piece.kernel.enqueue(buffers, values, after)
-        timed = self._session.timed
-        if not timed:  # the user's queue has no clock, so the host must wait and watch
-            cl.enqueue_marker(self._session.queue, after).wait()
-        start = time.perf_counter()
-        event = piece.kernel.enqueue(buffers, values, after)
-        if not timed:
-            event.wait()
-        waited = time.perf_counter() - start
+            return piece.kernel.bound.enqueue(queue, buffers, values, after)
+        start, clocked = time.perf_counter(), self._session.timing_queue
+        after = [*after, cl.enqueue_marker(queue)]
+        queue.flush()
+        event = piece.kernel.bound.enqueue(clocked, buffers, values, after)
+        clocked.flush()
+        cl.enqueue_barrier(queue, [event])
 
         def seconds() -> float:
             event.wait()
-            return float(event.profile.end - event.profile.start) / 1e9 if timed else waited
+            return float(event.profile.end - event.profile.start) / 1e9
 
         _profile.record(piece.loop.program.name, "kernel", "opencl", piece.traffic, start, seconds)
         return event
@@ -130,11 +130,15 @@ class Kernels:
         return transfers.window(arrays[slot], low, high)
 
     def _run_resident(self, arrays: Sequence[Any]) -> None:
-        queue, after = self._session.queue, []
+        queue, in_order = self._session.queue, self._session.in_order
+        # Reads leave no event, so only a marker puts this call behind them.
+        after = [] if in_order else [cl.enqueue_marker(queue)]
         others: list[cl.CommandQueue] = []
         for slot in self._resident:
             array = arrays[slot]
-            after += array.events
+            for event in array.events:
+                if event.command_queue != queue:  # waiting for one costs the driver time
+                    after.append(event)
             if array.queue is not queue and array.queue not in (None, queue, *others):
                 others.append(array.queue)
         # Work on an operand's own queue comes before this call, or after it, as it was enqueued.
@@ -148,15 +152,16 @@ class Kernels:
                 else arrays[slot].base_data
                 for port, slot in piece.slots
             ]
-            after = [self._launch(piece, arrays, buffers, after)]
+            done = [self._launch(piece, arrays, buffers, after)]
+            after = [] if in_order else done
         if not self._pieces:
             return
         for slot in self._written:
             # The launch waited for the old events. `add_event` would make the host wait too.
-            arrays[slot].events[:] = after
+            arrays[slot].events[:] = done
         for other in others:
             queue.flush()
-            cl.enqueue_barrier(other, after)
+            cl.enqueue_barrier(other, done)
 
     def _snapshot(self, memory: transfers.Bytes) -> cl.Buffer:
         """A copy taken now, since the caller may change a host operand once the call returns."""
@@ -170,11 +175,10 @@ class Kernels:
             with driver_errors():
                 for piece in self._pieces:
                     buffers, results = self._send(piece, arrays)
-                    after = [self._launch(piece, arrays, buffers, [])]
-                    after[0].wait()
+                    self._launch(piece, arrays, buffers, []).wait()
                     wrote = True
-                    for buffer, memory, shared in results:
-                        self._receive(buffer, memory, shared)
+                    for result in results:
+                        self._receive(piece.loop, *result)
         except BackendError as error:
             error.wrote = wrote
             raise
@@ -195,24 +199,36 @@ class Kernels:
                     known[place] = cl.Buffer(session.context, flags, hostbuf=memory), shared
                 else:
                     known[place] = session.buffer(memory.size), shared
-                    # The bytes between an output's elements must come back as they were.
-                    if not written or loop.bytes(port) < memory.size:
+                    if not written:
                         transfers.upload(session, known[place][0], memory, self._copy)
             buffers.append(known[place][0])
             if written:
-                results.append((buffers[-1], memory, known[place][1]))
+                results.append((port, buffers[-1], memory, known[place][1]))
         return buffers, results
 
-    def _receive(self, buffer: Any, memory: transfers.Bytes, shared: bool) -> None:
-        if not shared:
-            transfers.download(self._session, memory, buffer, 0, [], self._copy)
-            return
-        # Mapping is what makes a device's writes visible in the host's memory.
-        queue = self._session.queue
-        mapped, _ = cl.enqueue_map_buffer(
-            queue, buffer, cl.map_flags.READ, 0, memory.size, np.uint8
-        )
-        mapped.base.release(queue).wait()
+    def _receive(
+        self, loop: Loop, port: int, buffer: Any, memory: transfers.Bytes, shared: bool
+    ) -> None:
+        session, size = self._session, loop.program.ports[port].lane.size
+        if shared:
+            # Mapping is what makes a device's writes visible in the host's memory.
+            queue, access = session.queue, cl.map_flags.READ
+            mapped, _ = cl.enqueue_map_buffer(queue, buffer, access, 0, memory.size, np.uint8)
+            mapped.base.release(queue).wait()
+        elif loop.bytes(port) == memory.size:
+            transfers.download(session, memory, buffer, 0, [], self._copy)
+        else:
+            # The bytes between the elements are not ours: another thread may be writing them.
+            spare = np.empty_like(memory)
+            transfers.download(session, spare, buffer, 0, [], self._copy)
+            _, offset, strides = loop.accesses[port]
+            start = offset - loop.span(port)[0]
+            np.copyto(
+                *(
+                    np.ndarray(loop.elements(port), f"u{size}", x, start, strides)
+                    for x in (memory, spare)
+                )
+            )
 
 
 @cache

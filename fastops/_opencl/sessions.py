@@ -24,7 +24,6 @@ class Session:
         self.queue = queue
         self.context: cl.Context = queue.context
         self.device = describe(queue.device)
-        self.timed = bool(queue.properties & _PROFILING)
         self.in_order = not queue.properties & _OUT_OF_ORDER
         # This allocator touches each buffer, so that a lack of memory shows at once.
         self._allocate = pyopencl.tools.ImmediateAllocator(queue)
@@ -33,9 +32,9 @@ class Session:
         self.staging: list[Any] = []
 
     def buffer(self, size: int) -> Any:
+        check_process()
         # NVIDIA reports a quarter of its memory as the limit, and allocates more all the same.
-        nvidia = "NVIDIA" in self.device.driver
-        limit = self.device.memory if nvidia else self.device.max_buffer
+        limit = self.device.memory if "NVIDIA" in self.device.driver else self.device.max_buffer
         if size > limit:
             raise BackendError(
                 f"out of device memory: {size} bytes do not fit in one buffer on"
@@ -55,6 +54,7 @@ class Session:
 
     @cached_property
     def timing_queue(self) -> cl.CommandQueue:
+        """Apart from `queue`, which may be the user's, and whose launches time stamps would slow."""
         return cl.CommandQueue(self.context, self.device.handle, _PROFILING)
 
 
@@ -65,12 +65,12 @@ def _of_queue(queue: cl.CommandQueue) -> Session:
 
 @lru_cache(16)
 def _queue_for(context: cl.Context) -> cl.CommandQueue:
-    return cl.CommandQueue(context, context.devices[0], _PROFILING)
+    return cl.CommandQueue(context, context.devices[0])
 
 
 @cache
 def _own_queue(device: cl.Device) -> cl.CommandQueue:
-    return cl.CommandQueue(cl.Context([device]), device, _PROFILING)
+    return cl.CommandQueue(cl.Context([device]), device)
 
 
 def of_device(wanted: Any) -> Session:

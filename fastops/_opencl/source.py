@@ -43,8 +43,18 @@ class _Operand:
         """GATHER into, or SCATTER from, a vector of the port's elements."""
         mode, group, shape = self.reach.mode, self.port.group, f"{self.kind}, {self.elements}"
         place = f"{self.start} + {self._offset(self.position)}"
-        if whole and mode != "lanes" and (self.reach.aligned or self.device.is_cpu):
-            memory = f"{'ALIGNED' if self.reach.aligned else 'LOOSE'}({shape}, {place})"
+        if whole and self.reach.aligned:
+            size, own = self.elements * self.port.lane.size, f"{self.kind}{self.elements}"
+            words = (
+                own
+                if self.port.lane.size >= 4 or size < 4
+                else f"uint{size // 4}".removesuffix("1")
+            )
+            if verb == "GATHER":
+                return f"{vector} = as_{own}(ALIGNED({words}, {place}));"
+            return f"ALIGNED({words}, {place}) = as_{words}({vector});"
+        if whole and mode != "lanes" and self.device.is_cpu:
+            memory = f"LOOSE({shape}, {place})"
             return f"{vector} = {memory};" if verb == "GATHER" else f"{memory} = {vector};"
         if mode == "lanes":
             place = f"{self.start} + {self._offset(f'{self.position} + i * {group}')}"
@@ -142,6 +152,6 @@ def kernel_source(program: Program, device: Device, variant: Variant) -> str:
         whole_stores=inner(operand.store(value, True) for operand, value in outputs),
         partial_stores=inner(operand.store(value, False) for operand, value in outputs),
     )
-    helpers = ["vectors.cl", "access.cl", *(["nvidia.cl"] if "bfloat" in device.features else [])]
+    helpers = ["vectors.cl", "access.cl", *(["nvidia.cl"] if "ptx" in device.features else [])]
     defines = "".join(f"#define {name} {value}\n" for name, value in macros.items())
     return "\n".join([defines, *map(_read, helpers), skeleton])

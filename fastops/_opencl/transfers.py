@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
+from fastops._addresses import array_at
 from fastops._opencl.sessions import Session
 from fastops._profile import timed
 
@@ -29,17 +30,7 @@ class _Stage(NamedTuple):
 
 def window(array: np.ndarray[Any, Any], low: int, high: int) -> Bytes:
     """The bytes from `low` to `high`, counted from an array's first element."""
-
-    class Window:
-        owner = array
-        __array_interface__ = {  # noqa: RUF012
-            "version": 3,
-            "shape": (high - low,),
-            "typestr": "|u1",
-            "data": (array.ctypes.data + low, False),
-        }
-
-    return np.asarray(Window())
+    return array_at(array.ctypes.data + low, 1, (high - low,), (1,), array)
 
 
 def _stages(session: Session) -> list[_Stage]:

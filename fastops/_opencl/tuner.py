@@ -44,10 +44,10 @@ class TunedKernel:
         self._default = default_tuning(loop.program, session.device)
         self._effort = _EFFORTS.get(mode, _EFFORTS["normal"])
         self._wait = _REPAID_SECONDS if mode == "auto" else 0.0
-        self._pending = mode != "off" and loop.traffic >= _MIN_BYTES
+        self.pending = mode != "off" and loop.traffic >= _MIN_BYTES
         self._guess = loop.traffic / (20e9 if session.device.shares_memory else 1e12)
         self.tuning = self._default
-        if self._pending:
+        if self.pending:
             self._key = self._make_key()
             self._adopt_stored()
         self.bound = self._bind(self.tuning)
@@ -66,7 +66,7 @@ class TunedKernel:
         stored = tuning_file.look_up(self._session.device, self._key)
         if stored and stored[0] in self._candidates():
             self.tuning = stored[0]
-            self._pending = bool(not self._wait and stored[1] < self._effort.rank)
+            self.pending = bool(not self._wait and stored[1] < self._effort.rank)
 
     def _bind(self, tuning: Tuning) -> BoundKernel:
         return BoundKernel(self._session, self._loop, tuning, self._starts)
@@ -77,21 +77,16 @@ class TunedKernel:
         sizes = {min(local, device.max_local) for local in (32, 64, 128, 256, 512, 1024)}
         return [Tuning(w, i, s) for w in widths(program) for i in items for s in sorted(sizes)]
 
-    def enqueue(
-        self, buffers: Sequence[Any], values: Mapping[int, int], after: list[cl.Event]
-    ) -> cl.Event:
-        if self._pending:
-            spent = _spent[self._key] = _spent.get(self._key, 0.0) + self._guess
-            if spent >= self._wait:
-                self._tune(buffers, values, after)
-        return self.bound.enqueue(self._session.queue, buffers, values, after)
-
-    def _tune(
+    def tune_if_due(
         self, buffers: Sequence[Any], values: Mapping[int, int], after: list[cl.Event]
     ) -> None:
+        """Call before each launch while `pending`."""
+        spent = _spent[self._key] = _spent.get(self._key, 0.0) + self._guess
+        if spent < self._wait:
+            return
         with _lock:
             self._adopt_stored()  # another launch of this size class may have done it
-            if self._pending:
+            if self.pending:
                 try:
                     with timed(self._loop.program.name, "tune", "opencl"):
                         cl.enqueue_marker(self._session.queue, after).wait()
@@ -101,7 +96,7 @@ class TunedKernel:
                     )
                 except (BackendError, cl.MemoryError):  # no room for scratch results
                     pass
-            self._pending = False
+            self.pending = False
             self.bound = self._bind(self.tuning)
 
     def _stopwatch(

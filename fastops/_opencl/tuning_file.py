@@ -27,7 +27,7 @@ def _read(file: Path) -> dict[str, dict[str, Any]]:
     try:
         content = json.loads(file.read_bytes())
         if content["version"] == _VERSION:
-            return {name: dict(entries) for name, entries in content["devices"].items()}
+            return {name: {**entries} for name, entries in content["devices"].items()}
     except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
         pass
     return {}

@@ -77,8 +77,8 @@ class BlockQuantized:
                 fields[name] = _checked(name, fields[name], *expected, f"{format} of shape {shape}")
         vars(self).update(fields, shape=shape, format=format)
 
-    def _arrays(self) -> list[Any]:
-        return [x for x in (self.data, self.scales, self.tensor_scale) if x is not None]
+    def _arrays(self) -> tuple[Any, ...]:
+        return tuple(x for x in (self.data, self.scales, self.tensor_scale) if x is not None)
 
 
 def _checked(name: str, given: Any, dtype: np.dtype[Any], shape: Shape, owner: str) -> Any:
