@@ -36,9 +36,9 @@ def _run(args: argparse.Namespace) -> int:
                     print(f"{progress:>7} {report.line(report.cells(record))}", flush=True)
                 if args.json:
                     runner.save(run, args.json)
+            print("", *report.footer(run["cases"]), sep="\n", flush=True)
         finally:
             worker.stop()
-    print("", *report.footer(run["cases"]), sep="\n")
     failed = (name for record in run["cases"] for name in record["errors"])
     return any(name.startswith(("fastops", "case")) for name in failed)
 

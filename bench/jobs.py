@@ -11,7 +11,7 @@ import pyopencl as cl
 
 import fastops
 from bench import limits, peers
-from bench.data import edges, scratch
+from bench.data import edge_rows, edges, scratch
 from bench.model import Array, Contender, UnavailableError, Work
 from bench.peers import Idiom, Operands
 
@@ -35,7 +35,8 @@ class Staged:
     def __init__(self, job: Job, size: int) -> None:
         self.job, self.operands = job, job.operands(size)
         first = self.operands[0]
-        parts = [edges(x) if i in job.by_row else x for i, x in enumerate(self.operands)]
+        rows = np.r_[*edge_rows(first.shape)]
+        parts = [x[rows] if i in job.by_row else x for i, x in enumerate(self.operands)]
         self.expected = self._reference(parts)
         self.shape = (len(first), *self.expected.shape[1:])
         self.result_bytes = len(first) * self.expected[0].nbytes

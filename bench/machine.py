@@ -82,6 +82,7 @@ def description() -> Record:
         if name in _PACKAGES.split() or name.startswith(("opencv-python", "cupy-")):
             versions.setdefault(name, package.version)
     features = llvm.get_host_cpu_features()
+    default = fastops.to_device([0]).queue.device.name.strip() if fastops.devices() else None
     return {
         "cpu": _processor(),
         "simd": next((f for f in ("avx512f", "avx2", "neon") if features.get(f)), "other"),
@@ -89,5 +90,6 @@ def description() -> Record:
         "threads": threads(),
         "system": f"{platform.system()} {platform.machine()}",
         "devices": [f"{d.name.strip()} (driver {d.driver_version})" for d in fastops.devices()],
+        "device": default,
         "versions": versions,
     }

@@ -1,14 +1,13 @@
 """Runs one case: makes its contenders, checks their values, and times them."""
 
 import gc
-import time
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import numpy as np
 
 from bench import timing
-from bench.model import Array, Case, Record, UnavailableError, Work
+from bench.model import Array, Case, Record, UnavailableError, Work, role
 
 _MIN_POWER = 12
 
@@ -56,19 +55,17 @@ def _fill(record: Record, work: Work, case: Case, options: Options) -> None:
     def failed(name: str, error: Exception) -> None:
         record["errors"][name] = describe(error)
 
-    ready, first_calls = {}, {}
+    ready = {}
     for name, make in work.contenders.items():
         if not _is_wanted(name, case, options):
             continue
         try:
             contender = make()
-            start = time.perf_counter()
             result = contender.run()
             contender.after()
-            first_calls[name] = time.perf_counter() - start
             if contender.read and work.expected is not None:
                 share = share_differing(contender.read(result), work.expected, work.tolerance)
-                if share and name.startswith("fastops"):
+                if share and role(name) == "fastops":
                     raise AssertionError(f"{share:.2%} of the values are wrong")
                 if share:
                     record["differs"][name] = share
@@ -83,7 +80,7 @@ def _fill(record: Record, work: Work, case: Case, options: Options) -> None:
     budget = timing.QUICK if options.quick else timing.NORMAL
     gc.disable()  # with the peers imported, a collection takes longer than a burst
     try:
-        samples = timing.race(ready, first_calls, budget, failed)
+        samples = timing.race(ready, budget, failed)
     finally:
         gc.enable()
     record["times"] = {name: timing.summary(seconds) for name, seconds in samples.items()}

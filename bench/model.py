@@ -43,6 +43,11 @@ class Work:
     allocation: Callable[[], float] | None = None
 
 
+def role(name: str) -> str:
+    family = name.partition(":")[0]
+    return family if family in ("fastops", "copy") else "peers"
+
+
 class Target(NamedTuple):
     """`speed` and `time` are ratios to the fastest of `against`: names, "copy" or "peers"."""
 

@@ -20,6 +20,8 @@ from bench.model import Array, Contender, UnavailableError
 Idiom = Callable[..., Any]
 Operands = tuple[Array, ...]
 
+NUMKONG_TYPES = {"float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"}
+
 
 def library(name: str) -> Any:
     if importlib.util.find_spec(name) is None:
@@ -29,7 +31,7 @@ def library(name: str) -> Any:
 
 def on_device(contender: Contender, wait: Callable[[], Any]) -> Contender:
     """Many launches between two waits, so that the device is never idle."""
-    return replace(contender, before=wait, after=wait, sample_seconds=0.004)
+    return replace(contender, before=wait, after=wait, sample_seconds=0.01)
 
 
 def _plain(name: str, idiom: Idiom, operands: Operands, out: Array | None) -> Contender:
@@ -122,10 +124,9 @@ def _numkong(idiom: Idiom, operands: Operands, out: Array | None) -> Contender:
             numkong.disable_capability(name)
 
     def wrap(array: Array) -> Any:
-        strides = array.strides
         kind = NUMKONG_TYPES.get(array.dtype.name, array.dtype.name)
         return numkong.from_pointer(
-            array.ctypes.data, array.shape, kind, strides=strides, owner=array
+            array.ctypes.data, array.shape, kind, strides=array.strides, owner=array
         )
 
     def read(result: Any) -> Array:
@@ -137,9 +138,6 @@ def _numkong(idiom: Idiom, operands: Operands, out: Array | None) -> Contender:
 
     target = None if out is None else wrap(out)
     return Contender(partial(idiom, numkong, *map(wrap, operands), target), read)
-
-
-NUMKONG_TYPES = {"float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"}
 
 
 def _onnxruntime(idiom: Idiom, operands: Operands, out: Array | None) -> Contender:
@@ -177,6 +175,7 @@ def _onnxruntime(idiom: Idiom, operands: Operands, out: Array | None) -> Contend
 Adapter = Callable[[Idiom, Operands, Array | None], Contender]
 
 ON_HOST: dict[str, Adapter] = {
+    "onnxruntime": _onnxruntime,  # first, since a new session's workers spin for a while
     "numpy": partial(_plain, "numpy"),
     "torch": partial(_torch, cuda=False, compiled=False),
     "torch.compile": partial(_torch, cuda=False, compiled=True),
@@ -184,7 +183,6 @@ ON_HOST: dict[str, Adapter] = {
     "numexpr": partial(_plain, "numexpr"),
     "opencv": partial(_plain, "cv2"),
     "numkong": _numkong,
-    "onnxruntime": _onnxruntime,
 }
 ON_GPU: dict[str, Adapter] = {
     "torch": partial(_torch, cuda=True, compiled=False),

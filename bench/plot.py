@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from bench.cases.casts import TYPES
-from bench.model import Record
-from bench.verdicts import fastest, median, role
+from bench.model import Record, role
+from bench.verdicts import fastest, median
 
 _PLACES = {"size": "CPU", "gpu-size": "GPU"}
 _STYLES = {
@@ -67,7 +67,7 @@ def plot(run: Record, path: Path) -> None:
     hardware = f"{machine['cpu']}, {machine['threads']} threads"
     hardware += ", held to AVX2" if machine["avx2_only"] else ""
     if any(series.startswith("gpu") for series in panels):
-        hardware += f"; {machine['devices'][0]}"
+        hardware += f"; {machine['device']}"
     figure.suptitle(hardware, fontsize=9, color="#555555")
     figure.legend(legend.values(), legend, loc="outside lower center", ncols=9, frameon=False)
     figure.savefig(path, dpi=130)

@@ -27,15 +27,15 @@ class Worker:
         try:
             return self._pool.submit(function, *args).result(timeout)
         except BrokenProcessPool:
-            self._pool = None
+            self.stop()
             raise
         except TimeoutError:
+            os.kill(self._pid, signal.SIGKILL)
             self.stop()
             raise TimeoutError(f"no result after {timeout:g} s") from None
 
     def stop(self) -> None:
         if self._pool is not None:
-            os.kill(self._pid, signal.SIGTERM)
             self._pool.shutdown()
             self._pool = None
 

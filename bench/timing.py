@@ -6,19 +6,22 @@ from collections.abc import Callable, Mapping
 from itertools import repeat
 from typing import NamedTuple
 
-from bench.model import Contender
+from bench.model import Contender, role
 
 
 class Budget(NamedTuple):
     rounds: int
     burst: float  # seconds for one contender in one round
-    slow_rounds: int
+    slow_rounds: int  # for a peer that is far behind
 
 
 QUICK = Budget(3, 0.01, 1)
 NORMAL = Budget(9, 0.04, 3)
 _SLOW_SECONDS = 0.02
 _SLOW_FACTOR = 4
+# Their threads can wake on one core and block each other, so one round proves nothing.
+_MAY_STALL = ("torch", "torch.compile", "jax")
+_LONG_SECONDS = 0.2  # such a call gains nothing from a warm-up
 _MAX_CALLS = 2000
 
 
@@ -47,6 +50,8 @@ def _burst(contender: Contender, seconds: float) -> list[float]:
     contender.run()  # wakes its workers
     contender.after()
     estimate = time.perf_counter() - start
+    if estimate > _LONG_SECONDS:
+        return [estimate]
     calls = 1
     for _ in range(2):  # also warms caches and clocks
         if estimate < contender.sample_seconds:
@@ -60,33 +65,23 @@ def _burst(contender: Contender, seconds: float) -> list[float]:
 
 
 def race(
-    contenders: Mapping[str, Contender],
-    first_calls: Mapping[str, float],
-    budget: Budget,
-    failed: Callable[[str, Exception], None],
+    contenders: Mapping[str, Contender], budget: Budget, failed: Callable[[str, Exception], None]
 ) -> dict[str, list[float]]:
-    """Seconds a call, for each contender that did not fail. Each has been called once already.
-
-    A peer that is far behind fastops gets few samples, and no warm-up.
-    """
+    """Seconds a call, for each contender that did not fail. Each has been called once already."""
     samples: dict[str, list[float]] = {name: [] for name in contenders}
 
-    def is_slow(name: str) -> bool:
-        if name.startswith(("fastops", "copy")) or not samples.get("fastops"):
+    def is_far_behind(name: str) -> bool:
+        if role(name) != "peers" or name in _MAY_STALL or not samples.get("fastops"):
             return False
-        floor = max(_SLOW_SECONDS, _SLOW_FACTOR * statistics.median(samples["fastops"]))
-        return min(samples[name] or [first_calls[name]]) > floor
+        limit = max(_SLOW_SECONDS, _SLOW_FACTOR * statistics.median(samples["fastops"]))
+        return min(samples[name]) > limit
 
     for turn in range(budget.rounds):
         for name in list(samples):
+            if turn >= budget.slow_rounds and is_far_behind(name):
+                continue
             try:
-                if not is_slow(name):
-                    samples[name] += _burst(contenders[name], budget.burst)
-                elif turn < budget.slow_rounds:
-                    _settle()
-                    samples[name].append(_sample(contenders[name], 1))
-                    if not is_slow(name):  # only its first call was: it compiled
-                        samples[name] = _burst(contenders[name], budget.burst)
+                samples[name] += _burst(contenders[name], budget.burst)
             except Exception as error:
                 del samples[name]
                 failed(name, error)

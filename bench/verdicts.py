@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from bench.model import Record, Target
+from bench.model import Record, Target, role
 
 
 class Verdict(NamedTuple):
@@ -21,11 +21,6 @@ class Verdict(NamedTuple):
         if self.target.measure in ("speed", "GB/s"):
             return self.value >= self.target.bound
         return self.value <= self.target.bound
-
-
-def role(name: str) -> str:
-    family = name.partition(":")[0]
-    return family if family in ("fastops", "copy") else "peers"
 
 
 def median(record: Record, name: str) -> float:

@@ -1,11 +1,11 @@
 """Host arrays on OpenCL: a CPU device, and the automatic choice."""
 
-from dataclasses import replace
 from functools import partial
 
 import fastops
 from bench import limits
 from bench.cases.casts import PAIRS, cast
+from bench.data import edges
 from bench.jobs import Job, Staged, pocl
 from bench.model import Case, Contender, Target, UnavailableError, Work, speed
 
@@ -14,13 +14,10 @@ def _on_pocl(job: Job, size: int) -> Work:
     device, staged = pocl(), Staged(job, size)
 
     def subject() -> Contender:
-        contender = staged.on_host("opencl")
-
-        def run() -> object:
-            with fastops.config(device=device):
-                return contender.run()
-
-        return replace(contender, run=run)
+        (x,), out = staged.operands, staged.out()
+        with fastops.config(backend="opencl", device=device):  # a plan keeps its settings
+            plan = fastops.plan(fastops.cast, x, out.dtype)
+        return Contender(partial(plan, x, out=out), edges)
 
     return staged.work({"fastops": subject} | limits.on_host(staged.bytes))
 
