@@ -113,9 +113,12 @@ def erfc(x):
     return x - 1, mp.log(mp.erfc(x)), mp.erfc(x) / mp.erf(x)
 
 
-def gelu(x):
-    u = x / (x * 0.375 + 0.875)
-    return u - 1.25, mp.log(4 * x * mp.ncdf(-x) / u) + x**2 / 2, mp.mpf(1)
+def gelu(centre):
+    def sample(x):
+        u = x / (x * 0.28125 + 0.875)
+        return u - centre, mp.log(4 * x * mp.ncdf(-x) / u) + x**2 / 2, mp.mpf(1)
+
+    return sample
 
 
 def constants(digits):
@@ -131,8 +134,8 @@ def constants(digits):
         "sin": (pick(3, 6), 0, pick(0.795, 0.786), sin),
         "cos": (pick(4, 7), 0, pick(0.795, 0.786), cos),
         "erf": (pick(7, 12), 0, 1, erf),
-        "erfc": (pick(7, 19), 1, pick(4, 6), erfc),
-        "gelu": (pick(10, 25), 0, pick(14.5, 39), gelu),
+        "erfc": (pick(7, 18), 1, pick(4, 6), erfc),
+        "gelu": (pick(10, 25), 0, pick(14.5, 39), gelu(pick(0, 1))),
     }
     return {
         # The first part's product with any exponent is exact.

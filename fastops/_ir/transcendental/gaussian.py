@@ -2,7 +2,7 @@
 
 from fastops._ir.transcendental.exponential import Binade, exp_factors, expm1_reduced
 from fastops._ir.transcendental.series import at_most, by_width, flip_sign, polynomial, precision
-from fastops._ir.values import Value, fma, rarely, select
+from fastops._ir.values import Value, fma, rarely, select, smaller
 
 
 def erf(x: Value) -> Value:
@@ -14,20 +14,22 @@ def erf(x: Value) -> Value:
 
 
 def gelu(x: Value) -> Value:
-    """relu(x) less a dip, u exp(P(u) - x^2 / 2) / 4, where u = |x| / (3 |x| / 8 + 7 / 8).
+    """relu(x) less a dip, u exp(P(u) - x^2 / 2) / 4, where u = |x| / (9 |x| / 32 + 7 / 8).
 
-    Nothing cancels, so the negative tail is as accurate as the rest. The constants keep P, and so
-    its rounding errors, small.
+    Nothing cancels, so the negative tail is as accurate as the rest. The constants in u came from
+    a search for the least rounding error, and must match those of the fit.
     """
     x, fitted = x.loose, precision(x).fitted
     size = abs(x)
-    u = size / fma(size, 0.375, 0.875)
-    rest = polynomial(u - 1.25, fitted.gelu)
+    u = size / fma(size, 0.28125, 0.875)
+    rest = polynomial(u - by_width(x, 0, 1), fitted.gelu)
     half = x * -0.5
     binade = Binade(fma(half, x, rest), shift=-2)
     # The square is rounded only after most of it has cancelled.
     r = fma(half, x, binade.n * -fitted.ln2[0]) + fma(binade.n, -fitted.ln2[1], rest)
     dip = -fma(u, expm1_reduced(r), u)
     tail = binade.times(select(x < by_width(x, -14.5, -39), -0.0, dip))
-    usual = fma(dip, binade.scale, select(x < 0, 0, x))
+    # On bits, since LLVM 22 loses the sign of -0 in `select(x < 0, 0, x)` of a widened float.
+    relu = smaller(x.view(x.lane.unsigned), 1 << x.lane.bits - 1).view(x.lane)
+    usual = fma(dip, binade.scale, relu)
     return rarely(size > by_width(x, 13, 37.5), select(x > 0, x, tail), usual)
