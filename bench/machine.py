@@ -82,14 +82,15 @@ def description() -> Record:
         if name in _PACKAGES.split() or name.startswith(("opencv-python", "cupy-")):
             versions.setdefault(name, package.version)
     features = llvm.get_host_cpu_features()
-    default = fastops.to_device([0]).queue.device.name.strip() if fastops.devices() else None
+    devices = fastops.devices()
     return {
         "cpu": _processor(),
         "simd": next((f for f in ("avx512f", "avx2", "neon") if features.get(f)), "other"),
         "avx2_only": AVX2 if is_avx2_only() else None,
         "threads": threads(),
         "system": f"{platform.system()} {platform.machine()}",
-        "devices": [f"{d.name.strip()} (driver {d.driver_version})" for d in fastops.devices()],
-        "device": default,
+        "devices": [f"{d.name.strip()} (driver {d.driver_version})" for d in devices],
+        "device": os.environ.get("FASTOPS_DEVICE")
+        or (devices[0].name.strip() if devices else None),
         "versions": versions,
     }
