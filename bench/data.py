@@ -9,8 +9,9 @@ from bench.model import Array
 
 POISON = 0x55
 _BLOCK = 65537  # a prime, so that rows differ
-_EDGE = 1 << 16
-_EDGE_ROWS = 32
+_RUNS = 6
+_RUN_ELEMENTS = 1 << 14
+_RUN_ROWS = 17  # at 4096 columns, more than a block
 _buffers: dict[Any, Array] = {}
 
 
@@ -35,10 +36,10 @@ def sample(
 
 
 def scratch(dtype: Any, *shape: int) -> Array:
-    """Memory for `out`, shared and already paged in. Its edges hold no earlier result."""
+    """Memory for `out`, shared and already paged in. Its checked rows hold no earlier result."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = _tiled("scratch", np.full(_BLOCK, POISON, np.uint8), size).reshape(shape[0], -1)
-    for rows in edge_rows(shape):
+    for rows in checked_rows(shape):
         raw[rows] = POISON
     return raw.view(dtype).reshape(shape)
 
@@ -48,11 +49,12 @@ def matrix(size: int) -> tuple[int, int]:
     return size // columns, columns
 
 
-def edge_rows(shape: tuple[int, ...]) -> list[slice]:
-    """The first and last rows, on which results are checked."""
-    count = min(shape[0], _EDGE_ROWS if len(shape) > 1 else _EDGE)
-    return [slice(0, count), slice(shape[0] - count, shape[0])]
+def checked_rows(shape: tuple[int, ...]) -> list[slice]:
+    """Results are checked on a few runs of rows, spread from the first to the last."""
+    count = min(shape[0], _RUN_ROWS if len(shape) > 1 else _RUN_ELEMENTS)
+    starts = {(shape[0] - count) * i // (_RUNS - 1) for i in range(_RUNS)}
+    return [slice(start, start + count) for start in sorted(starts)]
 
 
-def edges(array: Any, to_numpy: Any = np.asarray) -> Array:
-    return np.concatenate([to_numpy(array[rows]) for rows in edge_rows(array.shape)])
+def checked(array: Any, to_numpy: Any = np.asarray) -> Array:
+    return np.concatenate([to_numpy(array[rows]) for rows in checked_rows(array.shape)])

@@ -11,7 +11,7 @@ import pyopencl as cl
 
 import fastops
 from bench import limits, peers
-from bench.data import edge_rows, edges, scratch
+from bench.data import checked, checked_rows, scratch
 from bench.model import Array, Contender, UnavailableError, Work
 from bench.peers import Idiom, Operands
 
@@ -35,7 +35,7 @@ class Staged:
     def __init__(self, job: Job, size: int) -> None:
         self.job, self.operands = job, job.operands(size)
         first = self.operands[0]
-        rows = np.r_[*edge_rows(first.shape)]
+        rows = np.r_[*checked_rows(first.shape)]
         parts = [x[rows] if i in job.by_row else x for i, x in enumerate(self.operands)]
         self.expected = self._reference(parts)
         self.shape = (len(first), *self.expected.shape[1:])
@@ -51,7 +51,7 @@ class Staged:
         return scratch(self.expected.dtype, *self.shape) if self.job.into_out else None
 
     def on_host(self, backend: str) -> Contender:
-        return Contender(partial(self.job.fastops, *self.operands, self.out(), backend), edges)
+        return Contender(partial(self.job.fastops, *self.operands, self.out(), backend), checked)
 
     def upload(self, device: Any) -> list[Any]:
         """The operands and `out`, on a device."""
@@ -73,7 +73,7 @@ class Staged:
 
 
 def launching(run: Callable[[], Any], queue: cl.CommandQueue) -> Contender:
-    return peers.on_device(Contender(run, partial(edges, to_numpy=fastops.to_host)), queue.finish)
+    return peers.on_device(Contender(run, partial(checked, to_numpy=fastops.to_host)), queue.finish)
 
 
 def gpu() -> Any:

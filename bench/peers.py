@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bench import machine
-from bench.data import POISON, edges
+from bench.data import POISON, checked
 from bench.model import Array, Contender, UnavailableError
 
 Idiom = Callable[..., Any]
@@ -35,7 +35,7 @@ def on_device(contender: Contender, wait: Callable[[], Any]) -> Contender:
 
 
 def _plain(name: str, idiom: Idiom, operands: Operands, out: Array | None) -> Contender:
-    return Contender(partial(idiom, library(name), *operands, out), edges)
+    return Contender(partial(idiom, library(name), *operands, out), checked)
 
 
 def _at(address: int, like: Array) -> Array:
@@ -82,7 +82,7 @@ def _torch(
         torch.compiler.reset()  # cases share idioms, and too many recompilations turn it off
         function = torch.compile(lambda *args: idiom(torch, *args), dynamic=False, fullgraph=True)
         run = partial(function, *tensors, target)
-    contender = Contender(run, lambda result: edges(_first(result), _from_tensor))
+    contender = Contender(run, lambda result: checked(_first(result), _from_tensor))
     return on_device(contender, torch.cuda.synchronize) if cuda else contender
 
 
@@ -97,7 +97,7 @@ def _cupy(idiom: Idiom, operands: Operands, out: Array | None) -> Contender:
         target = cupy.empty(out.shape, out.dtype)
         target.view(np.uint8).fill(POISON)
     run = partial(idiom, cupy, *map(cupy.asarray, operands), target)
-    contender = Contender(run, partial(edges, to_numpy=cupy.asnumpy))
+    contender = Contender(run, partial(checked, to_numpy=cupy.asnumpy))
     return on_device(contender, cupy.cuda.runtime.deviceSynchronize)
 
 
@@ -113,7 +113,7 @@ def _jax(idiom: Idiom, operands: Operands, out: Array | None) -> Contender:
         return idiom(jax.numpy, *views, None)
 
     return Contender(
-        lambda: _first(function(*arrays)).block_until_ready(), lambda y: edges(np.asarray(y))
+        lambda: _first(function(*arrays)).block_until_ready(), lambda y: checked(np.asarray(y))
     )
 
 
@@ -131,10 +131,10 @@ def _numkong(idiom: Idiom, operands: Operands, out: Array | None) -> Contender:
 
     def read(result: Any) -> Array:
         if out is not None:
-            return edges(out)
+            return checked(out)
         names = {short: name for name, short in NUMKONG_TYPES.items()}
         like = np.empty(result.shape, names.get(result.dtype, result.dtype))
-        return edges(_at(result.data_ptr, like))
+        return checked(_at(result.data_ptr, like))
 
     target = None if out is None else wrap(out)
     return Contender(partial(idiom, numkong, *map(wrap, operands), target), read)
@@ -162,14 +162,14 @@ def _onnxruntime(idiom: Idiom, operands: Operands, out: Array | None) -> Contend
         binding.bind_input(name, "cpu", 0, code(x.dtype), x.shape, x.ctypes.data)
     if out is not None:
         binding.bind_output("y", "cpu", 0, code(dtype), out.shape, out.ctypes.data)
-        return Contender(partial(session.run_with_iobinding, binding), lambda _: edges(out))
+        return Contender(partial(session.run_with_iobinding, binding), lambda _: checked(out))
 
     def allocating() -> Any:
         binding.bind_output("y")
         session.run_with_iobinding(binding)
         return binding.get_outputs()[0]
 
-    return Contender(allocating, lambda y: edges(_at(y.data_ptr(), np.empty(y.shape(), dtype))))
+    return Contender(allocating, lambda y: checked(_at(y.data_ptr(), np.empty(y.shape(), dtype))))
 
 
 Adapter = Callable[[Idiom, Operands, Array | None], Contender]

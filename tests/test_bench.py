@@ -83,7 +83,7 @@ def test_quick_runs_keep_torch_compile_only_for_its_targets():
 
 def test_out_holds_no_earlier_result():
     data.scratch("uint8", 100, 7)[:] = 1
-    assert (data.edges(data.scratch("uint8", 100, 7)) == data.POISON).all()
+    assert (data.checked(data.scratch("uint8", 100, 7)) == data.POISON).all()
 
 
 @pytest.mark.parametrize(

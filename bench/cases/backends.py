@@ -5,7 +5,7 @@ from functools import partial
 import fastops
 from bench import limits
 from bench.cases.casts import PAIRS, cast
-from bench.data import edges
+from bench.data import checked
 from bench.jobs import Job, Staged, pocl
 from bench.model import Case, Contender, Target, UnavailableError, Work, speed
 
@@ -17,7 +17,7 @@ def _on_pocl(job: Job, size: int) -> Work:
         (x,), out = staged.operands, staged.out()
         with fastops.config(backend="opencl", device=device):  # a plan keeps its settings
             plan = fastops.plan(fastops.cast, x, out.dtype)
-        return Contender(partial(plan, x, out=out), edges)
+        return Contender(partial(plan, x, out=out), checked)
 
     return staged.work({"fastops": subject} | limits.on_host(staged.bytes))
 

@@ -15,7 +15,7 @@ from bench import peers
 from bench.cases.casts import TYPES, cast
 from bench.cases.operators import add, affine, affine_to_fp8
 from bench.cases.quantization import MX, NVFP4
-from bench.data import edges, sample
+from bench.data import checked, sample
 from bench.jobs import Job, Staged, gpu, launching, on_gpu
 from bench.model import LEVEL, Case, Contender, Target, Work, speed
 
@@ -77,7 +77,7 @@ def _transfer(upward: bool, size: int) -> Work:
         run = partial(xp.asarray, x) if upward else xp.asarray(x).get
         return peers.on_device(Contender(run), xp.cuda.runtime.deviceSynchronize)
 
-    return Work({"fastops": subject, "torch": torch, "cupy": cupy}, x.nbytes, edges(x))
+    return Work({"fastops": subject, "torch": torch, "cupy": cupy}, x.nbytes, checked(x))
 
 
 def _case(group: str, job: Job, *targets: Target, power: int = 28) -> Case:

@@ -11,7 +11,7 @@ import numpy as np
 
 import fastops
 from bench import peers
-from bench.data import edges, sample, scratch
+from bench.data import checked, sample, scratch
 from bench.model import Case, Contender, Target, Work, speed
 
 _FIRST_CAST = "import fastops, numpy; fastops.cast(numpy.ones(16, 'float16'), fastops.float32)"
@@ -24,10 +24,10 @@ def _small_call(planned: bool, size: int) -> Work:
     if planned:
         call = partial(fastops.plan(fastops.cast, x, np.float32), x, out=out)
     contenders = {
-        "fastops": partial(Contender, call, edges),
-        "numpy": partial(Contender, partial(x.astype, np.float32), edges),
+        "fastops": partial(Contender, call, checked),
+        "numpy": partial(Contender, partial(x.astype, np.float32), checked),
     }
-    return Work(contenders, x.nbytes + out.nbytes, edges(x.astype(np.float32)))
+    return Work(contenders, x.nbytes + out.nbytes, checked(x.astype(np.float32)))
 
 
 def _unseen_function(xp: Any) -> Callable[..., Any]:
