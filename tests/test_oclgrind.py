@@ -3,6 +3,7 @@
 The tests start this module as a program under `oclgrind`.
 """
 
+import os
 import subprocess
 import sys
 from unittest import mock
@@ -29,9 +30,13 @@ CODES = (X * 50).astype(np.int32).astype(np.uint8)
 def simulate(name):
     """What Oclgrind reported."""
     program = [sys.executable, "-m", "tests.test_oclgrind", name]
+    # Oclgrind 21.10 miscomputes the negated masks that its optimizer makes. pyopencl's cache
+    # would bring back an optimized build.
+    options = ["--data-races", "--uniform-writes", "--build-options", "-cl-opt-disable"]
     done = subprocess.run(
-        ["oclgrind", "--data-races", "--uniform-writes", *program],
+        ["oclgrind", "--max-wgsize", "16", *options, *program],
         cwd=ROOT,
+        env=os.environ | {"PYOPENCL_NO_CACHE": "1"},
         capture_output=True,
         text=True,
         timeout=1800,
