@@ -1,0 +1,5 @@
+"""Run the elementwise subset of TOSA graphs, fused, on either back end."""
+
+from fastops.tosa._graph import load
+
+__all__ = ["load"]
