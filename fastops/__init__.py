@@ -36,6 +36,7 @@ from numpy import (
     uint64,
 )
 
+from fastops import tosa
 from fastops._dispatch.operands import Spec
 from fastops._dispatch.plans import Plan, Status, plan, validate
 from fastops._errors import FastopsError
@@ -212,6 +213,7 @@ __all__ = [
     "tanh",
     "to_device",
     "to_host",
+    "tosa",
     "trunc",
     "uint1",
     "uint2",

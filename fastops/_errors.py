@@ -22,6 +22,10 @@ class FastopsOverflowError(FastopsError, OverflowError):
     """A Python integer does not fit the type that it must take."""
 
 
+class FastopsRangeError(FastopsValueError, OverflowError):
+    """A zero point does not fit its type."""
+
+
 class FastopsZeroDivisionError(FastopsError, ZeroDivisionError):
     """A fused function divided one Python number by another that is zero."""
 

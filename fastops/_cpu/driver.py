@@ -74,7 +74,7 @@ def _run_tails(at: int, starts: int, strides: int, scratch: int, rows: int, colu
             words(pitches)[i] = lanes // port[r.PORT_GROUP] * port[r.PORT_SIZE]
     for i in range(ports):
         if i == job[r.JOB_INPUTS]:
-            call(job[r.JOB_KERNEL], rows, 1, padded, pitches, 0)
+            call(job[r.JOB_KERNEL], rows, 1, 1, padded, pitches, 0)
         port = words(port_at(at, i))
         if port[r.PORT_MODE] == r.SPLAT:
             continue
@@ -88,6 +88,53 @@ def _run_tails(at: int, starts: int, strides: int, scratch: int, rows: int, colu
                 copy_bytes(buffer, place, size)
             else:
                 copy_bytes(place, buffer, size)
+
+
+@compiled
+def _skip(at: int, source: int, target: int, count: int) -> None:
+    """Set each port's word at `target` to that at `source` plus the bytes of `count` lanes."""
+    for i in range(words(at)[r.JOB_PORTS]):
+        port = words(port_at(at, i))
+        step = 0 if port[r.PORT_MODE] == r.SPLAT else port[r.PORT_SIZE]
+        words(target)[i] = (words(source)[i] if source else 0) + count // port[r.PORT_GROUP] * step
+
+
+@compiled
+def _lanes_to_alignment(at: int, starts: int, strides: int, rows: int) -> int:
+    """The lanes to skip until the outputs can be streamed, or -1 if they cannot."""
+    job, head = words(at), -1
+    for i in range(job[r.JOB_INPUTS], job[r.JOB_PORTS]):
+        port, start = words(port_at(at, i)), words(starts)[i]
+        if port[r.PORT_GROUP] > 1:
+            continue
+        head = -start % r.CACHE_LINE // port[r.PORT_SIZE] if head < 0 else head
+        if (start + head * port[r.PORT_SIZE] | words(strides)[i] * (rows > 1)) % r.CACHE_LINE:
+            return -1
+        for j in range(job[r.JOB_INPUTS]):
+            if words(starts)[j] == start:  # in place, the lines are in the cache already
+                return -1
+    return head
+
+
+@compiled
+def _run_rows(
+    at: int, starts: int, strides: int, scratch: int, rows: int, columns: int, stream: int
+) -> None:
+    """One core reads memory faster from several places at once: each has its own prefetcher."""
+    job = words(at)
+    kernel, lanes, ways = job[r.JOB_KERNEL], job[r.JOB_LANES], job[r.JOB_WAYS]
+    vectors, run = columns // lanes, max(r.CACHE_LINE // lanes, 1)
+    if rows == 1 and ways > 1 and columns >= ways * r.LONG_RUN:
+        length = vectors // (ways * run) * run
+        apart = strides + 8 * job[r.JOB_PORTS]
+        _skip(at, 0, apart, length * lanes)
+        call(kernel, ways, length, run, starts, apart, stream)
+        _skip(at, starts, starts, ways * length * lanes)
+        columns, vectors = columns - ways * length * lanes, vectors - ways * length
+    if vectors:
+        call(kernel, rows, vectors, run if 1 < rows <= ways else vectors, starts, strides, stream)
+    if columns % lanes:
+        _run_tails(at, starts, strides, scratch, rows, columns)
 
 
 @compiled
@@ -108,7 +155,7 @@ def _locate(at: int, bases: int, places: int, outer: int, row: int, column: int)
 
 def run_tiles(at: int, bases: int, first: int, last: int) -> int:
     job = words(at)
-    ports, inputs, lanes = job[r.JOB_PORTS], job[r.JOB_INPUTS], job[r.JOB_LANES]
+    ports, inputs = job[r.JOB_PORTS], job[r.JOB_INPUTS]
     scratch = on_stack(job[r.JOB_SCRATCH] + 8 * 6 * ports)
     places = scratch + job[r.JOB_SCRATCH]
     staged, starts, strides = places + 8 * ports, places + 16 * ports, places + 32 * ports
@@ -122,7 +169,6 @@ def run_tiles(at: int, bases: int, first: int, last: int) -> int:
         columns = min(job[r.JOB_TILE_COLUMNS], job[r.JOB_COLUMNS] - column)
         _locate(at, bases, places, tile // across // down, row, column)
 
-        misaligned = 0
         for i in range(ports):
             port, place = words(port_at(at, i)), words(places)[i]
             if port[r.PORT_MODE] < r.STAGED:
@@ -132,22 +178,21 @@ def run_tiles(at: int, bases: int, first: int, last: int) -> int:
                 words(strides)[i] = port[r.PORT_PITCH]
                 # A broadcast row is the same in every tile, and is staged once.
                 if i < inputs and (rows > staged_rows or place != words(staged)[i] or across > 1):
-                    _stage(port_at(at, i), place, words(starts)[i], rows, columns, i < inputs)
+                    _stage(port_at(at, i), place, words(starts)[i], rows, columns, True)
                     words(staged)[i] = place
-            if i >= inputs and lanes * port[r.PORT_SIZE] >= 16 * port[r.PORT_GROUP]:
-                misaligned |= words(starts)[i] & 15
         staged_rows = rows
 
         height, width = (1, rows * columns) if job[r.JOB_FLAT] else (rows, columns)
-        if width >= lanes:
-            stream = 0 if misaligned else job[r.JOB_STREAM]
-            call(job[r.JOB_KERNEL], height, width // lanes, starts, strides, stream)
-        if width % lanes:
-            _run_tails(at, starts, strides, scratch, height, width)
+        head = _lanes_to_alignment(at, starts, strides, height) if job[r.JOB_STREAM] else -1
+        if head > 0 and width >= r.LONG_RUN and head % job[r.JOB_GROUP] == 0:
+            _run_rows(at, starts, strides, scratch, height, head, 0)
+            _skip(at, starts, starts, head)
+            width, head = width - head, 0
+        _run_rows(at, starts, strides, scratch, height, width, head == 0)
 
         for i in range(inputs, ports):
-            if words(port_at(at, i))[r.PORT_MODE] == r.STAGED:
-                _stage(
-                    port_at(at, i), words(places)[i], words(starts)[i], rows, columns, i < inputs
-                )
+            port = words(port_at(at, i))
+            if port[r.PORT_MODE] == r.STAGED:
+                buffer = scratch + port[r.PORT_BUFFER]
+                _stage(port_at(at, i), words(places)[i], buffer, rows, columns, False)
     return 0

@@ -1,21 +1,11 @@
-"""Writes a program as an LLVM function over rows of whole vectors.
-
-    void entry(i64 rows, i64 vectors, ptr addresses, ptr row_strides, i64 stream)
-
-Each port is contiguous along a row or, if it is in `splats`, constant. Everything else (tails,
-strides, short rows) is the driver's job, so one kernel serves all layouts.
-"""
+"""Writes a program's instructions, loads and stores as LLVM vector IR."""
 
 import itertools
 import struct
 from collections.abc import Iterable
 
-from fastops._ir.program import Instruction, Port, Program
+from fastops._ir.program import Instruction, Port
 from fastops._ir.values import F32, I32, U8, Lane
-
-# Non-temporal stores need this alignment, which NumPy's allocations have.
-STREAM_ALIGNMENT = 16
-_PREFETCH_BYTES = 4096
 
 # By lane kind: signed, unsigned or mask, float.
 _INSTRUCTIONS = {
@@ -54,7 +44,7 @@ def shuffle_mask(indexes: Iterable[int]) -> str:
     return f"<{len(items)} x i32> <{', '.join(items)}>"
 
 
-class _Writer:
+class Writer:
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         self.lines: list[str] = []
@@ -246,93 +236,3 @@ def _conversion(source: Lane, target: Lane) -> str:
     if target.bits > source.bits:
         return "sext" if source.kind == "i" else "zext"
     return "trunc" if target.bits < source.bits else "bitcast"
-
-
-def vector_bytes(port: Port, lanes: int) -> int:
-    return lanes // port.group * port.lane.size
-
-
-def kernel_source(
-    program: Program, features: frozenset[str], lanes: int, splats: frozenset[int]
-) -> str:
-    listing = program.listing(features)
-    reads = {i.attr: i.name for i in listing.instructions if i.op == "input"}
-    ports = program.ports
-    out = _Writer(lanes)
-    out.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
-
-    out.label("entry")
-    starts, strides = [], []
-    for i in range(len(ports)):
-        starts.append(
-            out.let(f"load ptr, ptr {out.let(f'getelementptr i64, ptr %addresses, i64 {i}')}")
-        )
-        strides.append(
-            out.let(f"load i64, ptr {out.let(f'getelementptr i64, ptr %strides, i64 {i}')}")
-        )
-    out.do("%streaming = icmp ne i64 %stream, 0")
-    out.do("br label %row")
-
-    out.label("row")
-    out.do("%r = phi i64 [0, %entry], [%r.next, %row.end]")
-    rows = [
-        out.let(f"getelementptr i8, ptr {start}, i64 {out.let(f'mul i64 %r, {stride}')}")
-        for start, stride in zip(starts, strides, strict=True)
-    ]
-    for i in sorted(splats & reads.keys()):
-        out.values[reads[i]] = out.load(ports[i], rows[i], splat=True)
-    out.do("br label %body")
-
-    def address(i: int) -> str:
-        return out.let(
-            f"getelementptr [{vector_bytes(ports[i], lanes)} x i8], ptr {rows[i]}, i64 %i"
-        )
-
-    out.label("body")
-    out.do("%i = phi i64 [0, %row], [%i.next, %body.end]")
-    for i in sorted(reads.keys() - splats):
-        place = address(i)
-        out.values[reads[i]] = out.load(ports[i], place, splat=False)
-        # The hardware's prefetcher stops at the end of each page.
-        for line in range(0, vector_bytes(ports[i], lanes), 64):
-            ahead = out.let(f"getelementptr i8, ptr {place}, i64 {_PREFETCH_BYTES + line}")
-            out.do(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 3, i32 1)")
-    out.run(listing.instructions)
-    plain, streamed = [], []
-    for i, result in enumerate(listing.results, program.inputs):
-        port = ports[i]
-        stored = out.narrow(port, out.values[result.name])
-        store = f"{out.vector(port.lane, lanes // port.group)} {stored}, ptr {address(i)}"
-        plain.append(f"store {store}, align 1")
-        # Without `volatile`, LLVM merges the two stores and forgets which was non-temporal.
-        wide = vector_bytes(port, lanes) >= STREAM_ALIGNMENT
-        streaming = f"store volatile {store}, align {STREAM_ALIGNMENT}, !nontemporal !0"
-        streamed.append(streaming if wide else plain[-1])
-    out.do("br i1 %streaming, label %streamed, label %plain")
-    for name, stores in (("streamed", streamed), ("plain", plain)):
-        out.label(name)
-        for store in stores:
-            out.do(store)
-        out.do("br label %body.end")
-
-    for counter, loop, count, after in (
-        ("i", "body", "vectors", "row.end"),
-        ("r", "row", "rows", "done"),
-    ):
-        out.label(f"{loop}.end")
-        out.do(f"%{counter}.next = add nuw nsw i64 %{counter}, 1")
-        more = out.let(f"icmp slt i64 %{counter}.next, %{count}")
-        out.do(f"br i1 {more}, label %{loop}, label %{after}, !llvm.loop !1")
-    out.label("done")
-    out.do("ret void")
-    return "\n".join(
-        [
-            "define void @entry(i64 %rows, i64 %vectors, ptr %addresses, ptr %strides, i64 %stream)"
-            " nounwind {",
-            *out.lines,
-            "}",
-            *out.declarations,
-            "!0 = !{i32 1}",
-            '!1 = distinct !{!1, !{!"llvm.loop.unroll.disable"}}',
-        ]
-    )

@@ -1,5 +1,8 @@
 """The records that Python hands to the compiled runtime: arrays of int64, by field index."""
 
+CACHE_LINE = 64
+LONG_RUN = 2048  # elements; worth a prefetcher of its own, or the two tails that align it
+
 # A call: the arrays to check for overlap, then the address of each job.
 CALL_POOL, CALL_WORKER, CALL_JOBS, CALL_ARRAYS, CALL_HEAVY, CALL_HEADER = range(6)
 # The fields of a `Footprint`.
@@ -11,6 +14,7 @@ ARRAY_SLOT, ARRAY_LOW, ARRAY_HIGH, ARRAY_KIND, ARRAY_WRITTEN, ARRAY_FIELDS = ran
     JOB_DRIVER,  # reached by address, so that numba does not optimise it again in each caller
     JOB_KERNEL,
     JOB_LANES,
+    JOB_GROUP,
     JOB_PORTS,
     JOB_INPUTS,
     JOB_AXES,
@@ -21,12 +25,13 @@ ARRAY_SLOT, ARRAY_LOW, ARRAY_HIGH, ARRAY_KIND, ARRAY_WRITTEN, ARRAY_FIELDS = ran
     JOB_TILES,
     JOB_BATCH,  # tiles that a thread claims at a time
     JOB_FLAT,  # the kernel sees a tile as one long row
-    JOB_STREAM,
+    JOB_STREAM,  # write past the caches, where the outputs' alignment allows
+    JOB_WAYS,  # how many distant places to read in turn
     JOB_SCRATCH,
     JOB_THREADS,
     JOB_NANOSECONDS,
     JOB_HEADER,
-) = range(18)
+) = range(20)
 
 (
     PORT_SLOT,

@@ -5,18 +5,20 @@ from typing import NamedTuple
 
 from fastops._cpu import jit
 from fastops._cpu import records as r
-from fastops._cpu.emit import STREAM_ALIGNMENT, kernel_source, vector_bytes
+from fastops._cpu.kernel import kernel_source, vector_bytes
 from fastops._cpu.movers import mover
 from fastops._ir.loop import Loop
 from fastops._ir.program import Program
 
 _STAGE_BYTES = 16 << 10  # staged tiles stay in the first-level cache
-_TRANSPOSE_BYTES = 128 << 10  # or the second, where longer runs on both sides matter more
+_TRANSPOSE_BYTES = 384 << 10  # or the second, where longer runs on both sides matter more
 _SHORT_ROW = 512  # below this, tails cost more than staging
 _TAIL_BYTES = 32 << 10
-_BATCH_NANOSECONDS = 40_000
-_THREAD_NANOSECONDS = 2_000  # the least work worth another thread
-_STREAM_BYTES = 24 << 20  # past the caches, skip reading the lines that are overwritten
+_BATCH_NANOSECONDS = 80_000
+_THREAD_NANOSECONDS = 2_500  # the least work worth another thread
+_INTERLEAVE_BYTES = 8 << 20
+_WAYS = 8
+_STREAM_BYTES = 40 << 20  # past the caches, skip reading the lines that are overwritten
 _MOVER_COUNT = 1 << 16  # smaller arrays do not repay compiling a copy loop
 
 
@@ -37,7 +39,10 @@ def _shape_of_work(program: Program) -> tuple[int, float]:
         widest = max(step.lane.size for step in steps) if steps else 8
         # Several registers a value hide latency, but multiply the time to compile.
         registers = 4 if len(steps) < 200 else 2 if len(steps) < 1000 else 1
-        lanes = min(registers * jit.register_bytes() // widest, 64 if widest < 4 else 32)
+        # Each port should fill a register, and so whole cache lines where it can.
+        narrowest = min(port.lane.size for port in program.ports)
+        filled = max(jit.register_bytes() // narrowest, 64 if widest < 4 else 32)
+        lanes = min(registers * jit.register_bytes() // widest, filled)
         computed = sum(step.lane.size for step in steps if step.op != "view")
         moved = sum(port.lane.size / port.group for port in program.ports)
         cost = max(computed / (6 * jit.register_bytes()), moved / 50)
@@ -46,10 +51,10 @@ def _shape_of_work(program: Program) -> tuple[int, float]:
 
 
 def _kernel(program: Program, lanes: int, splats: frozenset[int]) -> Kernel:
-    if splats not in program.kernels:
+    if (lanes, splats) not in program.kernels:
         source = kernel_source(program, jit.features(), lanes, splats)
-        program.kernels[splats] = Kernel(jit.compile_ir(program.name, source), source)
-    return program.kernels[splats]  # type: ignore[no-any-return]
+        program.kernels[lanes, splats] = Kernel(jit.compile_ir(program.name, source), source)
+    return program.kernels[lanes, splats]  # type: ignore[no-any-return]
 
 
 def _with_rows(loop: Loop) -> Loop:
@@ -85,8 +90,16 @@ def _modes(loop: Loop, flat: bool) -> list[int]:
     return modes
 
 
+def _ways(loop: Loop) -> int:
+    """How many distant places of each array to work on in turn."""
+    if loop.traffic < _INTERLEAVE_BYTES:
+        return 1
+    large = sum(16 * loop.bytes(i) > loop.traffic for i in range(loop.program.inputs))
+    return max(_WAYS // max(large, 1), 1)
+
+
 def _tile(loop: Loop, modes: list[int], flat: bool, lanes: int, count: int) -> tuple[int, int]:
-    """The rows and columns of a tile of at most about `count` elements."""
+    """The rows and columns of a tile of about `count` elements."""
     rows, columns = loop.shape[-2:]
     ports = loop.program.ports
     staged = [i for i, mode in enumerate(modes) if mode >= r.STAGED]
@@ -95,26 +108,63 @@ def _tile(loop: Loop, modes: list[int], flat: bool, lanes: int, count: int) -> t
         size = sum(ports[i].lane.size for i in staged)
         strides = [loop.accesses[i].strides[-2:] for i in staged if modes[i] == r.STAGED]
         if rows > 1 and any(0 < abs(down) < abs(across) for down, across in strides):
-            count = _TRANSPOSE_BYTES // size
+            count = min(count, _TRANSPOSE_BYTES // size)
             width = max(math.isqrt(count), count // rows)
         else:
             count = width = min(count, _STAGE_BYTES // size)
+    elif _ways(loop) > 1 and r.LONG_RUN <= columns < count:
+        # Rows that start alike in their cache lines take turns; others go one at a time.
+        outputs = loop.accesses[loop.program.inputs :]
+        alike = all(access.strides[-2] % r.CACHE_LINE == 0 for access in outputs)
+        return min(_ways(loop), rows) if alike else 1, columns
     if flat:
-        # Whole vectors a tile, so that only the last has a tail.
-        unit = lanes // math.gcd(lanes, columns)
+        # Whole vectors and cache lines a tile, so that only the last has a tail.
+        unit = r.CACHE_LINE // math.gcd(r.CACHE_LINE, columns)
         height = max(count // columns, 1)
         return min(height // unit * unit or height, rows), columns
     width = min(columns, max(width // 64 * 64, 64))
     height = max(count // width, 1)
-    if columns % lanes:
+    if columns % lanes or width >= r.LONG_RUN:
         height = min(height, max(_TAIL_BYTES // sum(vector_bytes(p, lanes) for p in ports), 1))
     return min(height // 16 * 16 or height, rows), width
+
+
+def _whole_lines(size: int) -> int:
+    return -(-size // r.CACHE_LINE) * r.CACHE_LINE
+
+
+def _port_records(
+    loop: Loop, modes: list[int], flat: bool, lanes: int, height: int, width: int
+) -> tuple[list[int], int]:
+    """The records of the ports and the outer axes, and the scratch memory that they need."""
+    program, (*outer, _, columns) = loop.program, loop.shape
+    tails = 1 if flat else height if columns % lanes or width >= r.LONG_RUN else 0
+    scratch, records = 0, []
+    for i, (access, port, mode) in enumerate(zip(loop.accesses, program.ports, modes, strict=True)):
+        size, (down, across) = port.lane.size, access.strides[-2:]
+        pitch = -(-width // port.group) * size
+        # Rows a power of two apart would share cache sets.
+        pitch += r.CACHE_LINE if not flat and pitch % 256 == 0 else 0
+        buffer, tail = scratch, scratch + (_whole_lines(height * pitch) if mode >= r.STAGED else 0)
+        scratch = tail + _whole_lines(tails * vector_bytes(port, lanes))
+        copy = 0
+        if mode == r.STAGED and loop.size >= _MOVER_COUNT and port.group == 1:
+            inward = i < program.inputs
+            strides = (pitch, size, down, across) if inward else (down, across, pitch, size)
+            copy = mover(size, strides, columns)
+        records += [access.slot, access.offset, size, port.group, mode, down, across]
+        records += [copy, buffer, pitch, tail]
+    for axis in reversed(range(len(outer))):
+        records += [outer[axis], *(access.strides[axis] for access in loop.accesses)]
+    return records, scratch
 
 
 def make_job(loop: Loop, threads: int, driver: int) -> Job:
     loop = _with_rows(loop)
     program, (*outer, rows, columns) = loop.program, loop.shape
     lanes, cost = _shape_of_work(program)
+    if loop.size >= _MOVER_COUNT and rows > 1 and columns < _SHORT_ROW and columns % 16 == 0:
+        lanes = max(math.gcd(lanes, columns), program.group)  # such as a block with one scale
     flat = rows > 1 and columns % lanes != 0 and program.group == 1
     flat = flat and columns < _SHORT_ROW and columns * len(program.ports) < 8 * _SHORT_ROW
     modes = _modes(loop, flat)
@@ -123,36 +173,18 @@ def make_job(loop: Loop, threads: int, driver: int) -> Job:
     cost += 0.1 * sum(mode >= r.STAGED for mode in modes)
     nanoseconds = int(cost * loop.size)
     threads = max(min(threads, nanoseconds // _THREAD_NANOSECONDS), 1)
-    share = max(min(int(_BATCH_NANOSECONDS / cost), loop.size // (2 * threads - 1) + 64), 64)
+    # Small work is one tile a thread; a thread that is late loses its tile to another.
+    batches = threads * max(nanoseconds // (threads * _BATCH_NANOSECONDS), 1)
+    share = _whole_lines(-(-loop.size // batches))
     height, width = _tile(loop, modes, flat, lanes, share)
     tiles = math.prod(outer) * -(-rows // height) * -(-columns // width)
-
-    stream = loop.traffic >= _STREAM_BYTES
-    scratch, records = 0, []
-    for i, (access, port, mode) in enumerate(zip(loop.accesses, program.ports, modes, strict=True)):
-        size, (down, across) = port.lane.size, access.strides[-2:]
-        pitch = -(-width // port.group) * size
-        # Rows a power of two apart would share cache sets.
-        pitch += 64 if not flat and pitch % 256 == 0 else 0
-        buffer, tail = scratch, scratch + (-(-height * pitch // 64) * 64 if mode >= r.STAGED else 0)
-        tails = 1 if flat else height if columns % lanes else 0
-        scratch = tail + -(-tails * vector_bytes(port, lanes) // 64) * 64
-        copy = 0
-        if mode == r.STAGED and loop.size >= _MOVER_COUNT and port.group == 1:
-            inward = i < program.inputs
-            strides = (pitch, size, down, across) if inward else (down, across, pitch, size)
-            copy = mover(size, strides, columns)
-        if i >= program.inputs and vector_bytes(port, lanes) >= STREAM_ALIGNMENT:
-            stream &= mode == r.DIRECT and (flat or down % STREAM_ALIGNMENT == 0)
-        records += [access.slot, access.offset, size, port.group, mode, down, across]
-        records += [copy, buffer, pitch, tail]
-    for axis in reversed(range(len(outer))):
-        records += [outer[axis], *(access.strides[axis] for access in loop.accesses)]
+    records, scratch = _port_records(loop, modes, flat, lanes, height, width)
 
     header = {
         r.JOB_DRIVER: driver,
         r.JOB_KERNEL: kernel.address,
         r.JOB_LANES: lanes,
+        r.JOB_GROUP: program.group,
         r.JOB_PORTS: len(modes),
         r.JOB_INPUTS: program.inputs,
         r.JOB_AXES: len(outer),
@@ -163,7 +195,8 @@ def make_job(loop: Loop, threads: int, driver: int) -> Job:
         r.JOB_TILES: tiles,
         r.JOB_BATCH: max(share // (height * width), 1),
         r.JOB_FLAT: flat,
-        r.JOB_STREAM: stream,
+        r.JOB_STREAM: loop.traffic >= _STREAM_BYTES and r.STAGED not in modes[program.inputs :],
+        r.JOB_WAYS: _ways(loop),
         r.JOB_SCRATCH: scratch,
         r.JOB_THREADS: min(threads, tiles),
         r.JOB_NANOSECONDS: nanoseconds,

@@ -156,8 +156,7 @@ class Plan:
             return result
 
     def _fit(self, arrays: tuple[Any, ...], out: Any) -> Request:
-        # A BlockQuantized stands for its arrays.
-        parts = [part for x in arrays for part in getattr(x, "_arrays", lambda x=x: [x])()]
+        parts = self._request.operation.planned_operands(arrays, self._request.options)
         if len(parts) != len(self._specs):
             raise FastopsTypeError(f"the plan takes {len(self._specs)} arrays, not {len(parts)}")
         adopted = tuple(

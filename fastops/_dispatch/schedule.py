@@ -139,6 +139,10 @@ class Operation:
         """Validate the call, and fill in the schedule."""
         raise NotImplementedError
 
+    def planned_operands(self, given: Arguments, options: Options) -> Arguments:
+        """The array operands that the arguments of a plan's call stand for."""
+        return given
+
     def inline(self, args: Arguments, options: Options) -> Any:
         """Apply the operation to traced values."""
         raise FastopsTypeError("this is not elementwise; call it outside the fused function")

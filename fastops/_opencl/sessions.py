@@ -54,7 +54,7 @@ class Session:
 
     @cached_property
     def timing_queue(self) -> cl.CommandQueue:
-        """Apart from `queue`, which may be the user's, and whose launches time stamps would slow."""
+        """Apart from `queue`, which may be the user's, and which time stamps would slow."""
         return cl.CommandQueue(self.context, self.device.handle, _PROFILING)
 
 

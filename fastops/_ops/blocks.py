@@ -1,6 +1,7 @@
 """`quantize_blocks` and `dequantize_blocks`: the MX formats and NVFP4."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from fastops._dispatch import operands
 from fastops._dispatch.dispatcher import call
 from fastops._dispatch.reduction import Measure, largest
-from fastops._dispatch.schedule import Operation, Options, Schedule
+from fastops._dispatch.schedule import Arguments, Operation, Options, Schedule
 from fastops._errors import FastopsTypeError, FastopsValueError, naming
 from fastops._formats import FLOAT32, FLOAT64, UINT8, Format, format_of
 from fastops._ir import quantization
@@ -75,10 +76,19 @@ class BlockQuantized:
             fields = {"data": data, "scales": scales, "tensor_scale": tensor_scale}
             for name, expected in zip(list(fields), layout, strict=False):
                 fields[name] = _checked(name, fields[name], *expected, f"{format} of shape {shape}")
+            outer = fields["tensor_scale"]
+            if isinstance(outer, np.ndarray) and not 0 < outer.item() < math.inf:
+                raise FastopsValueError(f"tensor_scale must be finite and positive, not {outer}")
         vars(self).update(fields, shape=shape, format=format)
 
     def _arrays(self) -> tuple[Any, ...]:
         return tuple(x for x in (self.data, self.scales, self.tensor_scale) if x is not None)
+
+    def _moved(self, move: Callable[[Any], Any]) -> "BlockQuantized":
+        parts = [
+            None if x is None else move(x) for x in (self.data, self.scales, self.tensor_scale)
+        ]
+        return BlockQuantized(parts[0], parts[1], parts[2], self.shape, self.format)
 
 
 def _checked(name: str, given: Any, dtype: np.dtype[Any], shape: Shape, owner: str) -> Any:
@@ -171,6 +181,16 @@ class _QuantizeBlocks(Operation):
 
 
 class _DequantizeBlocks(Operation):
+    def planned_operands(self, given: Arguments, options: Options) -> Arguments:
+        if len(given) != 1 or not isinstance(b := given[0], BlockQuantized):
+            return given
+        if (b.format, b.shape) != options[:2]:
+            raise FastopsValueError(
+                f"b is {b.format} of shape {b.shape}, but the plan is for {options[0]} of shape"
+                f" {options[1]}"
+            )
+        return b._arrays()
+
     def build(self, schedule: Schedule, options: Options) -> None:
         name, shape, dtype = options
         target = format_of(dtype)

@@ -25,9 +25,13 @@ class Grouping(NamedTuple):
         return "with no axis" if self.axis is None else f"with axis={self.axis}{blocks}"
 
 
+class _Shown(str):
+    __repr__ = str.__str__
+
+
 def whole_or_none(option: Any) -> Any:
     """An option as part of a cache key, where 1.0 and True would otherwise pass for 1."""
-    return repr(option) if isinstance(option, float | bool) else option
+    return _Shown(option) if isinstance(option, float | bool) else option
 
 
 def grouping_of(axis: Any, block: Any, ndim: int) -> Grouping:

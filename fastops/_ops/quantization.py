@@ -9,7 +9,7 @@ from fastops._dispatch.dispatcher import call
 from fastops._dispatch.elementwise import Conversion
 from fastops._dispatch.schedule import Arguments
 from fastops._dispatch.trace import Extent, HostValue, Scalar, Traced, combine
-from fastops._errors import FastopsTypeError, FastopsValueError, naming
+from fastops._errors import FastopsRangeError, FastopsTypeError, FastopsValueError, naming
 from fastops._formats import FLOAT32, FLOAT64, Format, format_of
 from fastops._ir import quantization
 from fastops._ir.casts import cast
@@ -72,7 +72,8 @@ def _check_range(parameter: Operand, name: str, fits: Callable[[Any], bool], nee
         for value in extremes:
             if not fits(value):
                 with naming(function):
-                    raise FastopsValueError(f"{name} must be {needed}, not {value}")
+                    error = FastopsRangeError if name.endswith("zero_point") else FastopsValueError
+                    raise error(f"{name} must be {needed}, not {value}")
 
     if isinstance(parameter, Scalar) or origin is not None:
         parameter.trace.value_checks.append(check)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -12,9 +12,11 @@ from fastops._dispatch.choice import copy_bytes
 from fastops._dispatch.dispatcher import COPY, call
 from fastops._dispatch.layout import View, dense, order_of_copy
 from fastops._errors import FastopsTypeError, naming
+from fastops._ops.blocks import BlockQuantized
 
 if TYPE_CHECKING:
     import pyopencl
+    from numpy.typing import ArrayLike
     from pyopencl.array import Array
 
 
@@ -38,12 +40,18 @@ def _gapless(array: Any, backend: str | None) -> tuple[Any, View]:
     return array, operands.view_of(array)
 
 
-def to_device(x: Any, device: Any = None) -> Array:
+@overload
+def to_device(x: BlockQuantized, device: Any = None) -> BlockQuantized: ...
+@overload
+def to_device(x: Array | ArrayLike, device: Any = None) -> Array: ...
+def to_device(x: Any, device: Any = None) -> Any:
     """Copy an array to a device, keeping its memory order. One already there is returned as it is.
 
     `device` is an entry of `devices()`, its index, part of its name, or your own pyopencl queue
     or context.
     """
+    if isinstance(x, BlockQuantized):
+        return x._moved(lambda part: to_device(part, device))
     from fastops._opencl import arrays, sessions, transfers
     from fastops._opencl.devices import driver_errors
 
@@ -61,8 +69,14 @@ def to_device(x: Any, device: Any = None) -> Array:
         return result
 
 
-def to_host(d: Any) -> np.ndarray[Any, Any]:
+@overload
+def to_host(d: BlockQuantized) -> BlockQuantized: ...
+@overload
+def to_host(d: Array | ArrayLike) -> np.ndarray[Any, Any]: ...
+def to_host(d: Any) -> Any:
     """Wait for a device array, and copy it to the host. A host array is returned as it is."""
+    if isinstance(d, BlockQuantized):
+        return d._moved(to_host)
     with naming("to_host"):
         if not operands.on_device(d):
             return _on_host(d)
@@ -83,4 +97,6 @@ def _on_host(x: Any) -> np.ndarray[Any, Any]:
     adopted = operands.adopt(x)
     if adopted is None or isinstance(adopted, operands.Spec) or operands.is_lazy(adopted):
         raise FastopsTypeError(f"a {type(x).__name__} has no values yet; pass an array")
-    return np.asarray(adopted)
+    array = np.asarray(adopted)
+    operands.view_of(array)  # refuses what is no array of numbers
+    return array
