@@ -92,6 +92,8 @@ class BoundKernel:
             layout = cl.Buffer(self._context, flags, hostbuf=layout)
         handle = self.kernel.handle
         with self.kernel.lock:
-            for index, argument in enumerate((layout, *buffers)):
-                handle.set_arg(index, argument)
+            # `set_arg` takes bytes too, but only after C++ exceptions that cost 70 microseconds.
+            (handle._set_arg_buf if self._by_value else handle.set_arg)(0, layout)
+            for index, buffer in enumerate(buffers, 1):
+                handle.set_arg(index, buffer)
             return cl.enqueue_nd_range_kernel(queue, handle, *self._sizes, None, wait_for)
