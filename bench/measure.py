@@ -80,7 +80,7 @@ def _fill(record: Record, work: Work, case: Case, options: Options) -> None:
     budget = timing.QUICK if options.quick else timing.NORMAL
     gc.disable()  # with the peers imported, a collection takes longer than a burst
     try:
-        samples = timing.race(ready, budget, failed)
+        samples = {**timing.race(ready, budget, failed), **work.timed_apart}
     finally:
         gc.enable()
     record["times"] = {name: timing.summary(seconds) for name, seconds in samples.items()}

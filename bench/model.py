@@ -1,7 +1,7 @@
 """What a benchmark is made of."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -41,6 +41,8 @@ class Work:
     expected: Array | None = None
     tolerance: float = 0.0
     allocation: Callable[[], float] | None = None
+    # The samples of peers that live in another environment.
+    timed_apart: Mapping[str, list[float]] = field(default_factory=dict)
 
 
 def role(name: str) -> str:
