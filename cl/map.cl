@@ -1,5 +1,6 @@
 // The kernel skeleton. A work-item computes PARTS vectors: a work-group apart, so that a GPU's
-// accesses coalesce, or side by side where together they make up a block that is reduced.
+// accesses coalesce, or side by side where together they make up a block that is reduced. Where
+// work-items can exchange values, neighbours share a block instead.
 
 kernel void map(
 #if LAYOUT_BY_VALUE
@@ -16,7 +17,7 @@ kernel void map(
     int count[PARTS];
     bool whole = true;
     EACH(part, PARTS) {
-#if BLOCKED
+#if SIDE_BY_SIDE
         const uint vector = (uint)get_global_id(0) * PARTS + part;
 #else
         const uint first = (uint)get_group_id(0) * PARTS + part;
@@ -32,8 +33,10 @@ kernel void map(
     if (whole) {
         $whole_loads
     } else {
+#if !EXCHANGES
         if (position[0] >= layout->positions)
             return;
+#endif
         $partial_loads
     }
 

@@ -41,6 +41,19 @@
         return out.all; \
     }
 
+// The value of the work-item whose number differs by these bits. The whole warp must call it.
+inline int exchange_int(int x, int bits)
+{
+    int y;
+    asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(y) : "r"(x), "r"(bits));
+    return y;
+}
+
+inline long exchange_long(long x, int bits)
+{
+    return as_long((int2)(exchange_int(as_int2(x).x, bits), exchange_int(as_int2(x).y, bits)));
+}
+
 // Compute capability 8.0. Naming the rounding keeps the assembler from fusing these.
 ON_HALVES(add_half, "add.rn.f16x2")
 ON_HALVES(sub_half, "sub.rn.f16x2")

@@ -100,40 +100,61 @@ def _skip(at: int, source: int, target: int, count: int) -> None:
 
 
 @compiled
+def _may_overlap(at: int, starts: int) -> bool:
+    """Whether computing some lanes twice is harmless: not in place, and not within groups."""
+    job = words(at)
+    for i in range(job[r.JOB_INPUTS], job[r.JOB_PORTS]):
+        for j in range(job[r.JOB_INPUTS]):
+            if words(starts)[j] == words(starts)[i]:
+                return False
+    return bool(job[r.JOB_GROUP] == 1)
+
+
+@compiled
 def _lanes_to_alignment(at: int, starts: int, strides: int, rows: int) -> int:
-    """The lanes to skip until the outputs can be streamed, or -1 if they cannot."""
+    """The lanes to skip until all outputs start on a cache line, or -1 if they never do."""
     job, head = words(at), -1
     for i in range(job[r.JOB_INPUTS], job[r.JOB_PORTS]):
         port, start = words(port_at(at, i)), words(starts)[i]
-        if port[r.PORT_GROUP] > 1:
-            continue
-        head = -start % r.CACHE_LINE // port[r.PORT_SIZE] if head < 0 else head
-        if (start + head * port[r.PORT_SIZE] | words(strides)[i] * (rows > 1)) % r.CACHE_LINE:
-            return -1
-        for j in range(job[r.JOB_INPUTS]):
-            if words(starts)[j] == start:  # in place, the lines are in the cache already
+        if port[r.PORT_GROUP] == 1:
+            head = -start % r.CACHE_LINE // port[r.PORT_SIZE] if head < 0 else head
+            if (start + head * port[r.PORT_SIZE] | words(strides)[i] * (rows > 1)) % r.CACHE_LINE:
                 return -1
     return head
 
 
 @compiled
-def _run_rows(
-    at: int, starts: int, strides: int, scratch: int, rows: int, columns: int, stream: int
-) -> None:
-    """One core reads memory faster from several places at once: each has its own prefetcher."""
+def _run_rows(at: int, starts: int, strides: int, scratch: int, rows: int, columns: int) -> None:
+    """Run the kernel over rows of any length. `starts` and `strides` have room for a copy."""
     job = words(at)
     kernel, lanes, ways = job[r.JOB_KERNEL], job[r.JOB_LANES], job[r.JOB_WAYS]
+    overlap = columns >= lanes and _may_overlap(at, starts)
+    moved, apart = starts + 8 * job[r.JOB_PORTS], strides + 8 * job[r.JOB_PORTS]
+
+    # Stores are quicker within a cache line, and non-temporal ones must be.
+    head = _lanes_to_alignment(at, starts, strides, rows)
+    if head > 0 and overlap and columns >= r.LONG_RUN // 4:
+        call(kernel, rows, -(-head // lanes), r.CACHE_LINE, starts, strides, 0)
+        _skip(at, starts, starts, head)
+        columns, head = columns - head, 0
+    # In place, the lines are in the cache already.
+    stream = job[r.JOB_STREAM] and head == 0 and (overlap or job[r.JOB_GROUP] > 1)
+
+    # One core reads memory faster from several places in turn: each has its own prefetcher.
     vectors, run = columns // lanes, max(r.CACHE_LINE // lanes, 1)
     if rows == 1 and ways > 1 and columns >= ways * r.LONG_RUN:
-        length = vectors // (ways * run) * run
-        apart = strides + 8 * job[r.JOB_PORTS]
+        length = (vectors // (ways * run) - 1 | 1) * run  # odd, to spread over the cache's sets
         _skip(at, 0, apart, length * lanes)
         call(kernel, ways, length, run, starts, apart, stream)
         _skip(at, starts, starts, ways * length * lanes)
         columns, vectors = columns - ways * length * lanes, vectors - ways * length
     if vectors:
         call(kernel, rows, vectors, run if 1 < rows <= ways else vectors, starts, strides, stream)
-    if columns % lanes:
+
+    if columns % lanes and overlap:
+        _skip(at, starts, moved, columns - lanes)
+        call(kernel, rows, 1, 1, moved, strides, 0)
+    elif columns % lanes:
         _run_tails(at, starts, strides, scratch, rows, columns)
 
 
@@ -183,12 +204,7 @@ def run_tiles(at: int, bases: int, first: int, last: int) -> int:
         staged_rows = rows
 
         height, width = (1, rows * columns) if job[r.JOB_FLAT] else (rows, columns)
-        head = _lanes_to_alignment(at, starts, strides, height) if job[r.JOB_STREAM] else -1
-        if head > 0 and width >= r.LONG_RUN and head % job[r.JOB_GROUP] == 0:
-            _run_rows(at, starts, strides, scratch, height, head, 0)
-            _skip(at, starts, starts, head)
-            width, head = width - head, 0
-        _run_rows(at, starts, strides, scratch, height, width, head == 0)
+        _run_rows(at, starts, strides, scratch, height, width)
 
         for i in range(inputs, ports):
             port = words(port_at(at, i))

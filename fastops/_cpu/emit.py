@@ -117,8 +117,10 @@ class Writer:
                 return self._select(lane, *args)
             case "view":
                 return self.let(f"bitcast {vector} {args[0]} to {result}")
+            case "neg":
+                return self.let(f"fneg {vector} {args[0]}")
             case "convert":
-                return self.let(f"{_conversion(source, lane)} {vector} {args[0]} to {result}")
+                return self._convert(_conversion(source, lane), vector, args[0], lane)
             case "clz":
                 return self.intrinsic("ctlz", lane, args[0], flag=True)
             case "to_half":
@@ -126,7 +128,7 @@ class Writer:
                 return self.let(f"bitcast {half} {narrow} to {result}")
             case "from_half":
                 narrow = self.let(f"bitcast {vector} {args[0]} to {half}")
-                return self.let(f"fpext {half} {narrow} to {result}")
+                return self._convert("fpext", half, narrow, lane)
             case "mul_hi":
                 return self._multiply_high(lane, *args)
             case "group_max":
@@ -134,6 +136,11 @@ class Writer:
             case "look_up":
                 return self._look_up(lane, *args)
         raise NotImplementedError(op)
+
+    def _convert(self, instruction: str, vector: str, x: str, lane: Lane) -> str:
+        x = self.let(f"{instruction} {vector} {x} to {self.vector(lane)}")
+        # LLVM 22 loses the sign of zero when it narrows a select of a widened float.
+        return self.intrinsic("arithmetic.fence", lane, x) if instruction == "fpext" else x
 
     def _select(self, lane: Lane, condition: str, then: str, otherwise: str) -> str:
         vector = self.vector(lane)

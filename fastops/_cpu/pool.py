@@ -29,7 +29,7 @@ _release = c_function("PyThread_release_lock")
 
 _SPINS = 8000  # 0.1 to 0.5 ms
 # Waking a worker costs the caller some microseconds, so it waits for this much work.
-_WAKE_NANOSECONDS = 40_000
+_WAKE_NANOSECONDS = 20_000
 # Other libraries switch a thread to flushing subnormals; results must not depend on that.
 IEEE_MODE = 0x1F80
 

@@ -1,7 +1,7 @@
 """The records that Python hands to the compiled runtime: arrays of int64, by field index."""
 
 CACHE_LINE = 64
-LONG_RUN = 2048  # elements; worth a prefetcher of its own, or the two tails that align it
+LONG_RUN = 2048  # elements; worth a prefetcher of its own
 
 # A call: the arrays to check for overlap, then the address of each job.
 CALL_POOL, CALL_WORKER, CALL_JOBS, CALL_ARRAYS, CALL_HEAVY, CALL_HEADER = range(6)

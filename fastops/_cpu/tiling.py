@@ -16,8 +16,7 @@ _SHORT_ROW = 512  # below this, tails cost more than staging
 _TAIL_BYTES = 32 << 10
 _BATCH_NANOSECONDS = 80_000
 _THREAD_NANOSECONDS = 2_500  # the least work worth another thread
-_INTERLEAVE_BYTES = 8 << 20
-_WAYS = 8
+_WAYS = 8  # places that a core reads in turn, past the caches
 _STREAM_BYTES = 40 << 20  # past the caches, skip reading the lines that are overwritten
 _MOVER_COUNT = 1 << 16  # smaller arrays do not repay compiling a copy loop
 
@@ -92,7 +91,7 @@ def _modes(loop: Loop, flat: bool) -> list[int]:
 
 def _ways(loop: Loop) -> int:
     """How many distant places of each array to work on in turn."""
-    if loop.traffic < _INTERLEAVE_BYTES:
+    if loop.traffic < _STREAM_BYTES:
         return 1
     large = sum(16 * loop.bytes(i) > loop.traffic for i in range(loop.program.inputs))
     return max(_WAYS // max(large, 1), 1)
@@ -124,7 +123,7 @@ def _tile(loop: Loop, modes: list[int], flat: bool, lanes: int, count: int) -> t
         return min(height // unit * unit or height, rows), columns
     width = min(columns, max(width // 64 * 64, 64))
     height = max(count // width, 1)
-    if columns % lanes or width >= r.LONG_RUN:
+    if columns % lanes:
         height = min(height, max(_TAIL_BYTES // sum(vector_bytes(p, lanes) for p in ports), 1))
     return min(height // 16 * 16 or height, rows), width
 
@@ -138,7 +137,7 @@ def _port_records(
 ) -> tuple[list[int], int]:
     """The records of the ports and the outer axes, and the scratch memory that they need."""
     program, (*outer, _, columns) = loop.program, loop.shape
-    tails = 1 if flat else height if columns % lanes or width >= r.LONG_RUN else 0
+    tails = 1 if flat else height if columns % lanes else 0
     scratch, records = 0, []
     for i, (access, port, mode) in enumerate(zip(loop.accesses, program.ports, modes, strict=True)):
         size, (down, across) = port.lane.size, access.strides[-2:]

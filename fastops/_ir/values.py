@@ -92,9 +92,7 @@ class Value:
         return self ^ -1
 
     def __neg__(self) -> Value:
-        if self.lane.kind != "f":
-            return 0 - self
-        return (self.bits ^ 1 << self.lane.bits - 1).view(self.lane)
+        return Value("neg", self.lane, (self,)) if self.lane.kind == "f" else 0 - self
 
     def __abs__(self) -> Value:
         if self.lane.kind == "f":

@@ -15,9 +15,10 @@ from fastops._ir.values import F32, F64
 from fastops._settings import portable
 
 _GET_A_DRIVER = (
-    "install your GPU's OpenCL driver, or PoCL (the `pocl` extra, or Debian's pocl-opencl-icd)"
+    "install your GPU's OpenCL driver, or PoCL (the `pocl` extra, or Debian's pocl-opencl-icd);"
+    " PoCL needs a writable home or POCL_CACHE_DIR"
 )
-_BIT_MOVES = {"input", "const", "view", "select", "abs"}
+_BIT_MOVES = {"input", "const", "view", "select", "abs", "neg"}
 _starter: int | None = None  # the process that started the drivers
 
 
@@ -68,6 +69,11 @@ class Device:
         # Work on a CPU device is written with clang's vector extensions.
         self.is_pocl_cpu = self.is_cpu and "Portable Computing" in handle.platform.name
         self.features = frozenset() if portable() else self._features()
+
+    @property
+    def exchanges(self) -> bool:
+        """Whether neighbouring work-items can swap values, and so share a block."""
+        return "ptx" in self.features
 
     def _features(self) -> frozenset[str]:
         found = {"round", "saturate", "half"}

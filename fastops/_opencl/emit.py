@@ -14,7 +14,7 @@ _OPERATORS = {
     **{"shl": "<<", "shr": ">>", "lt": "<", "le": "<=", "eq": "==", "ne": "!="},
 }
 _MAY_OVERFLOW = {"add", "sub", "mul", "shl"}
-_RENAMED = {"abs": "fabs"}
+_RENAMED = {"abs": "fabs", "neg": "-"}
 
 
 def c_type(lane: Lane) -> str:
@@ -97,8 +97,9 @@ class Body:
         self.lines.append("}")
 
     def _group_max(self, step: Instruction) -> None:
-        """A group is one part or several."""
-        kind, count = c_type(step.lane), step.attr // self._width
+        """A group is one part or several, of this work-item or of its neighbours."""
+        kind, vectors = c_type(step.lane), step.attr // self._width
+        count = 1 if self._device.exchanges else vectors
         for first in self._parts[::count]:
             members = self._parts[first : first + count]
             largest = self.name(step.args[0], first)
@@ -109,6 +110,10 @@ class Body:
                 name = f"g{step.name}_{first}_{width}"
                 self.lines.append(f"{kind}{width} {name} = {largest};")
                 largest, width = f"max({name}.lo, {name}.hi)", width // 2
+            for bit in range((vectors // count).bit_length() - 1):
+                name = f"e{step.name}_{first}_{bit}"
+                self.lines.append(f"{kind} {name} = {largest};")
+                largest = f"max({name}, exchange_{kind}({name}, {1 << bit}))"
             for part in members:
                 self.lines.append(f"V({kind}) {self.name(step, part)} = (V({kind}))({largest});")
 

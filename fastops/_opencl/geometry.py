@@ -53,9 +53,14 @@ class Geometry(NamedTuple):
     work_items: int
 
 
-def widths(program: Program) -> list[int]:
+def whole_blocks(program: Program, device: Device) -> bool:
+    """Whether each work-item takes one block."""
+    return program.block > 1 and not device.exchanges
+
+
+def widths(program: Program, device: Device) -> list[int]:
     """The vector widths that a program can run at."""
-    if program.block > 1:
+    if whole_blocks(program, device):
         return [min(program.block, 16)]
     least = max([2, *(2 * port.group for port in program.ports if port.role == "packed")])
     most = min([16, *(p.group for p in program.ports if p.role == "array" and p.group > 1)])
@@ -63,13 +68,16 @@ def widths(program: Program) -> list[int]:
 
 
 def default_tuning(program: Program, device: Device) -> Tuning:
-    sizes = [port.lane.size for port in program.ports if port.role in ("array", "packed")]
-    # A GPU moves up to 16 bytes a work-item in one instruction.
-    wanted = 16 if device.is_cpu else 16 // max(sizes)
-    width = min(widths(program), key=lambda width: abs(width - wanted))
-    # Narrow results leave too few bytes in flight with one vector a work-item.
-    narrow = not device.is_cpu and program.block == 1 and max(sizes) == 2 and min(sizes) == 1
-    return Tuning(width, 2 if narrow and sizes[-1] == 1 else 1, min(256, device.max_local))
+    local = min(256, device.max_local)
+    sizes = [port.lane.size for port in program.ports if port.role == "array" and port.group == 1]
+    read, written = sizes[0] if sizes else 1, sizes[-1] if sizes else 1
+    # A GPU writes up to 16 bytes a work-item in one instruction, and more only with gaps.
+    wanted = 16 if device.is_cpu else min(16 // written, 32 // max(sizes, default=1))
+    wanted = 16 if program.block > 1 else wanted
+    width = min(widths(program, device), key=lambda width: abs(width - wanted))
+    # It needs enough bytes in flight to cover its latency.
+    few = not device.is_cpu and not whole_blocks(program, device) and width * (read + written) <= 24
+    return Tuning(width, 2 if few and width > 4 else 1, local)
 
 
 def _axis(length: int) -> bytes:
@@ -84,8 +92,8 @@ def lay_out(
     """`starts` has each port's offset in its buffer, or None if it is passed by value."""
     program, (*outer, columns) = loop.program, loop.shape
     width = tuning.width
-    parts = max(program.group // width, 1) if program.block > 1 else tuning.items
-    unit = width * parts if program.block > 1 else width
+    unit = max(width, program.block)
+    parts = unit // width if whole_blocks(program, device) else tuning.items
     padded = bool(outer) and columns % unit != 0 and (columns >= _LONG_ROW or program.group > 1)
     length = -(-columns // unit) * unit if padded else columns
     within_rows = not outer or length % width == 0

@@ -1,5 +1,6 @@
 """Builds kernels, and enqueues one over a loop."""
 
+import sqlite3
 import struct
 import threading
 import warnings
@@ -47,7 +48,12 @@ def _build(context: cl.Context, device: Device, source: str, name: _Named) -> Ke
     options += ["-cl-fp32-correctly-rounded-divide-sqrt"] * device.exact_division
     with timed(str(name), "compile", "opencl"), driver_errors(), warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers log every build
-        handle = cl.Kernel(cl.Program(context, source).build(options, [device.handle]), "map")
+        try:
+            handle = cl.Kernel(cl.Program(context, source).build(options, [device.handle]), "map")
+        except (OSError, sqlite3.Error):
+            # pyopencl keeps caches in the home folder, and fails if that is read-only.
+            cl._PYOPENCL_NO_CACHE = True
+            handle = cl.Kernel(cl.Program(context, source).build(options, [device.handle]), "map")
         limit = handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle)
     return Kernel(handle, threading.Lock(), min(limit, device.max_local), source)
 

@@ -130,15 +130,13 @@ class Kernels:
         return transfers.window(arrays[slot], low, high)
 
     def _run_resident(self, arrays: Sequence[Any]) -> None:
-        queue, in_order = self._session.queue, self._session.in_order
-        # Reads leave no event, so only a marker puts this call behind them.
-        after = [] if in_order else [cl.enqueue_marker(queue)]
+        queue = self._session.queue
+        # Reads leave no event on an array, so on an out-of-order queue each call follows the last.
+        after = list(self._session.latest)
         others: list[cl.CommandQueue] = []
         for slot in self._resident:
             array = arrays[slot]
-            for event in array.events:
-                if event.command_queue != queue:  # waiting for one costs the driver time
-                    after.append(event)
+            after += array.events
             if array.queue is not queue and array.queue not in (None, queue, *others):
                 others.append(array.queue)
         # Work on an operand's own queue comes before this call, or after it, as it was enqueued.
@@ -152,16 +150,17 @@ class Kernels:
                 else arrays[slot].base_data
                 for port, slot in piece.slots
             ]
-            done = [self._launch(piece, arrays, buffers, after)]
-            after = [] if in_order else done
+            after = [self._launch(piece, arrays, buffers, after)]
         if not self._pieces:
             return
+        if not self._session.in_order:
+            self._session.latest = after
         for slot in self._written:
             # The launch waited for the old events. `add_event` would make the host wait too.
-            arrays[slot].events[:] = done
+            arrays[slot].events[:] = after
         for other in others:
             queue.flush()
-            cl.enqueue_barrier(other, done)
+            cl.enqueue_barrier(other, after)
 
     def _snapshot(self, memory: transfers.Bytes) -> cl.Buffer:
         """A copy taken now, since the caller may change a host operand once the call returns."""

@@ -28,6 +28,7 @@ class Session:
         # This allocator touches each buffer, so that a lack of memory shows at once.
         self._allocate = pyopencl.tools.ImmediateAllocator(queue)
         self._pool = pyopencl.tools.MemoryPool(self._allocate)
+        self.latest: list[cl.Event] = []
         self.staging_lock = threading.Lock()
         self.staging: list[Any] = []
 
@@ -43,7 +44,9 @@ class Session:
         try:
             # Reuse is safe only behind the work that last used the buffer. The pool also rounds
             # sizes up, which a buffer near the limit cannot afford.
-            if not self.in_order or size > limit // 2:
+            if not self.in_order:
+                return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
+            if size > limit // 2:
                 self._pool.free_held()
                 return self._allocate(size)
             if self._pool.managed_bytes - self._pool.active_bytes > self.device.memory // 4:

@@ -8,7 +8,7 @@ from string import Template
 from fastops._ir.program import Port, Program
 from fastops._opencl.devices import Device
 from fastops._opencl.emit import Body, c_type
-from fastops._opencl.geometry import Reach, Variant
+from fastops._opencl.geometry import Reach, Variant, whole_blocks
 
 
 @cache
@@ -103,10 +103,8 @@ class _Operand:
             return f"{{ {' '.join(steps)} {self._move('SCATTER', f'x{count}', whole)} }}"
         if group == 1:
             return self._move("SCATTER", value, whole)
-        if self.part * self.width % group:
-            return ""
         element = f"ONE({self.kind}, {self.start} + {self._offset(self.position)})"
-        return f"if ({self.count}) {element} = {value}.s0;"
+        return f"if ({self.count} && {self.position} % {group} == 0) {element} = {value}.s0;"
 
 
 def kernel_source(program: Program, device: Device, variant: Variant) -> str:
@@ -136,7 +134,8 @@ def kernel_source(program: Program, device: Device, variant: Variant) -> str:
         "RANK": variant.rank,
         "PORTS": len(program.ports),
         "PADDED": int(variant.padded),
-        "BLOCKED": int(program.block > 1),
+        "SIDE_BY_SIDE": int(whole_blocks(program, device)),
+        "EXCHANGES": int(program.block > 1 and device.exchanges),
         "MISALIGNED": int(variant.misaligned),
         "LAYOUT_BY_VALUE": int(variant.by_value),
         "LAYOUT_SPACE": "private" if variant.by_value else "global",

@@ -12,7 +12,7 @@ from fastops import _locks, _storage
 from fastops._errors import BackendError
 from fastops._ir.loop import Loop
 from fastops._opencl import tuning_file
-from fastops._opencl.geometry import Tuning, default_tuning, widths
+from fastops._opencl.geometry import Tuning, default_tuning, whole_blocks, widths
 from fastops._opencl.kernels import BoundKernel
 from fastops._opencl.sessions import Session
 from fastops._profile import timed
@@ -73,9 +73,11 @@ class TunedKernel:
 
     def _candidates(self) -> list[Tuning]:
         program, device = self._loop.program, self._session.device
-        items = [1] if program.block > 1 else [1, 2, 4]
+        items = [1] if whole_blocks(program, device) else [1, 2, 4]
         sizes = {min(local, device.max_local) for local in (32, 64, 128, 256, 512, 1024)}
-        return [Tuning(w, i, s) for w in widths(program) for i in items for s in sorted(sizes)]
+        return [
+            Tuning(w, i, s) for w in widths(program, device) for i in items for s in sorted(sizes)
+        ]
 
     def tune_if_due(
         self, buffers: Sequence[Any], values: Mapping[int, int], after: list[cl.Event]
