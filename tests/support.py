@@ -13,6 +13,7 @@ import pytest
 from hypothesis import strategies as st
 
 import fastops
+from tests.oracle import operators
 from tests.oracle.arrays import widen
 from tests.oracle.formats import codes_of, format_of
 
@@ -144,3 +145,44 @@ def writes_only_to(out):
     out[...] = old
     assert np.array_equal(out.base, before), "bytes outside `out` were written"
     out[...] = new
+
+
+def run_together(calls, backend):
+    """The results of `(function, operands, options)` calls, fused so that few kernels are built."""
+    arrays = {id(x): x for _, operands, _ in calls for x in operands if isinstance(x, np.ndarray)}
+    if len(arrays) + len(calls) > 48:
+        half = len(calls) // 2
+        return run_together(calls[:half], backend) + run_together(calls[half:], backend)
+
+    @fastops.fuse
+    def together(*traced):
+        by_id = dict(zip(arrays, traced, strict=True))
+        return tuple(
+            function(*(by_id.get(id(x), x) for x in operands), **options)
+            for function, operands, options in calls
+        )
+
+    return list(together(*arrays.values(), backend=backend))
+
+
+def operands_for(name, a, b, c):
+    """What to pass to an operator, less the values whose results are left open."""
+    if name == "copysign" and not (a.dtype == b.dtype and format_of(b.dtype).is_numpy):
+        # A cast need not keep the sign of a NaN.
+        b = np.where(np.isnan(widen(b)), np.zeros_like(b), b)
+    if name == "where":
+        return c, a, b
+    return (a, b, c)[: operators.arity(name)]
+
+
+def check_operators(names, operands, backend):
+    """Those of the named operators that are defined for these three arrays match the oracle."""
+    calls, expected = [], []
+    for name in names:
+        chosen = operands_for(name, *operands)
+        if operators.is_specified(name, *chosen):
+            calls.append((getattr(fastops, name), chosen, {}))
+            expected.append((name, operators.apply(name, *chosen), chosen))
+    assert calls
+    for result, (name, want, chosen) in zip(run_together(calls, backend), expected, strict=True):
+        assert_matches(result, want, *chosen, note=f"{name}{[x.dtype.name for x in chosen]}")

@@ -109,7 +109,7 @@ _DEFINITIONS = {
     "clip": lambda x, low, high: _minimum(_maximum(x, low), high),
     "reciprocal": _reciprocal,
     "relu": lambda x: _maximum(x, np.zeros_like(x)),
-    "leaky_relu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "leaky_relu": lambda x, slope: np.where(x > 0, x, x * slope),
 }
 
 _ON_INTEGERS = {
@@ -210,3 +210,17 @@ def apply_saturating(name, *operands, dtype=None):
         # This cast would keep inf, but a saturating operator never gives it.
         result = np.clip(cast(result, FLOAT64), float(target.min), float(target.max))
     return cast(result, target, saturate=True)
+
+
+def is_specified(name, *operands):
+    """Whether the operator has a result for these types, by NumPy's rules or the ones above."""
+    fmt = common_format(*operands)
+    if name == "leaky_relu":
+        return fmt.is_float
+    if name in ("absdiff", "squared_difference", "relu"):
+        return fmt is not BOOL
+    try:
+        apply(name, *(x if _is_weak(x) else np.zeros(0, x.dtype) for x in operands))
+    except TypeError:
+        return False
+    return True

@@ -91,3 +91,12 @@ def cast_inputs(source, target):
         codes = np.r_[centres - 1, centres, centres + 1]
         edges = source.from_codes(np.r_[codes, -codes])
     return np.concatenate([edges, specials(source), random_codes(source, 500)])
+
+
+def operands(*formats):
+    """Three flat arrays for an operator. The first two hold every pair of special values, or
+    every pair of codes where those are few."""
+    a, b = (fmt.every_value() if fmt.bits <= 8 else specials(fmt) for fmt in formats[:2])
+    grids = np.repeat(a, len(b)), np.tile(b, len(a))
+    a, b = (np.concatenate([x, mixed(x.dtype, 3001, 2 * seed)]) for seed, x in enumerate(grids))
+    return a, b, mixed(formats[-1], len(a), 4)
