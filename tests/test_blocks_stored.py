@@ -124,6 +124,19 @@ def test_stored_bytes_decode_on_a_device(format):
     assert_same_bits(fastops.to_host(back), values_of(format))
 
 
+@pytest.mark.parametrize("format", ["mxfp8_e4m3", "nvfp4"])
+def test_blocks_move_to_a_device_and_back(format):
+    b = BlockQuantized(**parts_of(format))
+    there = fastops.to_device(b)
+    decoded = fastops.dequantize_blocks(there)
+    assert decoded.queue == there.data.queue == there.scales.queue
+    assert_same_bits(fastops.to_host(decoded), values_of(format))
+    back = fastops.to_host(there)
+    assert_same_blocks(back, b)
+    assert {type(back.data), type(back.scales)} == {np.ndarray}
+    assert type(back.tensor_scale) is type(b.tensor_scale)
+
+
 def test_a_scale_byte_of_ff_is_nan():
     parts = parts_of("mxfp4") | {"scales": np.full((2, 2), 0xFF, np.uint8)}
     back = fastops.dequantize_blocks(BlockQuantized(**parts))

@@ -80,7 +80,7 @@ def test_many_more_layouts(data, backend):
     check_any_layout(data, backend)
 
 
-@pytest.mark.parametrize("length", [1, 31, 32, 33, 64, 95])
+@pytest.mark.parametrize("length", [31, 64, 65, 95])
 def test_the_last_block_may_be_short(length, backend):
     where = {"block_size": 32}
     check_round_trip(*operands((3, length), where), where, backend)

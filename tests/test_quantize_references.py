@@ -54,13 +54,12 @@ def near_ties(dtype, scale, where):
     return np.nextafter(x, x + rng.integers(-1, 2, SHAPE).astype(np.float32) * 1000)
 
 
-@pytest.mark.parametrize("granularity", GRANULARITIES)
-def test_integers_equal_onnx_runtime(granularity, backend):
+def check_integers(types, granularity, backend):
     where = GRANULARITIES[granularity]
     shape = oracle.parameter_shape(SHAPE, **where)
     scale = np.array(np.random.default_rng(0).uniform(0.01, 9, shape), np.float32)
     calls, expected = [], []
-    for dtype in INTEGERS:
+    for dtype in types:
         zero_point = samples.random_codes(dtype, shape)
         x, q = near_ties(dtype, scale, where), samples.random_codes(dtype, SHAPE, 2)
         calls.append((fastops.quantize, (x, dtype, scale, zero_point), where))
@@ -73,6 +72,32 @@ def test_integers_equal_onnx_runtime(granularity, backend):
         note = f"{function.__name__} {operands[-1].dtype}"
         assert_same_bits(result, want, operands[0], note=note)
         assert_same_bits(getattr(oracle, function.__name__)(*operands, **where), want, note=note)
+
+
+@pytest.mark.parametrize("granularity", GRANULARITIES)
+def test_integers_equal_onnx_runtime_on_the_cpu(granularity):
+    check_integers(INTEGERS, granularity, "cpu")
+
+
+@pytest.mark.parametrize(
+    ("granularity", "types"),
+    [
+        ("tensor", INTEGERS),
+        ("first axis", ["int8", "uint16"]),
+        ("middle axis", ["int16", "uint2"]),
+        ("last axis", ["uint8", "int2"]),
+        ("blocks in rows", ["int4"]),
+        ("blocks across rows", ["uint4"]),
+    ],
+)
+def test_integers_equal_onnx_runtime_in_opencl(granularity, types):
+    check_integers(types, granularity, "opencl")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("granularity", GRANULARITIES)
+def test_every_integer_type_equals_onnx_runtime_in_opencl(granularity):
+    check_integers(INTEGERS, granularity, "opencl")
 
 
 def test_float8_equals_onnx_runtime(backend):
