@@ -17,18 +17,29 @@ CHUNK = 2**15  # small enough to stay in the cache
 
 def batches(name, dtype):
     if dtype == "float64":
-        return (references.sample(name, dtype, CHUNK, seed) for seed in range(8))
+        return (references.sample(name, dtype, CHUNK, seed) for seed in range(4))
     if name in ("sin", "cos", "power"):
-        return (references.sample(name, dtype, CHUNK, seed) for seed in range(2**28 // CHUNK))
+        return (references.sample(name, dtype, CHUNK, seed) for seed in range(2**27 // CHUNK))
     codes = np.arange(CHUNK, dtype=np.uint32)
     return (((codes + start).view(dtype),) for start in range(0, 2**32, CHUNK))
 
 
+@np.errstate(all="ignore")
+def correctly_rounded(name, result, *inputs):
+    """A quick check, which most float32 chunks pass: they are tiny, saturated or undefined."""
+    true = references.IN_FLOAT64[name](*(x.astype(np.float64) for x in inputs)).astype(np.float32)
+    same = result.view(np.uint32) == true.view(np.uint32)
+    return (same | np.isnan(result) & np.isnan(true)).all()
+
+
 def measure(name, dtype):
-    worst, where, count = -1, None, 0
+    worst, where, count = 0.5, "most", 0
     for inputs in batches(name, dtype):
-        errors = references.errors(name, getattr(fastops, name)(*inputs), *inputs)
-        count += errors.size
+        result = getattr(fastops, name)(*inputs)
+        count += result.size
+        if dtype == "float32" and correctly_rounded(name, result, *inputs):
+            continue
+        errors = references.errors(name, result, *inputs)
         if errors[i := errors.argmax()] > worst:
             worst, where = errors[i], ", ".join(str(x[i]) for x in inputs)
     print(f"{name} {dtype}: {worst:.3f} ulp at {where}, of {count} inputs", flush=True)

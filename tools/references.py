@@ -17,14 +17,15 @@ def _gated(gate):
     return _in_torch(lambda x: x.clamp(min=-1000) * gate(x))
 
 
+# These are slow where float64 underflows, so arguments stop where float32 has reached its limit.
 IN_FLOAT64 = {
-    "exp": _in_torch(torch.exp),
+    "exp": _in_torch(lambda x: x.clamp(-200, 200).exp()),
     "log": np.log,
     "tanh": np.tanh,
     "erf": _in_torch(torch.erf),
     "sigmoid": _in_torch(torch.sigmoid),
     "silu": _gated(torch.sigmoid),
-    "gelu": _gated(lambda x: torch.erfc(x * -math.sqrt(0.5)) / 2),
+    "gelu": _gated(lambda x: torch.erfc(x.clamp(-20, 20) * -math.sqrt(0.5)) / 2),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sin": np.sin,
     "cos": np.cos,

@@ -6,7 +6,7 @@ exp(x) is 2^n exp(r), where n is the whole number nearest to x / ln 2 and r is w
 import math
 
 from fastops._ir.transcendental.series import at_most, by_width, flip_sign, polynomial, precision
-from fastops._ir.values import Value, clamp, const, fma, rarely, select
+from fastops._ir.values import Value, const, fma, rarely, select, smaller
 
 
 class Binade:
@@ -21,12 +21,18 @@ class Binade:
         self.scale = (self._biased.bits << self._type.fraction).view(x.lane)
 
     def times(self, x: Value) -> Value:
-        """`x * scale` for any exponent. Zero, inf and NaN stay as they are."""
+        """`x * scale` for a positive `x`, also a little way outside the normal range.
+
+        It works on the bits, since x86 takes a hundred cycles over a product that underflows.
+        """
         fraction, bias, _ = self._type
-        exponent = self._biased.bits - const(self._type.rounder, x.lane).bits
-        both = clamp(exponent + bias, 2, 4 * bias)
-        first = both >> 1
-        return x * (first << fraction).view(x.lane) * (both - first << fraction).view(x.lane)
+        bits = x.bits + self.scale.bits - (bias << fraction)
+        # Lifted into the normal range, a subnormal is rounded by adding the least normal number.
+        lift = 3 * fraction
+        least = const(self._type.least_normal * 2.0**lift, x.lane)
+        subnormal = ((bits + (lift << fraction)).view(x.lane) + least).bits - least.bits
+        normal = smaller(bits, const(math.inf, x.lane).bits)
+        return select(bits < 1 << fraction, subnormal, normal).view(x.lane)
 
 
 def normal_reach(x: Value) -> float:
@@ -36,9 +42,8 @@ def normal_reach(x: Value) -> float:
 
 def scaled(near_one: Value, binade: Binade, x: Value) -> Value:
     """exp(x) from its two factors, also where it is subnormal or out of range."""
-    # A product that underflows is slow on x86, and masks of large negative numbers are common.
-    near_one = select(x < by_width(x, -104, -746), 0, near_one)
-    return binade.times(select(x > by_width(x, 89, 710), math.inf, near_one))
+    result = select(x < by_width(x, -104, -746), 0, binade.times(near_one))
+    return select(x > by_width(x, 89, 710), math.inf, result)
 
 
 def expm1_reduced(r: Value) -> Value:
@@ -66,17 +71,22 @@ def _one_plus_exp(x: Value, sign: float) -> Value:
     return fma(near_one, binade.scale, 1)
 
 
+def _logistic_divisor(x: Value) -> Value:
+    """1 + exp(-x), for any `x` but those of the far negative tail."""
+    reach = normal_reach(x)
+    return _one_plus_exp(at_most(select(x < -reach, -reach, x), reach), -1)
+
+
 def sigmoid(x: Value) -> Value:
     x = x.loose
-    far = select(x > 0, 1, scaled(*exp_factors(x), x))
-    return rarely(abs(x) > normal_reach(x), far, 1 / _one_plus_exp(x, -1))
+    return rarely(x < -normal_reach(x), scaled(*exp_factors(x), x), 1 / _logistic_divisor(x))
 
 
 def silu(x: Value) -> Value:
     x = x.loose
     near_one, binade = exp_factors(x)
-    tail = binade.times(select(x < by_width(x, -110, -753), -0.0, near_one * x))
-    return rarely(abs(x) > normal_reach(x), select(x > 0, x, tail), x / _one_plus_exp(x, -1))
+    tail = -select(x < by_width(x, -110, -753), 0, binade.times(near_one * -x))
+    return rarely(x < -normal_reach(x), tail, x / _logistic_divisor(x))
 
 
 def tanh(x: Value) -> Value:

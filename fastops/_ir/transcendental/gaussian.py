@@ -20,16 +20,15 @@ def gelu(x: Value) -> Value:
     a search for the least rounding error, and must match those of the fit.
     """
     x, fitted = x.loose, precision(x).fitted
-    size = abs(x)
+    size = at_most(abs(x), by_width(x, 14.5, 39))  # by which the dip rounds to zero
     u = size / fma(size, 0.28125, 0.875)
     rest = polynomial(u - by_width(x, 0, 1), fitted.gelu)
-    half = x * -0.5
-    binade = Binade(fma(half, x, rest), shift=-2)
+    half = size * -0.5
+    binade = Binade(fma(half, size, rest), shift=-2)
     # The square is rounded only after most of it has cancelled.
-    r = fma(half, x, binade.n * -fitted.ln2[0]) + fma(binade.n, -fitted.ln2[1], rest)
-    dip = -fma(u, expm1_reduced(r), u)
-    tail = binade.times(select(x < by_width(x, -14.5, -39), -0.0, dip))
-    # On bits, since LLVM 22 loses the sign of -0 in `select(x < 0, 0, x)` of a widened float.
+    r = fma(half, size, binade.n * -fitted.ln2[0]) + fma(binade.n, -fitted.ln2[1], rest)
+    dip = fma(u, expm1_reduced(r), u)
+    # On the bits, so that each zero keeps its sign.
     relu = smaller(x.view(x.lane.unsigned), 1 << x.lane.bits - 1).view(x.lane)
-    usual = fma(dip, binade.scale, relu)
-    return rarely(size > by_width(x, 13, 37.5), select(x > 0, x, tail), usual)
+    usual = fma(-dip, binade.scale, relu)
+    return rarely(size > by_width(x, 13, 37.5), select(x > 0, x, -binade.times(dip)), usual)
