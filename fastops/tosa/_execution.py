@@ -99,7 +99,7 @@ class Execution:
         slots = [*inputs, *(blank or self._blank)]
         for kernel, arguments, results, released in self._calls:
             arrays = [view(slots[i], backend) if view else slots[i] for i, view in arguments]
-            made = call(kernel, arrays, (), None, backend)
+            made = call(kernel, tuple(arrays), (), None, backend)
             for slot, array in zip(results, made if type(made) is tuple else (made,), strict=True):
                 slots[slot] = array
             for slot in released:

@@ -20,12 +20,13 @@ try:
     import flatbuffers
 except ImportError as error:
     raise MissingExtraError(
-        "reading a graph needs the flatbuffers package; install fastops with its `tosa` extra"
+        "tosa.load: the flatbuffers package is missing; install fastops with its `tosa` extra"
     ) from error
 
 _NUMBERS = {
     "bool": flatbuffers.number_types.BoolFlags,
     "uint8": flatbuffers.number_types.Uint8Flags,
+    "uint16": flatbuffers.number_types.Uint16Flags,
     "int32": flatbuffers.number_types.Int32Flags,
     "uint32": flatbuffers.number_types.Uint32Flags,
     "uint64": flatbuffers.number_types.Uint64Flags,
@@ -49,7 +50,7 @@ class Buffer:
 
     def __init__(self, data: bytes) -> None:
         self._data = data
-        self._allowance = 8 * len(data)
+        self._allowance = 4 * len(data)
         self._strings: dict[int, str] = {}
         self._whole = flatbuffers.table.Table(data, 0)
 
@@ -59,7 +60,7 @@ class Buffer:
 
     def span(self, start: int, size: int) -> memoryview:
         if start + size > len(self._data):
-            raise _damaged("an array runs past its end")
+            raise _damaged("an item runs past its end")
         self._allowance -= size
         if self._allowance < 0:
             raise _damaged("its offsets describe far more than it holds")
@@ -67,7 +68,11 @@ class Buffer:
 
     def table(self, position: int) -> Table:
         """The table that the offset at `position` points to. `vector` and `string` are alike."""
-        return Table(self, flatbuffers.table.Table(self._data, self._follow(position)))
+        with _in_bounds():
+            table = flatbuffers.table.Table(self._data, self._follow(position))
+            vtable = table.Pos - table.Get(_NUMBERS["int32"], table.Pos)
+            self.span(table.Pos, table.Get(_NUMBERS["uint16"], vtable + 2))
+        return Table(self, table)
 
     def vector(self, position: int, itemsize: int) -> tuple[int, memoryview]:
         start = self._follow(position) + 4
@@ -78,8 +83,11 @@ class Buffer:
         # A writer may store each name once, however often it is used.
         start = self._follow(position)
         if start not in self._strings:
+            first, text = self.vector(position, 1)
+            if self.span(first + len(text), 1)[0]:
+                raise _damaged("a name does not end where it should")
             try:
-                self._strings[start] = str(self.vector(position, 1)[1], "utf-8")
+                self._strings[start] = str(text, "utf-8")
             except UnicodeDecodeError:
                 raise _damaged("a name is not UTF-8") from None
         return self._strings[start]

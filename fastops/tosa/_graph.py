@@ -53,7 +53,7 @@ class Graph:
         """
         # The usual call is recognised at a glance.
         if type(feeds) is dict and len(feeds) == len(self._inputs):
-            arrays = []
+            arrays: list[Any] = []
             for name, spec in self._inputs.items():
                 x = feeds.get(name)
                 if type(x) is not np.ndarray or x.shape != spec.shape or x.dtype != spec.dtype:

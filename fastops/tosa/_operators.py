@@ -178,7 +178,7 @@ def _table(result: Tensor, x: Tensor, table: Tensor) -> Step:
     return Step(result, [*_broadcast(result, x), Read(table, None)], compute)
 
 
-def _cast(result: Tensor, x: Tensor, input_unsigned: bool) -> Step:
+def _cast(result: Tensor, x: Tensor, input_unsigned: bool = False) -> Step:
     if input_unsigned:
         require(x.format in _INTEGERS, f"{x} must be an integer type to be read as unsigned")
     source, target = f"u{x.format}" if input_unsigned else x.format.name, result.format.name

@@ -1,6 +1,6 @@
 """From the bytes of a `.tosa` file to its main block. Field numbers follow Arm's `tosa.fbs`."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from fastops._errors import FastopsValueError
@@ -9,12 +9,45 @@ from fastops.tosa._flatbuffer import Buffer, Table
 from fastops.tosa._model import Block, Declaration, Operator, require, shown
 
 
+def _flag(table: Table, field: int) -> bool:
+    return bool(table.number(field, "bool"))
+
+
+def _nan_mode(table: Table, field: int) -> str | None:
+    return _schema.NAN_MODES.get(table.number(field, "uint32"))
+
+
+def _rounding_mode(table: Table, field: int) -> str | None:
+    return _schema.ROUNDING_MODES.get(table.number(field, "uint32"))
+
+
+# How to read each field of an operator's attributes, in the schema's order.
+_ATTRIBUTES: dict[str, dict[str, Callable[[Table, int], Any]]] = {
+    "ARITHMETIC_RIGHT_SHIFT": {"rounded": _flag},
+    "CAST": {"input_unsigned": _flag},
+    "CLAMP": {"min_val": Table.data, "max_val": Table.data, "nan_mode": _nan_mode},
+    "MAXIMUM": {"nan_mode": _nan_mode},
+    "MINIMUM": {"nan_mode": _nan_mode},
+    "RESCALE": {
+        "scale32": _flag,
+        "rounding_mode": _rounding_mode,
+        "per_channel": _flag,
+        "input_unsigned": _flag,
+        "output_unsigned": _flag,
+    },
+    "TRANSPOSE": {"perms": Table.integers},
+}
+
+
 def read(data: bytes, supported: Collection[str]) -> Block:
     require(data[4:8] == b"TOSA", "this is not a TOSA flatbuffer: it lacks the mark 'TOSA'")
     buffer = Buffer(data)
     graph = buffer.table(0)
     _check_version(graph)
-    blocks = [block for region in graph.tables(1) for block in region.tables(1)]
+    regions = list(graph.tables(1))
+    blocks = [block for region in regions for block in region.tables(1)]
+    for named in (*regions, *blocks):
+        named.string(0)  # unused, but a file may end with one, and may have been cut short there
     require(blocks, "the file holds no graph")
     # Later blocks are the bodies of control flow. What they use is worth naming too.
     used = {_name_of(operator) for block in blocks for operator in block.tables(1)}
@@ -72,34 +105,11 @@ def _operator(table: Table) -> Operator:
     name, outputs = _name_of(table), table.strings(4)
     # The attribute union lists its members in the operators' order.
     matches = table.number(1, "uint8") == table.number(0, "uint32")
-    attributes = _attributes(name, table.table(2) if matches else None)
+    fields, attributes = _ATTRIBUTES.get(name, {}), table.table(2) if matches else None
     if attributes is None:
-        raise FastopsValueError(f"{name} for {shown(list(outputs))} lacks its attributes")
-    return Operator(name, table.strings(3), outputs, attributes)
-
-
-def _attributes(name: str, table: Table | None) -> dict[str, Any] | None:
-    match name:
-        case "CAST":
-            return {"input_unsigned": bool(table and table.number(0, "bool"))}
-        case "ARITHMETIC_RIGHT_SHIFT":
-            return table and {"rounded": bool(table.number(0, "bool"))}
-        case "MAXIMUM" | "MINIMUM":
-            return table and {"nan_mode": _schema.NAN_MODES.get(table.number(0, "uint32"))}
-        case "TRANSPOSE":
-            return table and {"perms": table.integers(0)}
-        case "CLAMP":
-            return table and {
-                "min_val": table.data(0),
-                "max_val": table.data(1),
-                "nan_mode": _schema.NAN_MODES.get(table.number(2, "uint32")),
-            }
-        case "RESCALE":
-            return table and {
-                "scale32": bool(table.number(0, "bool")),
-                "rounding_mode": _schema.ROUNDING_MODES.get(table.number(1, "uint32")),
-                "per_channel": bool(table.number(2, "bool")),
-                "input_unsigned": bool(table.number(3, "bool")),
-                "output_unsigned": bool(table.number(4, "bool")),
-            }
-    return {}
+        # CAST had no attributes in version 1.0.
+        if fields and name != "CAST":
+            raise FastopsValueError(f"{name} for {shown(list(outputs))} lacks its attributes")
+        return Operator(name, table.strings(3), outputs, {})
+    values = {key: get(attributes, field) for field, (key, get) in enumerate(fields.items())}
+    return Operator(name, table.strings(3), outputs, values)
