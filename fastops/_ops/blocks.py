@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from fastops._ir.values import F32, U8, U32, Value, select, tidy
 from fastops._ops.options import array_operand
 from fastops._ops.public import public
 from fastops._ops.scales import as_hub
-from fastops._settings import one_of
+from fastops._settings import Backend, one_of
 
 
 def _block_format(name: Any) -> BlockFormat:
@@ -206,17 +206,27 @@ _DEQUANTIZE_BLOCKS = _DequantizeBlocks("dequantize_blocks")
 
 
 @public
-def quantize_blocks(x: Any, format: str, *, scale_rule: str = "floor", backend: Any = None) -> Any:
+def quantize_blocks(
+    x: Any,
+    format: str,
+    *,
+    scale_rule: Literal["floor", "round_up"] = "floor",
+    backend: Backend | None = None,
+) -> BlockQuantized:
     """Quantize in blocks along the last axis, to a `BlockQuantized`.
 
     `format` is "mxfp8_e4m3", "mxfp8_e5m2", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp4", "mxint8" or
     "nvfp4". The scale rule "floor" is the format's standard one; "round_up" clips nothing.
     """
-    return call(_QUANTIZE_BLOCKS, (array_operand(x),), (format, scale_rule), None, backend)
+    options = format, scale_rule
+    result: BlockQuantized = call(_QUANTIZE_BLOCKS, (array_operand(x),), options, None, backend)
+    return result
 
 
 @public
-def dequantize_blocks(b: BlockQuantized, dtype: Any = np.float32, *, backend: Any = None) -> Any:
+def dequantize_blocks(
+    b: BlockQuantized, dtype: Any = np.float32, *, backend: Backend | None = None
+) -> Any:
     """The values that a `BlockQuantized` stands for."""
     if not isinstance(b, BlockQuantized):
         raise FastopsTypeError(

@@ -21,7 +21,16 @@ from fastops._ops.rules import (
     predicate,
     true_division,
 )
-from fastops._ops.signatures import Binary, SaturatingBinary, SaturatingUnary, Unary
+from fastops._ops.signatures import (
+    Binary,
+    Clip,
+    LeakyRelu,
+    SaturatingBinary,
+    SaturatingUnary,
+    TypedAs,
+    Unary,
+    Where,
+)
 
 _ANY, _NUMBERS, _BITS = "bool int float", "int float", "bool int"
 
@@ -203,6 +212,7 @@ _CLIP = Operator("clip", rules.clip, 1, None).registered()
 _LEAKY_RELU = Operator("leaky_relu", floating(arithmetic.leaky_relu), 2, None).registered()
 
 
+@TypedAs[Where]()
 @public
 def where(
     condition: Any, x: Any, y: Any, /, out: Any = None, *, dtype: Any = None, backend: Any = None
@@ -211,6 +221,7 @@ def where(
     return call(_WHERE, (condition, x, y), (dtype, False), out, backend)
 
 
+@TypedAs[Clip]()
 @public
 def clip(
     x: Any,
@@ -226,6 +237,7 @@ def clip(
     return call(_CLIP, (x, min, max), (dtype, False), out, backend)
 
 
+@TypedAs[LeakyRelu]()
 @public
 def leaky_relu(
     x: Any, /, slope: Any = 0.01, out: Any = None, *, dtype: Any = None, backend: Any = None

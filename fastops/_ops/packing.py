@@ -18,6 +18,7 @@ from fastops._ir.program import Port, Program, copy_of_bytes, read
 from fastops._ir.values import U8
 from fastops._ops.options import array_operand
 from fastops._ops.public import public
+from fastops._ops.signatures import PackBits, TypedAs, UnpackBits
 
 
 def _packed_port(format: Format) -> Port:
@@ -75,12 +76,14 @@ class _Unpack(Operation):
 _PACK, _UNPACK = _Pack("pack"), _Unpack("unpack")
 
 
+@TypedAs[PackBits]()
 @public
 def pack(x: Any, *, backend: Any = None) -> Any:
     """The elements of `x` in C order as one row of uint8, the first in the low bits."""
     return call(_PACK, (array_operand(x),), (), None, backend)
 
 
+@TypedAs[UnpackBits]()
 @public
 def unpack(data: Any, dtype: Any, shape: int | Iterable[int], *, backend: Any = None) -> Any:
     """Undo `pack`."""

@@ -22,6 +22,7 @@ from fastops._ops.options import rounding_of, seed_operand
 from fastops._ops.promotion import Operand
 from fastops._ops.public import public
 from fastops._ops.rules import lanes_of
+from fastops._ops.signatures import Dequantize, Quantize, Requantize, TypedAs
 
 
 def _array(x: Operand | None, name: str) -> Traced:
@@ -170,6 +171,7 @@ _DEQUANTIZE = Conversion("dequantize", _dequantize).registered()
 _REQUANTIZE = Conversion("requantize", _requantize).registered()
 
 
+@TypedAs[Quantize]()
 @public
 def quantize(
     x: Any,
@@ -193,6 +195,7 @@ def quantize(
     return call(_QUANTIZE, (x, scale, zero_point, seed_operand(seed)), options, out, backend)
 
 
+@TypedAs[Dequantize]()
 @public
 def dequantize(
     q: Any,
@@ -210,6 +213,7 @@ def dequantize(
     return call(_DEQUANTIZE, (q, scale, zero_point), options, out, backend)
 
 
+@TypedAs[Requantize]()
 @public
 def requantize(
     q: Any,
