@@ -1,11 +1,15 @@
 """Layouts at the sizes where the CPU path changes to other copy loops, threads and stores."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import fastops
-from fastops._cpu import tiling
-from tests.support import Layout, writes_only_to
+from fastops._cpu import records, tiling
+from tests.support import Layout, broadcastable_to, writes_only_to
 
 SIZES = [np.uint8, np.uint16, np.uint32, np.uint64]
 C2, F2 = Layout((0, 1), (1, 1)), Layout((1, 0), (1, 1))
@@ -87,3 +91,36 @@ def test_non_temporal_stores_of_two_widths_and_in_place():
     fastops.fuse(lambda x: (~x, (~x).astype(np.uint8)))(x, out=(x, narrow), backend="cpu")
     assert np.array_equal(x, expected)
     assert np.array_equal(narrow, expected.astype(np.uint8))
+
+
+@fastops.fuse
+def two_widths(x, y):
+    return x + y, x.astype(np.uint8)
+
+
+@settings(max_examples=150)
+@given(st.data())
+def test_the_paths_for_large_arrays_at_every_alignment(data):
+    """With the threshold lowered, so that many more cases are affordable."""
+    columns = data.draw(st.sampled_from([1, 4, 8, 17])) * records.LONG_RUN
+    shape = (data.draw(st.sampled_from([1, 2, 9])), columns + data.draw(st.integers(-70, 70)))
+    x = numbers(shape, np.uint32)
+    y = numbers(data.draw(broadcastable_to(shape)), np.uint8)
+
+    def placed(array):
+        padding = data.draw(st.sampled_from([0, 1, -shape[1] % 64]))
+        offset = data.draw(st.sampled_from([0, 1, 4, 16, 60]))
+        return Layout((0, 1), (1, 1), padding, offset).place(array)
+
+    source, narrow = placed(x), placed(np.zeros(shape, np.uint8))
+    wide = source if data.draw(st.booleans()) else placed(np.zeros_like(x))
+    # Settings that no other test has keep these launches apart from theirs.
+    with (
+        mock.patch.object(tiling, "_STREAM_BYTES", 0),
+        fastops.config(threads=data.draw(st.sampled_from([1, 3])), recycle=12_345),
+        writes_only_to(wide),
+        writes_only_to(narrow),
+    ):
+        two_widths(source, y, out=(wide, narrow), backend="cpu")
+    assert np.array_equal(wide, x + y)
+    assert np.array_equal(narrow, x.astype(np.uint8))
