@@ -16,3 +16,11 @@ def fork_safe() -> "threading.RLock":
     lock: Any = threading.RLock()
     after_fork(lock._at_fork_reinit)
     return lock  # type: ignore[no-any-return]
+
+
+def hold_across_fork(lock: Any) -> None:
+    """Make a fork wait until no other thread is inside this lock."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit
+        )

@@ -5,7 +5,6 @@ when its folder is damaged or read-only.
 """
 
 import marshal
-import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -16,19 +15,16 @@ import numba
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from fastops import _storage
+from fastops import _locks, _storage
 from fastops._profile import timed
 from fastops._settings import portable
 
 _addresses: dict[str, int] = {}
 
-if hasattr(os, "register_at_fork"):
-    # A child must not inherit an engine that another thread is half-way through changing.
-    os.register_at_fork(
-        before=global_compiler_lock._lock.acquire,
-        after_in_parent=global_compiler_lock._lock.release,
-        after_in_child=global_compiler_lock._lock._at_fork_reinit,
-    )
+# A child must not inherit an engine that another thread is half-way through changing. These
+# hooks run in reverse, which is the order in which numba takes the two locks.
+for _lock in (llvm.ffi.lib._lock._lock, global_compiler_lock._lock):
+    _locks.hold_across_fork(_lock)
 
 
 @cache

@@ -11,7 +11,7 @@ from fastops._cpu.emit import Writer
 from fastops._cpu.records import CACHE_LINE
 from fastops._ir.program import Port, Program
 
-_PREFETCH_BYTES = 1024
+_PREFETCH_BYTES = 2048
 _SIGNATURE = "i64 %rows, i64 %vectors, i64 %run, ptr %addresses, ptr %strides, i64 %stream"
 
 

@@ -14,7 +14,7 @@ _STAGE_BYTES = 16 << 10  # staged tiles stay in the first-level cache
 _TRANSPOSE_BYTES = 384 << 10  # or the second, where longer runs on both sides matter more
 _SHORT_ROW = 512  # below this, tails cost more than staging
 _TAIL_BYTES = 32 << 10
-_BATCH_NANOSECONDS = 80_000
+_BATCH_NANOSECONDS = 30_000
 _THREAD_NANOSECONDS = 2_500  # the least work worth another thread
 _WAYS = 8  # places that a core reads in turn, past the caches
 _STREAM_BYTES = 40 << 20  # past the caches, skip reading the lines that are overwritten
@@ -89,15 +89,18 @@ def _modes(loop: Loop, flat: bool) -> list[int]:
     return modes
 
 
-def _ways(loop: Loop) -> int:
+def _ways(loop: Loop, threads: int) -> int:
     """How many distant places of each array to work on in turn."""
     if loop.traffic < _STREAM_BYTES:
         return 1
     large = sum(16 * loop.bytes(i) > loop.traffic for i in range(loop.program.inputs))
-    return max(_WAYS // max(large, 1), 1)
+    # Many cores fill the memory bus anyway.
+    return max(_WAYS // max(large, 1) // (1 if threads <= 4 else 2), 1)
 
 
-def _tile(loop: Loop, modes: list[int], flat: bool, lanes: int, count: int) -> tuple[int, int]:
+def _tile(
+    loop: Loop, modes: list[int], flat: bool, lanes: int, ways: int, count: int
+) -> tuple[int, int]:
     """The rows and columns of a tile of about `count` elements."""
     rows, columns = loop.shape[-2:]
     ports = loop.program.ports
@@ -111,11 +114,11 @@ def _tile(loop: Loop, modes: list[int], flat: bool, lanes: int, count: int) -> t
             width = max(math.isqrt(count), count // rows)
         else:
             count = width = min(count, _STAGE_BYTES // size)
-    elif _ways(loop) > 1 and r.LONG_RUN <= columns < count:
+    elif ways > 1 and r.LONG_RUN <= columns < count:
         # Rows that start alike in their cache lines take turns; others go one at a time.
         outputs = loop.accesses[loop.program.inputs :]
         alike = all(access.strides[-2] % r.CACHE_LINE == 0 for access in outputs)
-        return min(_ways(loop), rows) if alike else 1, columns
+        return min(ways, rows) if alike else 1, columns
     if flat:
         # Whole vectors and cache lines a tile, so that only the last has a tail.
         unit = r.CACHE_LINE // math.gcd(r.CACHE_LINE, columns)
@@ -175,7 +178,8 @@ def make_job(loop: Loop, threads: int, driver: int) -> Job:
     # Small work is one tile a thread; a thread that is late loses its tile to another.
     batches = threads * max(nanoseconds // (threads * _BATCH_NANOSECONDS), 1)
     share = _whole_lines(-(-loop.size // batches))
-    height, width = _tile(loop, modes, flat, lanes, share)
+    ways = _ways(loop, threads)
+    height, width = _tile(loop, modes, flat, lanes, ways, share)
     tiles = math.prod(outer) * -(-rows // height) * -(-columns // width)
     records, scratch = _port_records(loop, modes, flat, lanes, height, width)
 
@@ -195,7 +199,7 @@ def make_job(loop: Loop, threads: int, driver: int) -> Job:
         r.JOB_BATCH: max(share // (height * width), 1),
         r.JOB_FLAT: flat,
         r.JOB_STREAM: loop.traffic >= _STREAM_BYTES and r.STAGED not in modes[program.inputs :],
-        r.JOB_WAYS: _ways(loop),
+        r.JOB_WAYS: ways,
         r.JOB_SCRATCH: scratch,
         r.JOB_THREADS: min(threads, tiles),
         r.JOB_NANOSECONDS: nanoseconds,

@@ -1,5 +1,6 @@
 """One call, with its operands adopted, and the validation that every way of calling shares."""
 
+import reprlib
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -9,6 +10,24 @@ from fastops._dispatch.layout import dense
 from fastops._dispatch.schedule import Arguments, Operation, Options, Schedule
 from fastops._errors import BackendError, FastopsTypeError, FastopsValueError
 from fastops._settings import Backend, Settings, one_of
+
+
+class _Unusable:
+    """Stands for an option that cannot be part of a cache key. Its own check then refuses it."""
+
+    def __init__(self, option: Any) -> None:
+        self._shown = reprlib.repr(option)
+
+    def __repr__(self) -> str:
+        return self._shown
+
+
+def _hashable(option: Any) -> Any:
+    try:
+        hash(option)
+    except TypeError:
+        return _Unusable(option)
+    return option
 
 
 class Request(NamedTuple):
@@ -41,10 +60,6 @@ class Request(NamedTuple):
         """Raise whatever the layouts, types and options give cause for. Allocates nothing."""
         if self.backend is not None:
             one_of("backend", self.backend, get_args(Backend))
-        try:
-            hash(self.options)
-        except TypeError:
-            raise FastopsTypeError(f"an option has an unusable type: {self.options!r}") from None
         if self.device_arrays:
             if self.backend == "cpu":
                 raise BackendError('backend="cpu" cannot read a device array; use to_host first')
@@ -53,7 +68,7 @@ class Request(NamedTuple):
         outs = None if self.outs is None else [operands.view_of(out) for out in self.outs]
         arguments = [operands.describe(arg, slot) for slot, arg in enumerate(self.args)]
         schedule = Schedule(self.operation.name, arguments, outs)
-        self.operation.build(schedule, self.options)
+        self.operation.build(schedule, tuple(map(_hashable, self.options)))
         return schedule
 
     def check_values(self, schedule: Schedule) -> None:

@@ -115,7 +115,7 @@ class Program:
         return self._listings[features]
 
     def _list(self, features: frozenset[str]) -> Listing:
-        count = 0
+        names: dict[Any, int] = {}  # one for each expression, in whichever branch it comes up
 
         def needs(value: Value) -> Sequence[Value]:
             if value.op == "either":
@@ -125,7 +125,6 @@ class Program:
         def scope(
             roots: Sequence[Value], done: dict[Value, Instruction], known: dict[Any, Instruction]
         ) -> Listing:
-            nonlocal count
             listed = []
             for value in _in_order(roots, done, needs):
                 args = [done[arg] for arg in needs(value)]
@@ -140,8 +139,8 @@ class Program:
                 attr = self._inputs.index(value.attr) if value.op == "input" else value.attr
                 key = (value.op, value.lane, attr, *(arg.name for arg in args))
                 if key not in known:
-                    count += 1
-                    known[key] = Instruction(count, value.op, value.lane, tuple(args), attr, branch)
+                    name = names.setdefault(key, len(names))
+                    known[key] = Instruction(name, value.op, value.lane, tuple(args), attr, branch)
                     listed.append(known[key])
                 done[value] = known[key]
             return Listing(tuple(listed), tuple(done[root] for root in roots))

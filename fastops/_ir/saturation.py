@@ -1,7 +1,7 @@
 """Saturating integer arithmetic: the exact result, clamped to a format.
 
 Where the ranges of the operands show that a lane holds the exact result, it is computed there.
-Otherwise it is computed as a sign and a 65-bit magnitude.
+Otherwise it is computed as a sign and a 128-bit magnitude.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from fastops._ir.values import (
     clamp,
     const,
     either,
+    leading_zeros,
     multiply_high,
     primitive,
     select,
@@ -34,11 +35,19 @@ _NO = const(False, MASK)
 
 
 class Wide(NamedTuple):
-    """A magnitude of `size`, plus 2^64 where `huge`. A huge result's `size` means nothing."""
+    """A magnitude of `size + high * 2^64`. An operand's `high` is 0 or 1.
+
+    Where `vague`, the magnitude is 2^64 or more and these do not tell it.
+    """
 
     negative: Value
     size: Value
-    huge: Value = _NO
+    high: Value = const(0, U64)
+    vague: Value = _NO
+
+    @property
+    def huge(self) -> Value:
+        return self.high.ne(0) | self.vague
 
     @property
     def nonzero(self) -> Value:
@@ -72,17 +81,18 @@ def _add(a: Wide, b: Wide) -> Wide:
     alike = ~(a.negative ^ b.negative)
     a_leads = a.huge | ~b.huge & (a.size >= b.size)
     big, small = select(a_leads, a.size, b.size), select(a_leads, b.size, a.size)
-    any_huge = a.huge | b.huge
+    high = a.high + b.high
     return Wide(
         select(a_leads, a.negative, b.negative),
         select(alike, big + small, big - small),
-        select(alike, any_huge | (big + small < big), any_huge & (big >= small)),
+        select(alike, high + (big + small < big).to(U64), high - (big < small).to(U64)),
+        a.vague | b.vague,
     )
 
 
 def _multiply(a: Wide, b: Wide) -> Wide:
-    huge = multiply_high(a.size, b.size).ne(0) | a.huge & b.nonzero | b.huge & a.nonzero
-    return Wide(a.negative ^ b.negative, a.size * b.size, huge)
+    vague = a.huge & b.nonzero | b.huge & a.nonzero
+    return Wide(a.negative ^ b.negative, a.size * b.size, multiply_high(a.size, b.size), vague)
 
 
 def _divmod(a: Wide, b: Wide) -> tuple[Wide, Wide]:
@@ -91,15 +101,21 @@ def _divmod(a: Wide, b: Wide) -> tuple[Wide, Wide]:
     rest = select(b.nonzero, a.size - quotient * b.size, 0)
     opposed = a.negative ^ b.negative
     inexact = opposed & rest.ne(0)
-    addend = Wide(b.negative, select(inexact, b.size, 0), b.huge & inexact)
+    addend = Wide(
+        b.negative, select(inexact, b.size, 0), select(inexact, b.high, 0), b.vague & inexact
+    )
     return Wide(opposed, quotient + inexact.to(U64)), _add(Wide(a.negative, rest), addend)
 
 
 def _clamp_wide(x: Wide, rough: Value, target: Format) -> Value:
     if target.is_float:
-        exact = round_integer(x.size, x.negative & x.nonzero, target, NEAREST)
-        approximate = from_float(rough, target, True, NEAREST)
-        return select(x.huge, approximate, from_float(exact, target, True, NEAREST))
+        # The leading 64 bits, the last of them set if any after it is, round as the whole does.
+        dropped = 64 - leading_zeros(x.high)
+        top = arithmetic.left_shift(x.high, 64 - dropped) | arithmetic.right_shift(x.size, dropped)
+        top |= arithmetic.left_shift(x.size, 64 - dropped).ne(0).to(U64)
+        exact = round_integer(top, x.negative & x.nonzero, target, NEAREST).to(F64)
+        exact *= (dropped + 1023 << 52).view(F64)
+        return from_float(select(x.vague, rough, exact), target, True, NEAREST)
     size = select(x.huge, -1, x.size)
     below = cast((-smaller(size, 1 << 63)).view(I64), INT64, target, saturate=True)
     return select(x.negative, below, cast(size, UINT64, target, saturate=True))
@@ -153,7 +169,7 @@ _RULES = {
 def _power_of_two(count: Integer, target: Format) -> Integer:
     """2^count, no larger than it takes to saturate; zero for a negative count."""
     top = 64 if target.is_float else target.bits
-    negative, size, huge = count.wide
+    negative, size, huge = count.wide.negative, count.wide.size, count.wide.huge
     holder = smallest_integer(0, 1 << top) or UINT64
     if smallest_integer(count.low, count.high):
         steps = clamp(count.value, 0, top).to(lane_of(holder))
@@ -164,7 +180,9 @@ def _power_of_two(count: Integer, target: Format) -> Integer:
     # 2^1024 is inf, which stands for every larger power.
     exponent = clamp(count.rough, 0, 1024).to(I64)
     rough = (exponent + 1023 << 52).view(F64)
-    return Integer(0, 1 << top, value, Wide(_NO, value.to(U64), ~negative & (steps >= 64)), rough)
+    return Integer(
+        0, 1 << top, value, Wide(_NO, value.to(U64), (~negative & (steps >= 64)).to(U64)), rough
+    )
 
 
 def saturating(name: str, operands: list[Integer], target: Format) -> Value:

@@ -95,6 +95,7 @@ class Value:
         return Value("neg", self.lane, (self,)) if self.lane.kind == "f" else 0 - self
 
     def __abs__(self) -> Value:
+        """A NaN may keep its sign."""
         if self.lane.kind == "f":
             return Value("abs", self.lane, (self,))
         return larger(self, -self) if self.lane.kind == "i" else self

@@ -26,7 +26,9 @@ def c_type(lane: Lane) -> str:
 class Body:
     """Instruction 7 of part 2 is the variable `v7_2`; an input is `in<port>_2`."""
 
-    def __init__(self, device: Device, width: int, parts: int) -> None:
+    def __init__(self, device: Device, width: int, parts: int, uniform_ports: set[int]) -> None:
+        self._uniform_ports = uniform_ports
+        self._uniform: set[int] = set()  # the values that are the same in all lanes of a vector
         self._device, self._width, self._parts = device, width, range(parts)
         self._lanes: dict[int, Lane] = {}  # as declared: a mask has the lane of its width
         self.lines: list[str] = []
@@ -42,6 +44,8 @@ class Body:
 
     def write(self, instructions: Iterable[Instruction]) -> None:
         for step in instructions:
+            if self._is_uniform(step):
+                self._uniform.add(step.name)
             if step.op in ("input", "const"):
                 continue
             lane = step.lane
@@ -56,12 +60,20 @@ class Body:
             else:
                 self.lines += [self._statement(step, lane, part) for part in self._parts]
 
+    def _is_uniform(self, step: Instruction) -> bool:
+        if step.op == "input":
+            return step.attr in self._uniform_ports
+        return step.op == "group_max" or all(arg.name in self._uniform for arg in step.args)
+
     def _statement(self, step: Instruction, lane: Lane, part: int) -> str:
         name, kind = self.name(step, part), c_type(lane)
         args = [self.name(arg, part, lane) for arg in step.args]
         if step.op == "look_up":
             return f"V({kind}) {name}; LOOK_UP({kind}, {name}, {args[0]}, {args[1]})"
-        return f"V({kind}) {name} = {self._expression(step, kind, args)};"
+        expression = self._expression(step, kind, args)
+        if step.name in self._uniform:  # saying so lets a GPU's compiler drop the other lanes
+            expression = f"(V({kind}))(({expression}).s0)"
+        return f"V({kind}) {name} = {expression};"
 
     def _expression(self, step: Instruction, kind: str, args: list[str]) -> str:
         op, lane = step.op, step.lane
@@ -73,6 +85,8 @@ class Body:
             return f"AS({kind}, {a} {_OPERATORS[op]} {b})"
         if op in _OPERATORS:
             return f"{args[0]} {_OPERATORS[op]} {args[1]}"
+        if op == "fmod":
+            return f"fmod_{kind}({args[0]}, {args[1]})"
         if op == "select":
             return f"{args[0]} ? {args[1]} : {args[2]}"
         if op in ("view", "convert"):
@@ -89,11 +103,17 @@ class Body:
             kind = c_type(step.lane)
             self.lines.append(f"V({kind}) {self.name(step, part)} = {self.name(otherwise, part)};")
         needed = " | ".join(self.name(condition, part) for part in self._parts)
-        self.lines.append(f"if (any({needed})) {{")
+        uniform = condition.name in self._uniform
+        self.lines.append(f"if (({needed}).s0) {{" if uniform else f"if (any({needed})) {{")
         self.write(step.branch)
         for part in self._parts:
-            name, mask = self.name(step, part), self.name(condition, part, step.lane)
-            self.lines.append(f"{name} = {mask} ? {self.name(then, part)} : {name};")
+            name, chosen = self.name(step, part), self.name(then, part)
+            if uniform:
+                self.lines.append(f"if (({self.name(condition, part)}).s0) {name} = {chosen};")
+            else:
+                self.lines.append(
+                    f"{name} = {self.name(condition, part, step.lane)} ? {chosen} : {name};"
+                )
         self.lines.append("}")
 
     def _group_max(self, step: Instruction) -> None:

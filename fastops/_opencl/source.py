@@ -109,7 +109,8 @@ class _Operand:
 
 def kernel_source(program: Program, device: Device, variant: Variant) -> str:
     listing = program.listing(device.features)
-    body = Body(device, variant.width, variant.parts)
+    uniform = {i for i, reach in enumerate(variant.reaches) if reach.mode in ("value", "splat")}
+    body = Body(device, variant.width, variant.parts, uniform)
     body.write(listing.instructions)
     parts = range(variant.parts)
     read = sorted(step.attr for step in listing.walk() if step.op == "input")
@@ -151,6 +152,8 @@ def kernel_source(program: Program, device: Device, variant: Variant) -> str:
         whole_stores=inner(operand.store(value, True) for operand, value in outputs),
         partial_stores=inner(operand.store(value, False) for operand, value in outputs),
     )
-    helpers = ["vectors.cl", "access.cl", *(["nvidia.cl"] if "ptx" in device.features else [])]
+    helpers = ["vectors.cl", "access.cl"]
+    helpers += ["nvidia.cl"] * ("ptx" in device.features)
+    helpers += ["fmod.cl"] * any(step.op == "fmod" for step in listing.walk())
     defines = "".join(f"#define {name} {value}\n" for name, value in macros.items())
     return "\n".join([defines, *map(_read, helpers), skeleton])

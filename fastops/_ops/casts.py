@@ -49,7 +49,7 @@ def _define(name: str, doc: str, check: Callable[[Format, Format], None] | None 
         if type(x) is int and 2**63 <= x < 2**64:
             x = np.uint64(x)
         if seed is not None:
-            seed = seed_operand(seed)
+            seed = seed_operand(name, seed)
         return call(operation, (x, seed), (dtype, saturate, rounding), out, backend)
 
     return public(function, name, doc)

@@ -20,11 +20,8 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def rounding_of(mode: Any, default: Rounding, x: Traced, seed: Scalar | Traced | None) -> Rounding:
+def rounding_of(mode: Any, default: Rounding, x: Traced, seed: Scalar | None) -> Rounding:
     """The rounding for the elements of `x`. Noise depends on their index and the seed."""
-    if seed is not None and not (isinstance(seed, Scalar) and seed.kind is int):
-        kind = seed.kind.__name__ if isinstance(seed, Scalar) else f"{seed.format} array"
-        raise FastopsTypeError(f"seed must be an integer or None, not a {kind}")
     if mode is None:
         return default
     if one_of("rounding", mode, get_args(Mode)) != "stochastic":
@@ -39,9 +36,13 @@ def rounding_of(mode: Any, default: Rounding, x: Traced, seed: Scalar | Traced |
     return Rounding(mode, random_bits(x.index(), x.trace.host_bits(U64, key)))
 
 
-def seed_operand(seed: Any) -> Any:
+def seed_operand(function: str, seed: Any) -> Any:
     """A seed is an operand, so that a new one compiles nothing."""
-    return int(seed) if seed is not None and isinstance(seed, np.integer) else seed
+    if seed is None or (isinstance(seed, Scalar) and seed.kind is int):
+        return seed
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer):
+        raise FastopsTypeError(f"{function}: seed must be a Python integer or None, not {seed!r}")
+    return int(seed)
 
 
 def array_operand(x: Any) -> Any:

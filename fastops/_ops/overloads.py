@@ -52,7 +52,10 @@ def _method(name: str, on_arrays: Callable[..., Any], reflected: bool) -> Callab
         trace = trace_of(args)
         numbers = [x if isinstance(x, Scalar) else Scalar(trace, type(x), literal=x) for x in args]
         samples = [-1 if name == "pow" and (x.literal or 0) < 0 else x.kind(1) for x in numbers]
-        kind = type(on_numbers(*samples))
+        try:
+            kind = type(on_numbers(*samples))
+        except TypeError as error:
+            raise FastopsTypeError(f"{trace.name}: {error}") from None
         if name == "pow" and any(x.kind is float for x in numbers):
             kind = float
         elif name == "pow" and (numbers[1].literal or 0) >= 0:

@@ -192,7 +192,9 @@ def quantize(
     `block_size` one for each run of that many elements along `axis`.
     """
     options = dtype, whole_or_none(axis), whole_or_none(block_size), rounding
-    return call(_QUANTIZE, (x, scale, zero_point, seed_operand(seed)), options, out, backend)
+    return call(
+        _QUANTIZE, (x, scale, zero_point, seed_operand("quantize", seed)), options, out, backend
+    )
 
 
 @TypedAs[Dequantize]()
@@ -231,6 +233,6 @@ def requantize(
     backend: Any = None,
 ) -> Any:
     """`dequantize` to float32 and then `quantize`, in one pass."""
-    operands = q, scale, zero_point, new_scale, new_zero_point, seed_operand(seed)
+    operands = q, scale, zero_point, new_scale, new_zero_point, seed_operand("requantize", seed)
     options = dtype, whole_or_none(axis), whole_or_none(block_size), rounding
     return call(_REQUANTIZE, operands, options, out, backend)

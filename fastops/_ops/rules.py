@@ -191,7 +191,8 @@ def _python_integer(x: Scalar, bound: int, exact: bool) -> Integer:
     wide = Wide(
         x.bits(U8, lambda number: number < 0).to(MASK),
         x.bits(U64, lambda number: abs(cut(number))),
-        x.bits(U8, lambda number: abs(cut(number)) >> 64).to(MASK),
+        x.bits(U64, lambda number: abs(cut(number)) >> 64),
+        x.bits(U8, lambda number: abs(number) > bound >= (1 << 65) - 1).to(MASK),
     )
     holder = smallest_integer(-bound, bound)
     value = x.bits(lane_of(holder) if holder else I64, cut)
