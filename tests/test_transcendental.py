@@ -15,14 +15,14 @@ from tests.oracle.formats import FLOATS
 from tests.support import assert_matches, assert_same_bits
 from tools import references
 
-# In ulp, as docs/accuracy.md states them.
+# In ulp: a little over the worst errors in docs/accuracy.md.
 BOUNDS = {
     "exp": 1,
     "log": 1,
     "tanh": 1.5,
     "erf": 1.5,
     "sigmoid": 2.5,
-    "silu": 3.5,
+    "silu": 3,
     "gelu": 3.5,
     "rsqrt": 1.5,
     "sin": 1.5,

@@ -46,11 +46,6 @@ def scaled(near_one: Value, binade: Binade, x: Value) -> Value:
     return select(x > by_width(x, 89, 710), math.inf, result)
 
 
-def expm1_reduced(r: Value) -> Value:
-    """exp(r) - 1, for |r| up to ln(2) / 2."""
-    return fma(r * r, polynomial(r, precision(r).fitted.exp), r)
-
-
 def exp_factors(x: Value, sign: float = 1) -> tuple[Value, Binade]:
     """exp(sign * x), as a number near one and a power of two. `sign` is a signed power of two."""
     fitted, binade = precision(x).fitted, Binade(x, sign)

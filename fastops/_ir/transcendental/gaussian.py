@@ -1,7 +1,14 @@
 """erf and gelu. In both, the tail is the exponential of a polynomial."""
 
-from fastops._ir.transcendental.exponential import Binade, exp_factors, expm1_reduced
-from fastops._ir.transcendental.series import at_most, by_width, flip_sign, polynomial, precision
+from fastops._ir.transcendental.exponential import Binade, exp_factors
+from fastops._ir.transcendental.series import (
+    at_most,
+    by_width,
+    flip_sign,
+    paired_polynomial,
+    polynomial,
+    precision,
+)
 from fastops._ir.values import Value, fma, rarely, select, smaller
 
 
@@ -22,12 +29,12 @@ def gelu(x: Value) -> Value:
     x, fitted = x.loose, precision(x).fitted
     size = at_most(abs(x), by_width(x, 14.5, 39))  # by which the dip rounds to zero
     u = size / fma(size, 0.28125, 0.875)
-    rest = polynomial(u - by_width(x, 0, 1), fitted.gelu)
+    rest = paired_polynomial(u - by_width(x, 0, 1), fitted.gelu)
     half = size * -0.5
     binade = Binade(fma(half, size, rest), shift=-2)
     # The square is rounded only after most of it has cancelled.
     r = fma(half, size, binade.n * -fitted.ln2[0]) + fma(binade.n, -fitted.ln2[1], rest)
-    dip = fma(u, expm1_reduced(r), u)
+    dip = fma(u, fma(r * r, paired_polynomial(r, fitted.exp), r), u)
     # On the bits, so that each zero keeps its sign.
     relu = smaller(x.view(x.lane.unsigned), 1 << x.lane.bits - 1).view(x.lane)
     usual = fma(-dip, binade.scale, relu)

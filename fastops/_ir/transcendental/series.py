@@ -37,6 +37,15 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
+def paired_polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Two terms a step, which halves the latency for one more product and a little more error."""
+    pairs = [polynomial(x, coefficients[i : i + 2]) for i in range(0, len(coefficients), 2)]
+    total, square = pairs.pop(), x * x
+    for pair in reversed(pairs):
+        total = fma(total, square, pair)
+    return total
+
+
 def exact_sum(large: Value, small: Value) -> tuple[Value, Value]:
     """The sum and its rounding error. `large` must be a multiple of the last place of `small`."""
     total = large + small
