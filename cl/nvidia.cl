@@ -42,16 +42,16 @@
     }
 
 // The value of the work-item whose number differs by these bits. The whole warp must call it.
-inline int exchange_int(int x, int bits)
+inline uint exchange_uint(uint x, int bits)
 {
-    int y;
+    uint y;
     asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(y) : "r"(x), "r"(bits));
     return y;
 }
 
-inline long exchange_long(long x, int bits)
+inline ulong exchange_ulong(ulong x, int bits)
 {
-    return as_long((int2)(exchange_int(as_int2(x).x, bits), exchange_int(as_int2(x).y, bits)));
+    return upsample(exchange_uint(x >> 32, bits), exchange_uint(x, bits));
 }
 
 // Compute capability 8.0. Naming the rounding keeps the assembler from fusing these.

@@ -12,7 +12,7 @@ from typing import Any, Literal, Self, get_args
 
 import platformdirs
 
-from fastops import _locks
+from fastops import _forks
 from fastops._errors import FastopsValueError, naming
 
 Backend = Literal["auto", "cpu", "opencl"]
@@ -102,7 +102,7 @@ on_change: list[Callable[[Settings], None]] = []
 
 # Each `config` call is a layer, so that blocks in several threads may end in any order.
 _layers: list[tuple["weakref.ref[config]", dict[str, Any]]] = []
-_lock = _locks.fork_safe()
+_lock = _forks.safe_lock()
 
 
 def current() -> Settings:

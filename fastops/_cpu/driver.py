@@ -2,6 +2,7 @@
 
 from fastops._cpu import records as r
 from fastops._cpu.intrinsics import (
+    c_function,
     call,
     compiled,
     copier,
@@ -11,6 +12,9 @@ from fastops._cpu.intrinsics import (
     zero_bytes,
 )
 
+_STACK_BYTES = 64 << 10
+
+_allocate, _free = c_function("PyMem_RawMalloc"), c_function("PyMem_RawFree")
 _copy8, _copy16, _copy32, _copy64 = (copier(bits) for bits in (8, 16, 32, 64))
 
 
@@ -177,8 +181,10 @@ def _locate(at: int, bases: int, places: int, outer: int, row: int, column: int)
 def run_tiles(at: int, bases: int, first: int, last: int) -> int:
     job = words(at)
     ports, inputs = job[r.JOB_PORTS], job[r.JOB_INPUTS]
-    scratch = on_stack(job[r.JOB_SCRATCH] + 8 * 6 * ports)
-    places = scratch + job[r.JOB_SCRATCH]
+    # A thread's stack may be small.
+    heap = _allocate(job[r.JOB_SCRATCH] + r.CACHE_LINE) if job[r.JOB_SCRATCH] > _STACK_BYTES else 0
+    scratch = heap + -heap % r.CACHE_LINE if heap else on_stack(job[r.JOB_SCRATCH])
+    places = on_stack(8 * 6 * ports)
     staged, starts, strides = places + 8 * ports, places + 16 * ports, places + 32 * ports
     across = -(-job[r.JOB_COLUMNS] // job[r.JOB_TILE_COLUMNS])
     down = -(-job[r.JOB_ROWS] // job[r.JOB_TILE_ROWS])
@@ -211,4 +217,6 @@ def run_tiles(at: int, bases: int, first: int, last: int) -> int:
             if port[r.PORT_MODE] == r.STAGED:
                 buffer = scratch + port[r.PORT_BUFFER]
                 _stage(port_at(at, i), words(places)[i], buffer, rows, columns, False)
+    if heap:
+        _free(heap)
     return 0

@@ -15,7 +15,7 @@ import numba
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from fastops import _locks, _storage
+from fastops import _forks, _storage
 from fastops._profile import timed
 from fastops._settings import portable
 
@@ -24,7 +24,7 @@ _addresses: dict[str, int] = {}
 # A child must not inherit an engine that another thread is half-way through changing. These
 # hooks run in reverse, which is the order in which numba takes the two locks.
 for _lock in (llvm.ffi.lib._lock._lock, global_compiler_lock._lock):
-    _locks.hold_across_fork(_lock)
+    _forks.hold_across_fork(_lock)
 
 
 @cache

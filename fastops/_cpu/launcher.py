@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastops import _locks
+from fastops import _forks
 from fastops._cpu import jit
 from fastops._cpu import records as r
 from fastops._cpu.tiling import make_job
@@ -47,12 +47,7 @@ class _Runtime(NamedTuple):
     pool: int
 
 
-def _forever(owner: object) -> None:
-    """Workers and built-in functions outlive the interpreter's clean-up of modules."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
-
-
-_lock = _locks.fork_safe()
+_lock = _forks.safe_lock()
 
 
 @cache
@@ -69,9 +64,9 @@ def _load_runtime() -> _Runtime:
         for name in ("launch", "matches")
     ]
     pool = np.zeros(r.POOL_SEATS + (MAX_THREADS + 1) * r.LINE, np.int64)
-    _forever((methods, pool))
+    _forks.keep_forever(methods, pool)  # workers and built-in functions outlive this module
     # A child has no workers: an empty pool makes it start its own.
-    _locks.after_fork(lambda: pool.fill(0))
+    _forks.after_fork(lambda: pool.fill(0))
     aligned = pool.ctypes.data + -pool.ctypes.data % (8 * r.LINE)
     launch, matches = map(ctypes.addressof, methods)
     return _Runtime(launch, matches, compiled("worker", 1), compiled("run_tiles", 4), aligned)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from numpy import ndarray
 
-from fastops import _locks, _settings
+from fastops import _forks, _settings
 from fastops._dispatch import operands
 from fastops._dispatch.choice import choose
 from fastops._dispatch.elementwise import Conversion
@@ -19,7 +19,7 @@ from fastops._errors import FastopsError, FastopsTypeError, FastopsValueError, n
 _MAX_LAUNCHES = 2048
 _PLAIN = frozenset([int, float, type(None)])
 _launches: dict[tuple[Any, ...], Recent] = {}
-_locks.after_fork(_launches.clear)  # those on OpenCL would hang
+_forks.after_fork(_launches.clear)  # those on OpenCL would hang
 
 COPY = Conversion("copy", lambda x: x.as_array() if isinstance(x, Scalar) else x).registered()
 
@@ -101,7 +101,8 @@ def launch_for(request: Request) -> Launch:
     known = extend_key(key, request.args + outs) and (request.outs is None or len(outs) > 0)
     with suppress(KeyError, TypeError):
         if known:
-            return _launches[tuple(key)][1]
+            launch: Launch = _launches[tuple(key)][1]
+            return launch
     schedule = request.schedule()
     request.check_values(schedule)
     launch = choose(request, schedule)

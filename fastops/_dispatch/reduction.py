@@ -7,7 +7,7 @@ it takes the maximum of several slices, which may overlap. Each pass shrinks the
 
 from collections.abc import Callable, Hashable
 from functools import lru_cache, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,14 +20,14 @@ _SLICES = 16
 
 
 class Measure(NamedTuple):
-    """`function(raw, *options)` gives, from an element's bits, signed integers of 0 or more."""
+    """`function(raw, *options)` makes 32- or 64-bit integers of 0 or more of an element's bits."""
 
     function: Callable[..., list[Value]]
     options: tuple[Hashable, ...]
 
 
-def raw_port(view: View, **fields: Any) -> Port:
-    return Port(Lane("u", 8 * view.dtype.itemsize), **fields)
+def _raw_port(view: View) -> Port:
+    return Port(Lane("u", 8 * view.dtype.itemsize))
 
 
 @lru_cache(256)
@@ -38,12 +38,13 @@ def _program(
     found = []
     for i in range(slices):
         raw = [read(port, (i, j)) for j, port in enumerate(ports)]
-        found.append(measure.function(*raw, *measure.options) if measure else [x.bits for x in raw])
-    maxima = [reduce(larger, values) for values in zip(*found, strict=True)]
+        found.append(measure.function(*raw, *measure.options) if measure else raw)
+    maxima = [
+        reduce(larger, [x.view(x.lane.unsigned) for x in values])
+        for values in zip(*found, strict=True)
+    ]
     maxima = [group_max(x, block) if block > 1 else x for x in maxima]
-    return Program(
-        name, [(x.view(x.lane.unsigned), Port(x.lane.unsigned, group=block)) for x in maxima]
-    )
+    return Program(name, [(x, Port(x.lane, group=block)) for x in maxima])
 
 
 def _merged(view: View, kept: int) -> View:
@@ -69,7 +70,7 @@ def _shrink(schedule: Schedule, views: list[View], measure: Measure | None) -> l
     block = 1 if length <= 8 or not innermost else 16 if length <= 16 else 32
     slices = 1 if block > 1 else min(1 << (length - 1).bit_length(), _SLICES)
     left = -(-length // (block * slices))
-    program = _program(schedule.name, tuple(map(raw_port, views)), measure, slices, block)
+    program = _program(schedule.name, tuple(map(_raw_port, views)), measure, slices, block)
     order = None if block > 1 else order_of_copy(first)
     results = [
         schedule.temporary(np.dtype(f"u{port.lane.size}"), (*outer, left), order)

@@ -1,6 +1,7 @@
 """Between any float format and the hardware's: decode to float32, encode from 32 or 64 bits."""
 
 import math
+from functools import reduce
 
 from fastops._formats import FLOAT16, FLOAT32, FLOAT64, Format
 from fastops._ir.memory import lane_of
@@ -192,6 +193,12 @@ def _encode_with_integers(x: Value, format: Format, saturate: bool, rounding: Ro
 def _round_by_adding(size: Value, format: Format) -> Value:
     """Nearest-even: add a power of two so large that the sum's last bit is the format's."""
     hub = hub_of(size)
+    binades = range(format.max_exponent - format.min_exponent + 1)
+    if len(binades) <= 3 and not format.has_nan:
+        # The code is the least of a line for each binade, which takes fewer integer operations.
+        whole = 2.0**hub.fraction
+        lines = (size * (0.5**i / format.step) + (whole + (i << format.fraction)) for i in binades)
+        return reduce(smaller, lines).bits - const(whole, size.lane).bits
     dropped = hub.fraction - format.fraction
     least = format.min_exponent + hub.bias << hub.fraction
     power = larger(size.bits & hub.max_code + 1, least)

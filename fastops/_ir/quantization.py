@@ -104,7 +104,7 @@ BLOCK_FORMATS = {
 
 def _largest_in_block(x: Value, block: int) -> tuple[Value, Value]:
     """The largest magnitude, and whether it is inf or NaN, whose bits are larger still."""
-    bits = group_max(x.loose.bits & (1 << x.lane.bits - 1) - 1, block)
+    bits = group_max(abs(x.loose).view(x.lane.unsigned), block)
     return bits.view(x.lane), bits > hub_of(x).max_code
 
 

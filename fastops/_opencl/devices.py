@@ -8,7 +8,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from fastops import _locks
+from fastops import _forks
 from fastops._errors import BackendError
 from fastops._ir.program import Program
 from fastops._ir.values import F32, F64
@@ -109,7 +109,7 @@ def describe(handle: cl.Device) -> Device:
     return Device(handle)
 
 
-_lock = _locks.fork_safe()
+_lock = _forks.safe_lock()
 
 
 @cache

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from fastops import _locks
+from fastops import _forks
 from fastops._ir.loop import Loop
 from fastops._ir.program import Program
 from fastops._opencl.devices import Device, driver_errors
@@ -19,7 +19,7 @@ from fastops._opencl.sessions import Session
 from fastops._opencl.source import kernel_source, takes_buffer
 from fastops._profile import timed
 
-_building = _locks.fork_safe()
+_building = _forks.safe_lock()
 
 
 class Kernel(NamedTuple):
@@ -61,6 +61,9 @@ def _build(context: cl.Context, device: Device, source: str, name: _Named) -> Ke
 @lru_cache(1024)
 def _kernel(program: Program, context: cl.Context, device: Device, variant: Variant) -> Kernel:
     return _build(context, device, kernel_source(program, device, variant), _Named(program.name))
+
+
+_forks.keep_after_fork(_build)
 
 
 class BoundKernel:

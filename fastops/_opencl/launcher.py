@@ -89,13 +89,14 @@ class Kernels:
         check_process()
         if self._footprints and not device_arrays.is_safe(self._footprints, arrays):
             return False
-        if self._resident:
-            try:
-                self._run_resident(arrays)
-            except cl.Error as error:
-                raise translated(error) from error
-        else:
-            self._run_from_host(arrays)
+        with self._session.lock:
+            if self._resident:
+                try:
+                    self._run_resident(arrays)
+                except cl.Error as error:
+                    raise translated(error) from error
+            else:
+                self._run_from_host(arrays)
         return True
 
     def _launch(
@@ -222,12 +223,9 @@ class Kernels:
             transfers.download(session, spare, buffer, 0, [], self._copy)
             _, offset, strides = loop.accesses[port]
             start = offset - loop.span(port)[0]
-            np.copyto(
-                *(
-                    np.ndarray(loop.elements(port), f"u{size}", x, start, strides)
-                    for x in (memory, spare)
-                )
-            )
+            shape, kind = loop.elements(port), f"u{size}"
+            target, source = (np.ndarray(shape, kind, x, start, strides) for x in (memory, spare))
+            np.copyto(target, source)
 
 
 @cache

@@ -10,13 +10,13 @@ from typing import Any
 import pyopencl as cl
 import pyopencl.tools
 
-from fastops import _locks
+from fastops import _forks
 from fastops._errors import BackendError, FastopsValueError
 from fastops._opencl.devices import check_process, describe, driver_errors, find, translated
 
 _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 _OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-_lock = _locks.fork_safe()
+_lock = _forks.safe_lock()
 
 
 class Session:
@@ -29,7 +29,8 @@ class Session:
         self._allocate = pyopencl.tools.ImmediateAllocator(queue)
         self._pool = pyopencl.tools.MemoryPool(self._allocate)
         self.latest: list[cl.Event] = []
-        self.staging_lock = threading.Lock()
+        # OpenCL lets threads share a queue, but NVIDIA's driver crashes or hangs when they do.
+        self.lock = threading.RLock()
         self.staging: list[Any] = []
 
     def buffer(self, size: int) -> Any:
@@ -42,18 +43,21 @@ class Session:
                 f" {self.device.name}, which allows {limit}; split the array"
             )
         try:
-            # Reuse is safe only behind the work that last used the buffer. The pool also rounds
-            # sizes up, which a buffer near the limit cannot afford.
-            if not self.in_order:
-                return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
-            if size > limit // 2:
-                self._pool.free_held()
-                return self._allocate(size)
-            if self._pool.managed_bytes - self._pool.active_bytes > self.device.memory // 4:
-                self._pool.free_held()
-            return self._pool.allocate(size)
+            with self.lock:
+                return self._take(size, limit)
         except cl.Error as error:
             raise translated(error) from error
+
+    def _take(self, size: int, limit: int) -> Any:
+        if not self.in_order:  # reuse is safe only behind the work that last used a buffer
+            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
+        near_limit = size > limit // 2  # the pool rounds sizes up
+        if (
+            near_limit
+            or self._pool.managed_bytes - self._pool.active_bytes > self.device.memory // 4
+        ):
+            self._pool.free_held()
+        return self._allocate(size) if near_limit else self._pool.allocate(size)
 
     @cached_property
     def timing_queue(self) -> cl.CommandQueue:
@@ -74,6 +78,9 @@ def _queue_for(context: cl.Context) -> cl.CommandQueue:
 @cache
 def _own_queue(device: cl.Device) -> cl.CommandQueue:
     return cl.CommandQueue(cl.Context([device]), device)
+
+
+_forks.keep_after_fork(_of_queue, _queue_for, _own_queue)
 
 
 def of_device(wanted: Any) -> Session:

@@ -46,65 +46,63 @@ def _stages(session: Session) -> list[_Stage]:
 def upload(session: Session, buffer: Any, source: Bytes, copy: Copier) -> None:
     """Returns when the bytes are on the device."""
     queue = session.queue
-    with timed("to_device", "transfer", "opencl", source.size):
+    with session.lock, timed("to_device", "transfer", "opencl", source.size):
         if source.size < _STAGED or session.device.shares_memory:
             cl.enqueue_copy(queue, buffer, source)
             return
-        with session.staging_lock:
-            stages = _stages(session)
-            events: list[cl.Event] = []
-            try:
-                for i, start in enumerate(range(0, source.size, _CHUNK)):
-                    chunk = source[start : start + _CHUNK]
-                    pinned = stages[i % _STAGES].memory[: chunk.size]
-                    if i >= _STAGES:
-                        events[i - _STAGES].wait()
-                    copy(pinned, chunk)
-                    events.append(
-                        cl.enqueue_copy(queue, buffer, pinned, dst_offset=start, is_blocking=False)
-                    )
-                    queue.flush()
-            finally:
-                for event in events[-_STAGES:]:
-                    event.wait()
+        stages = _stages(session)
+        events: list[cl.Event] = []
+        try:
+            for i, start in enumerate(range(0, source.size, _CHUNK)):
+                chunk = source[start : start + _CHUNK]
+                pinned = stages[i % _STAGES].memory[: chunk.size]
+                if i >= _STAGES:
+                    events[i - _STAGES].wait()
+                copy(pinned, chunk)
+                events.append(
+                    cl.enqueue_copy(queue, buffer, pinned, dst_offset=start, is_blocking=False)
+                )
+                queue.flush()
+        finally:
+            for event in events[-_STAGES:]:
+                event.wait()
 
 
 def download(
     session: Session, target: Bytes, buffer: Any, offset: int, after: list[cl.Event], copy: Copier
 ) -> None:
     queue = session.queue
-    with timed("to_host", "transfer", "opencl", target.size):
+    with session.lock, timed("to_host", "transfer", "opencl", target.size):
         if isinstance(buffer, cl.SVMPointer):
             buffer = buffer.as_buffer(session.context)
         if target.size < _STAGED or session.device.shares_memory:
             cl.enqueue_copy(queue, target, buffer, src_offset=offset, wait_for=after)
             return
-        with session.staging_lock:
-            stages = _stages(session)
-            pending: list[tuple[cl.Event, Bytes, Bytes]] = []
+        stages = _stages(session)
+        pending: list[tuple[cl.Event, Bytes, Bytes]] = []
 
-            def drain() -> None:
-                event, chunk, pinned = pending.pop(0)
-                event.wait()
-                copy(chunk, pinned)
+        def drain() -> None:
+            event, chunk, pinned = pending.pop(0)
+            event.wait()
+            copy(chunk, pinned)
 
-            for i, start in enumerate(range(0, target.size, _CHUNK)):
-                if len(pending) == _STAGES:
-                    drain()
-                chunk = target[start : start + _CHUNK]
-                pinned = stages[i % _STAGES].memory[: chunk.size]
-                event = cl.enqueue_copy(
-                    queue,
-                    pinned,
-                    buffer,
-                    src_offset=offset + start,
-                    wait_for=after,
-                    is_blocking=False,
-                )
-                queue.flush()
-                pending.append((event, chunk, pinned))
-            while pending:
+        for i, start in enumerate(range(0, target.size, _CHUNK)):
+            if len(pending) == _STAGES:
                 drain()
+            chunk = target[start : start + _CHUNK]
+            pinned = stages[i % _STAGES].memory[: chunk.size]
+            event = cl.enqueue_copy(
+                queue,
+                pinned,
+                buffer,
+                src_offset=offset + start,
+                wait_for=after,
+                is_blocking=False,
+            )
+            queue.flush()
+            pending.append((event, chunk, pinned))
+        while pending:
+            drain()
 
 
 def first_element(array: np.ndarray[Any, Any]) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from fastops import _locks, _storage
+from fastops import _forks, _storage
 from fastops._errors import BackendError
 from fastops._ir.loop import Loop
 from fastops._opencl import tuning_file
@@ -30,7 +30,7 @@ _MIN_BYTES = 1 << 20  # below this, launching takes longer than any kernel
 _REPAID_SECONDS = 20.0
 _MARGIN = 0.995  # a candidate must beat the default by more than the noise
 
-_lock = _locks.fork_safe()
+_lock = _forks.safe_lock()
 _spent: dict[str, float] = {}
 
 

@@ -6,19 +6,16 @@ from fastops._dispatch.dispatcher import call
 from fastops._ir import arithmetic, rounding, transcendental, values
 from fastops._ir.values import Value
 from fastops._ops import rules
+from fastops._ops.predicates import comparison, logical, predicate
 from fastops._ops.promotion import promote
 from fastops._ops.public import public
 from fastops._ops.rules import (
     Lanes,
-    Operator,
     Rule,
     Typing,
     bool_as_int8,
-    comparison,
     computed,
     floating,
-    logical,
-    predicate,
     true_division,
 )
 from fastops._ops.signatures import (
@@ -31,12 +28,13 @@ from fastops._ops.signatures import (
     Unary,
     Where,
 )
+from fastops._ops.ufunc import Ufunc
 
 _ANY, _NUMBERS, _BITS = "bool int float", "int float", "bool int"
 
 
 def _unary(name: str, rule: Rule, doc: str) -> Unary:
-    operation = Operator(name, rule, 1, None).registered()
+    operation = Ufunc(name, rule, 1, None).registered()
 
     def function(x: Any, /, out: Any = None, *, dtype: Any = None, backend: Any = None) -> Any:
         return call(operation, (x,), (dtype, False), out, backend)
@@ -45,7 +43,7 @@ def _unary(name: str, rule: Rule, doc: str) -> Unary:
 
 
 def _binary(name: str, rule: Rule, doc: str) -> Binary:
-    operation = Operator(name, rule, 2, None).registered()
+    operation = Ufunc(name, rule, 2, None).registered()
 
     def function(
         a: Any, b: Any, /, out: Any = None, *, dtype: Any = None, backend: Any = None
@@ -57,7 +55,7 @@ def _binary(name: str, rule: Rule, doc: str) -> Binary:
 
 def _saturating(name: str, arity: int, lanes: Lanes, kinds: str, typing: Typing) -> Any:
     float_lanes = lanes if "float" in kinds else None
-    return Operator(name, computed(lanes, kinds, typing), arity, float_lanes).registered()
+    return Ufunc(name, computed(lanes, kinds, typing), arity, float_lanes).registered()
 
 
 _SATURATE = "\n\n    With `saturate`, the exact result is clamped to the result's type."
@@ -113,7 +111,7 @@ def _power(base: Value, exponent: Value) -> Value:
 
 
 def _transcendental(name: str, doc: str) -> Unary:
-    return _unary(name, floating(lambda x: getattr(transcendental, name)(x)), doc)
+    return _unary(name, floating(getattr(transcendental, name)), doc)
 
 
 add = _saturating_binary("add", arithmetic.add, _ANY, "`a + b`.")
@@ -207,9 +205,9 @@ sigmoid = _transcendental("sigmoid", "`1 / (1 + exp(-x))`.")
 silu = _transcendental("silu", "`x * sigmoid(x)`.")
 gelu = _transcendental("gelu", "`x * (1 + erf(x / sqrt(2))) / 2`.")
 
-_WHERE = Operator("where", rules.where, 3, None).registered()
-_CLIP = Operator("clip", rules.clip, 1, None).registered()
-_LEAKY_RELU = Operator("leaky_relu", floating(arithmetic.leaky_relu), 2, None).registered()
+_WHERE = Ufunc("where", rules.where, 3, None).registered()
+_CLIP = Ufunc("clip", rules.clip, 1, None).registered()
+_LEAKY_RELU = Ufunc("leaky_relu", floating(arithmetic.leaky_relu), 2, None).registered()
 
 
 @TypedAs[Where]()

@@ -12,7 +12,7 @@ from fastops._errors import FastopsTypeError
 from fastops._ops import operators as ops
 from fastops._ops.casts import cast
 
-_REFLECTED = {
+_REFLECTED: dict[str, Callable[..., Any]] = {
     "add": ops.add,
     "sub": ops.subtract,
     "mul": ops.multiply,
@@ -26,7 +26,7 @@ _REFLECTED = {
     "lshift": ops.left_shift,
     "rshift": ops.right_shift,
 }
-_PLAIN = {
+_PLAIN: dict[str, Callable[..., Any]] = {
     "eq": ops.equal,
     "ne": ops.not_equal,
     "lt": ops.less,
