@@ -68,6 +68,19 @@ def test_sixteen_threads_from_the_first_call(threaded):
     assert threaded[1] == list(map(str, range(16)))
 
 
+def test_a_transpose_on_threads_with_small_stacks():
+    script = """
+x, out = X.reshape(2048, -1).T, np.empty((1024, 2048), np.int32)
+plan = fastops.plan(fastops.negative, x, out=out)
+threading.stack_size(256 << 10)  # the pool's workers get it too
+thread = threading.Thread(target=lambda: plan(x, out=out))
+thread.start()
+thread.join()
+print(np.array_equal(out, -x))
+"""
+    assert run(script) == ["True"]
+
+
 def test_a_damaged_cache_is_repaired(threaded, tmp_path):
     cache = shutil.copytree(threaded[0], tmp_path / "cache")
     files = sorted((cache / "kernels").iterdir())
