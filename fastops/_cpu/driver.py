@@ -128,6 +128,30 @@ def _lanes_to_alignment(at: int, starts: int, strides: int, rows: int) -> int:
 
 
 @compiled
+def _run_staggered(
+    at: int, starts: int, strides: int, rows: int, vectors: int, run: int, stream: int
+) -> None:
+    """Visit the rows in turn, each a run ahead of the last.
+
+    Rows are often a multiple of 4 KiB apart, and a load then waits for the last row's store.
+    """
+    job = words(at)
+    kernel, lanes, ports = job[r.JOB_KERNEL], job[r.JOB_LANES], job[r.JOB_PORTS]
+    moved, apart, middle = starts + 8 * ports, strides + 8 * ports, vectors - (rows - 1) * run
+    _skip(at, strides, apart, run * lanes)
+    for side in range(2):
+        for row in range(1 - side, rows - side):
+            first = (row * run + middle) * side
+            _skip(at, starts, moved, first * lanes)
+            for i in range(ports):
+                words(moved)[i] += row * words(strides)[i]
+            count = vectors - first if side else row * run
+            call(kernel, 1, count, count, moved, strides, stream)
+        if not side:
+            call(kernel, rows, middle, run, starts, apart, stream)
+
+
+@compiled
 def _run_rows(at: int, starts: int, strides: int, scratch: int, rows: int, columns: int) -> None:
     """Run the kernel over rows of any length. `starts` and `strides` have room for a copy."""
     job = words(at)
@@ -152,14 +176,19 @@ def _run_rows(at: int, starts: int, strides: int, scratch: int, rows: int, colum
         call(kernel, ways, length, run, starts, apart, stream)
         _skip(at, starts, starts, ways * length * lanes)
         columns, vectors = columns - ways * length * lanes, vectors - ways * length
-    if vectors:
-        call(kernel, rows, vectors, run if 1 < rows <= ways else vectors, starts, strides, stream)
+    if 1 < rows <= ways and columns >= r.LONG_RUN // 2:
+        _run_staggered(at, starts, strides, rows, vectors, run, stream)
+    elif vectors:
+        call(kernel, rows, vectors, vectors, starts, strides, stream)
 
     if columns % lanes and overlap:
         _skip(at, starts, moved, columns - lanes)
         call(kernel, rows, 1, 1, moved, strides, 0)
     elif columns % lanes:
-        _run_tails(at, starts, strides, scratch, rows, columns)
+        for first in range(0, rows, r.TAIL_ROWS):
+            _run_tails(at, starts, strides, scratch, min(rows - first, r.TAIL_ROWS), columns)
+            for i in range(job[r.JOB_PORTS]):
+                words(starts)[i] += r.TAIL_ROWS * words(strides)[i]
 
 
 @compiled
@@ -186,14 +215,19 @@ def run_tiles(at: int, bases: int, first: int, last: int) -> int:
     scratch = heap + -heap % r.CACHE_LINE if heap else on_stack(job[r.JOB_SCRATCH])
     places = on_stack(8 * 6 * ports)
     staged, starts, strides = places + 8 * ports, places + 16 * ports, places + 32 * ports
-    across = -(-job[r.JOB_COLUMNS] // job[r.JOB_TILE_COLUMNS])
+    across, shift = job[r.JOB_TILES_ACROSS], 0
+    if job[r.JOB_SHIFTED]:
+        shift = words(bases)[inputs] % r.CACHE_LINE // words(port_at(at, inputs))[r.PORT_SIZE]
     down = -(-job[r.JOB_ROWS] // job[r.JOB_TILE_ROWS])
     staged_rows = 0
     for tile in range(first, last):
         row = tile // across % down * job[r.JOB_TILE_ROWS]
-        column = tile % across * job[r.JOB_TILE_COLUMNS]
         rows = min(job[r.JOB_TILE_ROWS], job[r.JOB_ROWS] - row)
-        columns = min(job[r.JOB_TILE_COLUMNS], job[r.JOB_COLUMNS] - column)
+        edge = tile % across * job[r.JOB_TILE_COLUMNS] - shift
+        column = max(edge, 0)
+        columns = min(edge + job[r.JOB_TILE_COLUMNS], job[r.JOB_COLUMNS]) - column
+        if columns <= 0:
+            continue
         _locate(at, bases, places, tile // across // down, row, column)
 
         for i in range(ports):

@@ -49,7 +49,8 @@ class Writer:
         self.lanes = lanes
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}
-        self.values: dict[int, str] = {}
+        # Each value and its length. One that is the same in a group of lanes has one for each.
+        self._values: dict[int, tuple[str, int]] = {}
         self.block = "entry"
         self._names = itertools.count()
 
@@ -88,18 +89,33 @@ class Writer:
         typed = [f"{vector} {arg}" for arg in args] + ["i1 false"] * flag
         return self.let(f"call {callee}({', '.join(typed)})")
 
+    def get(self, value: Instruction) -> str:
+        if value.op == "const":
+            return self.constant(value.lane, value.attr)
+        x, count = self._values[value.name]
+        if count in (0, self.lanes):
+            return x
+        spread = (i * count // self.lanes for i in range(self.lanes))
+        return self.shuffle(self.vector(value.lane, count), x, spread)
+
     def run(self, instructions: Iterable[Instruction]) -> None:
-        for instruction in instructions:
-            if instruction.op != "input":
-                self.values[instruction.name] = self._compute(instruction)
+        lanes = self.lanes
+        for step in instructions:
+            if step.op == "group_max":
+                maxima = self._group_max(step.lane, self.get(step.args[0]), step.attr)
+                self._values[step.name] = maxima, lanes // step.attr
+            elif step.op not in ("input", "const"):
+                if step.op not in ("rarely", "look_up"):
+                    counts = [self._values[arg.name][1] for arg in step.args if arg.op != "const"]
+                    self.lanes = max(counts, default=1)
+                self._values[step.name] = self._compute(step), self.lanes
+                self.lanes = lanes
 
     def _compute(self, instruction: Instruction) -> str:
-        _, op, lane, operands, attr, _ = instruction
-        if op == "const":
-            return self.constant(lane, attr)
+        _, op, lane, operands, _, _ = instruction
         if op == "rarely":
             return self._rarely(instruction)
-        args = [self.values[operand.name] for operand in operands]
+        args = list(map(self.get, operands))
         source = operands[0].lane
         vector, result, column = self.vector(source), self.vector(lane), _COLUMN[source.kind]
         if op in ("shl", "shr"):
@@ -131,8 +147,6 @@ class Writer:
                 return self._convert("fpext", half, narrow, lane)
             case "mul_hi":
                 return self._multiply_high(lane, *args)
-            case "group_max":
-                return self._group_max(lane, args[0], attr)
             case "look_up":
                 return self._look_up(lane, *args)
         raise NotImplementedError(op)
@@ -148,21 +162,19 @@ class Writer:
         return self.let(f"select {mask} {condition}, {vector} {then}, {vector} {otherwise}")
 
     def _rarely(self, instruction: Instruction) -> str:
-        condition, then, otherwise = (operand.name for operand in instruction.args)
+        condition, otherwise = map(self.get, instruction.args[::2])
         before, name = self.block, f"rare{next(self._names)}"
-        bits = self.let(f"bitcast <{self.lanes} x i1> {self.values[condition]} to i{self.lanes}")
+        bits = self.let(f"bitcast <{self.lanes} x i1> {condition} to i{self.lanes}")
         needed = self.let(f"icmp ne i{self.lanes} {bits}, 0")
         self.do(f"br i1 {needed}, label %{name}, label %{name}.end")
         self.label(name)
         self.run(instruction.branch)
-        merged = self._select(
-            instruction.lane, *map(self.values.__getitem__, (condition, then, otherwise))
-        )
+        merged = self._select(instruction.lane, condition, self.get(instruction.args[1]), otherwise)
         last = self.block
         self.do(f"br label %{name}.end")
         self.label(f"{name}.end")
         vector = self.vector(instruction.lane)
-        return self.let(f"phi {vector} [{self.values[otherwise]}, %{before}], [{merged}, %{last}]")
+        return self.let(f"phi {vector} [{otherwise}, %{before}], [{merged}, %{last}]")
 
     def _multiply_high(self, lane: Lane, a: str, b: str) -> str:
         double = Lane("u", 2 * lane.bits)
@@ -173,17 +185,16 @@ class Writer:
         return self.let(f"trunc {wide} {upper} to {vector}")
 
     def _group_max(self, lane: Lane, x: str, group: int) -> str:
-        # One reduction a group, so that LLVM does what follows from it on a scalar.
-        part, scalar = self.vector(lane, group), _scalar(lane)
-        name = _INTRINSICS["max"][_COLUMN[lane.kind]]
-        callee = f"{scalar} @llvm.vector.reduce.{name}.v{group}{scalar}"
-        self.declarations[f"declare {callee}({part})"] = None
-        maxima, found = self.vector(lane, self.lanes // group), "poison"
-        for i in range(self.lanes // group):
-            members = self.shuffle(self.vector(lane), x, range(i * group, (i + 1) * group))
-            largest = self.let(f"call {callee}({part} {members})")
-            found = self.let(f"insertelement {maxima} {found}, {scalar} {largest}, i32 {i}")
-        return self.shuffle(maxima, found, (i // group for i in range(self.lanes)))
+        """Halve all the groups at once, until each has one lane."""
+        count = self.lanes
+        while group > 1:
+            vector, count, group = self.vector(lane, count), count // 2, group // 2
+            firsts = [i + i // group * group for i in range(count)]
+            a, b = (self.shuffle(vector, x, (i + half for i in firsts)) for half in (0, group))
+            half_vector = self.vector(lane, count)
+            larger = self.let(f"icmp ugt {half_vector} {a}, {b}")
+            x = self.let(f"select <{count} x i1> {larger}, {half_vector} {a}, {half_vector} {b}")
+        return x
 
     def _look_up(self, lane: Lane, table: str, index: str) -> str:
         vector, pointers, mask = self.vector(lane), f"<{self.lanes} x ptr>", Lane("b", 1)
@@ -195,15 +206,16 @@ class Writer:
         every = f"{self.vector(mask)} {self.constant(mask, 1)}"
         return self.let(f"call {callee}({pointers} {places}, i32 1, {every}, {vector} poison)")
 
-    def load(self, port: Port, address: str, splat: bool) -> str:
+    def load(self, name: int, port: Port, address: str, splat: bool) -> None:
         if port.role == "table":
-            return address
+            self._values[name] = address, 0
+            return
         count = 1 if splat else self.lanes // port.group
-        vector = self.vector(port.lane, count)
-        x = self.let(f"load {vector}, ptr {address}, align 1")
-        if port.role == "packed":
-            return self._unpack(x, count, port.group)
-        return self.shuffle(vector, x, (i * count // self.lanes for i in range(self.lanes)))
+        x = self.let(f"load {self.vector(port.lane, count)}, ptr {address}, align 1")
+        packed = port.role == "packed"
+        self._values[name] = (
+            (self._unpack(x, count, port.group), self.lanes) if packed else (x, count)
+        )
 
     def _unpack(self, x: str, count: int, group: int) -> str:
         """Split each field in two, until there is one a lane."""

@@ -84,7 +84,7 @@ def kernel_source(
         for start, stride in zip(starts, strides, strict=True)
     ]
     for i in sorted(splats & reads.keys()):
-        out.values[reads[i]] = out.load(ports[i], rows[i], splat=True)
+        out.load(reads[i], ports[i], rows[i], splat=True)
     out.do("br label %body")
 
     out.label("body")
@@ -94,11 +94,11 @@ def kernel_source(
         for port, row in zip(ports, rows, strict=True)
     ]
     for i in sorted(reads.keys() - splats):
-        out.values[reads[i]] = out.load(ports[i], places[i], splat=False)
+        out.load(reads[i], ports[i], places[i], splat=False)
         _prefetch(out, places[i], vector_bytes(ports[i], lanes))
     out.run(listing.instructions)
     results = enumerate(listing.results, program.inputs)
-    _store(out, [(ports[i], out.values[result.name], places[i]) for i, result in results])
+    _store(out, [(ports[i], out.get(result), places[i]) for i, result in results])
 
     _close_loop(out, "body", "%i", "1", "%last", "row.end")
     _close_loop(out, "row", "%r", "1", "%rows", "turn.end")

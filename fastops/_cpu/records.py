@@ -1,6 +1,7 @@
 """The records that Python hands to the compiled runtime: arrays of int64, by field index."""
 
 CACHE_LINE = 64
+TAIL_ROWS = 16  # how many rows have their tails staged at once
 LONG_RUN = 2048  # elements; worth a prefetcher of its own
 
 # A call: the arrays to check for overlap, then the address of each job.
@@ -23,6 +24,8 @@ ARRAY_SLOT, ARRAY_LOW, ARRAY_HIGH, ARRAY_KIND, ARRAY_WRITTEN, ARRAY_FIELDS = ran
     JOB_TILE_ROWS,
     JOB_TILE_COLUMNS,
     JOB_TILES,
+    JOB_TILES_ACROSS,
+    JOB_SHIFTED,  # tiles start on the first output's cache lines, wherever its rows do
     JOB_BATCH,  # tiles that a thread claims at a time
     JOB_FLAT,  # the kernel sees a tile as one long row
     JOB_STREAM,  # write past the caches, where the outputs' alignment allows
@@ -31,7 +34,7 @@ ARRAY_SLOT, ARRAY_LOW, ARRAY_HIGH, ARRAY_KIND, ARRAY_WRITTEN, ARRAY_FIELDS = ran
     JOB_THREADS,
     JOB_NANOSECONDS,
     JOB_HEADER,
-) = range(20)
+) = range(22)
 
 (
     PORT_SLOT,

@@ -11,13 +11,13 @@ from fastops._ir.loop import Loop
 from fastops._ir.program import Program
 
 _STAGE_BYTES = 16 << 10  # staged tiles stay in the first-level cache
-_TRANSPOSE_BYTES = 384 << 10  # or the second, where longer runs on both sides matter more
+_TRANSPOSE_BYTES = 256 << 10  # or the second, where longer runs on both sides matter more
 _SHORT_ROW = 512  # below this, tails cost more than staging
-_TAIL_BYTES = 32 << 10
 _BATCH_NANOSECONDS = 30_000
 _THREAD_NANOSECONDS = 2_500  # the least work worth another thread
 _WAYS = 8  # places that a core reads in turn, past the caches
-_STREAM_BYTES = 40 << 20  # past the caches, skip reading the lines that are overwritten
+_STREAM_BYTES = 16 << 20  # past the caches, skip reading the lines that are overwritten
+_WIDEST = 128  # lanes; tiles are cut at multiples of it
 _MOVER_COUNT = 1 << 16  # smaller arrays do not repay compiling a copy loop
 
 
@@ -40,8 +40,10 @@ def _shape_of_work(program: Program) -> tuple[int, float]:
         registers = 4 if len(steps) < 200 else 2 if len(steps) < 1000 else 1
         # Each port should fill a register, and so whole cache lines where it can.
         narrowest = min(port.lane.size for port in program.ports)
-        filled = max(jit.register_bytes() // narrowest, 64 if widest < 4 else 32)
+        filled = max(jit.register_bytes() // narrowest, 64 if widest < 4 or len(steps) > 30 else 32)
         lanes = min(registers * jit.register_bytes() // widest, filled)
+        if program.block > 1:  # a reduction is one long chain, which needs more beside it
+            lanes = 8 * jit.register_bytes() // max(widest, 4)
         computed = sum(step.lane.size for step in steps if step.op != "view")
         moved = sum(port.lane.size / port.group for port in program.ports)
         cost = max(computed / (6 * jit.register_bytes()), moved / 50)
@@ -90,17 +92,21 @@ def _modes(loop: Loop, flat: bool) -> list[int]:
 
 
 def _ways(loop: Loop, threads: int) -> int:
-    """How many distant places of each array to work on in turn."""
-    if loop.traffic < _STREAM_BYTES:
-        return 1
+    """How many distant places of each array to work on in turn; 0 if the caches hold them."""
+    if loop.traffic < max(_STREAM_BYTES, threads * _STREAM_BYTES // 3):
+        return 0
     large = sum(16 * loop.bytes(i) > loop.traffic for i in range(loop.program.inputs))
     # Many cores fill the memory bus anyway.
     return max(_WAYS // max(large, 1) // (1 if threads <= 4 else 2), 1)
 
 
-def _tile(
-    loop: Loop, modes: list[int], flat: bool, lanes: int, ways: int, count: int
-) -> tuple[int, int]:
+def _rows_alike(loop: Loop) -> bool:
+    """Whether all rows of each output start at the same place in a cache line."""
+    outputs = loop.accesses[loop.program.inputs :]
+    return all(access.strides[-2] % r.CACHE_LINE == 0 for access in outputs)
+
+
+def _tile(loop: Loop, modes: list[int], flat: bool, ways: int, count: int) -> tuple[int, int]:
     """The rows and columns of a tile of about `count` elements."""
     rows, columns = loop.shape[-2:]
     ports = loop.program.ports
@@ -111,23 +117,19 @@ def _tile(
         strides = [loop.accesses[i].strides[-2:] for i in staged if modes[i] == r.STAGED]
         if rows > 1 and any(0 < abs(down) < abs(across) for down, across in strides):
             count = min(count, _TRANSPOSE_BYTES // size)
-            width = max(math.isqrt(count), count // rows)
+            # Streamed lines cost the same wherever they go, so the reads get the long runs.
+            width = max(128 if ways and _rows_alike(loop) else math.isqrt(count), count // rows)
         else:
             count = width = min(count, _STAGE_BYTES // size)
     elif ways > 1 and r.LONG_RUN <= columns < count:
-        # Rows that start alike in their cache lines take turns; others go one at a time.
-        outputs = loop.accesses[loop.program.inputs :]
-        alike = all(access.strides[-2] % r.CACHE_LINE == 0 for access in outputs)
-        return min(ways, rows) if alike else 1, columns
+        return min(ways, rows) if _rows_alike(loop) else 1, columns
     if flat:
         # Whole vectors and cache lines a tile, so that only the last has a tail.
         unit = r.CACHE_LINE // math.gcd(r.CACHE_LINE, columns)
         height = max(count // columns, 1)
         return min(height // unit * unit or height, rows), columns
-    width = min(columns, max(width // 64 * 64, 64))
+    width = min(columns, max(width // _WIDEST * _WIDEST, _WIDEST))
     height = max(count // width, 1)
-    if columns % lanes:
-        height = min(height, max(_TAIL_BYTES // sum(vector_bytes(p, lanes) for p in ports), 1))
     return min(height // 16 * 16 or height, rows), width
 
 
@@ -140,7 +142,7 @@ def _port_records(
 ) -> tuple[list[int], int]:
     """The records of the ports and the outer axes, and the scratch memory that they need."""
     program, (*outer, _, columns) = loop.program, loop.shape
-    tails = 1 if flat else height if columns % lanes else 0
+    tails = 1 if flat else min(height, r.TAIL_ROWS)
     scratch, records = 0, []
     for i, (access, port, mode) in enumerate(zip(loop.accesses, program.ports, modes, strict=True)):
         size, (down, across) = port.lane.size, access.strides[-2:]
@@ -177,10 +179,13 @@ def make_job(loop: Loop, threads: int, driver: int) -> Job:
     threads = max(min(threads, nanoseconds // _THREAD_NANOSECONDS), 1)
     # Small work is one tile a thread; a thread that is late loses its tile to another.
     batches = threads * max(nanoseconds // (threads * _BATCH_NANOSECONDS), 1)
-    share = _whole_lines(-(-loop.size // batches))
+    share = -(-loop.size // (batches * _WIDEST)) * _WIDEST
     ways = _ways(loop, threads)
-    height, width = _tile(loop, modes, flat, lanes, ways, share)
-    tiles = math.prod(outer) * -(-rows // height) * -(-columns // width)
+    height, width = _tile(loop, modes, flat, ways, share)
+    stream = ways > 0 and r.STAGED not in modes[program.inputs :]
+    shifted = stream and height > 1 and width < columns and program.group == 1
+    across = -(-(columns + shifted * r.CACHE_LINE) // width)
+    tiles = math.prod(outer) * -(-rows // height) * across
     records, scratch = _port_records(loop, modes, flat, lanes, height, width)
 
     header = {
@@ -196,9 +201,11 @@ def make_job(loop: Loop, threads: int, driver: int) -> Job:
         r.JOB_TILE_ROWS: height,
         r.JOB_TILE_COLUMNS: width,
         r.JOB_TILES: tiles,
+        r.JOB_TILES_ACROSS: across,
+        r.JOB_SHIFTED: shifted,
         r.JOB_BATCH: max(share // (height * width), 1),
         r.JOB_FLAT: flat,
-        r.JOB_STREAM: loop.traffic >= _STREAM_BYTES and r.STAGED not in modes[program.inputs :],
+        r.JOB_STREAM: stream,
         r.JOB_WAYS: ways,
         r.JOB_SCRATCH: scratch,
         r.JOB_THREADS: min(threads, tiles),

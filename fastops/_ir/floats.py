@@ -198,13 +198,14 @@ def _round_by_adding(size: Value, format: Format) -> Value:
         # The code is the least of a line for each binade, which takes fewer integer operations.
         whole = 2.0**hub.fraction
         lines = (size * (0.5**i / format.step) + (whole + (i << format.fraction)) for i in binades)
-        return reduce(smaller, lines).bits - const(whole, size.lane).bits
+        return reduce(smaller, lines).bits & format.max_code
     dropped = hub.fraction - format.fraction
     least = format.min_exponent + hub.bias << hub.fraction
     power = larger(size.bits & hub.max_code + 1, least)
-    anchor = power + (dropped << hub.fraction)
-    significand = (size + anchor.view(size.lane)).bits - anchor
-    return significand + (power - least >> dropped)
+    # The anchor's last bits carry the constant part of the exponent's code, which is even.
+    mask = (2 << format.magnitude_bits) - 1
+    anchor = power + ((dropped << hub.fraction) + (-least >> dropped & mask))
+    return (size + anchor.view(size.lane)).bits + (power >> dropped) & mask
 
 
 def _round_magnitude(size: Value, negative: Value, format: Format, rounding: Rounding) -> Value:

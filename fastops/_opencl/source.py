@@ -94,6 +94,16 @@ class _Operand:
 
     def store(self, value: str, whole: bool) -> str:
         group = self.port.group
+        if self.port.role == "packed" and self.elements >= 4 and not self.device.is_cpu:
+            # A GPU has only words, and multiplies and adds them on units that are idle here.
+            words, count = f"TO(uint, {value})", self.width
+            steps = []
+            while count > self.elements // 4:
+                factor = 1 << 8 // group * self.width // count
+                steps.append(f"uint{count} w{count} = {words};")
+                words, count = f"w{count}.even + w{count}.odd * {factor}u", count // 2
+            steps.append(f"uchar{self.elements} x = as_uchar{self.elements}({words});")
+            return f"{{ {' '.join(steps)} {self._move('SCATTER', 'x', whole)} }}"
         if self.port.role == "packed":
             count = self.width
             steps = [f"uchar{count} x{count} = {value};"]
