@@ -1,0 +1,32 @@
+"""The `fastops` command. Its parts import OpenCL only when they run, so that help is quick."""
+
+from typing import Any
+
+import click
+
+from fastops import FastopsError, __version__
+from fastops._cli.check import check
+from fastops._cli.convert import convert
+from fastops._cli.devices import devices
+from fastops._cli.run import run
+from fastops._cli.tune import tune
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click ends quietly when a reader such as `head` has had enough
+            raise
+        except (FastopsError, OSError) as error:
+            raise click.ClickException(" ".join(str(error).splitlines())) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="fastops")
+def main() -> None:
+    """Casts, quantization and fused operators at memory speed."""
+
+
+for _command in (check, convert, devices, run, tune):
+    main.add_command(_command)
