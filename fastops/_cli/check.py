@@ -42,9 +42,10 @@ def _run(batch: Batch, backend: Literal["cpu", "opencl"]) -> tuple[Any, ...]:
 
 
 def _arrays(result: Any) -> list[np.ndarray[Any, Any]]:
-    if hasattr(result, "_arrays"):  # a BlockQuantized
-        result = tuple(result._arrays())
-    return [fastops.to_host(x) for x in (result if isinstance(result, tuple) else [result])]
+    if isinstance(result, fastops.BlockQuantized):
+        result = result._arrays()
+    parts = result if isinstance(result, tuple) else (result,)
+    return [np.asarray(fastops.to_host(part)) for part in parts]
 
 
 def _compare(case: Case, on_device: Any, on_cpu: Any) -> _Outcome:

@@ -75,7 +75,7 @@ class Safetensors:
         dtypes = {code: np.dtype(name).newbyteorder("<") for name, code in self._codes.items()}
         tensors = []
         try:
-            with safetensors.safe_open(path, "numpy") as file:  # type: ignore[no-untyped-call]
+            with safetensors.safe_open(path, "numpy") as file:
                 # The library has checked that the tensors fill the file to its end, with no gaps.
                 end = path.stat().st_size
                 for name in reversed(file.offset_keys()):
