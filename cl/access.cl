@@ -58,6 +58,7 @@ inline int lanes_at(LAYOUT_SPACE const Layout *layout, uint position)
 // Whole vectors. On a GPU only an aligned one, of up to four words, moves in one instruction.
 #define ALIGNED(Words, at) (*(global Words *)(at))
 #define LOOSE(T, n, at) (((global struct __attribute__((packed)) { JOIN(T, n) value; } *)(at))->value)
+#define STREAM(T, n, x, at) __builtin_nontemporal_store(x, (global JOIN(T, n) *)(at))
 
 // Lane by lane, for the first `count` of `n`. `at` may use the lane's number, `i`.
 #define GATHER(T, n, y, at, count) { \

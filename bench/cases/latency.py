@@ -1,5 +1,6 @@
 """Fixed costs: a small call, a new kernel, a new process."""
 
+import os
 import random
 import subprocess
 import sys
@@ -65,8 +66,11 @@ def _new_kernel(size: int) -> Work:
 
 
 def _new_process(size: int) -> Work:
+    # Python's bytecode is one of the caches, as it is for any installed package.
+    env = {name: x for name, x in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+
     def python(code: str) -> Contender:
-        return Contender(partial(subprocess.run, [sys.executable, "-c", code], check=True))
+        return Contender(partial(subprocess.run, [sys.executable, "-c", code], check=True, env=env))
 
     return Work({"fastops": partial(python, _FIRST_CAST), "numba": partial(python, "import numba")})
 

@@ -12,6 +12,8 @@ from fastops._opencl.devices import Device
 # Offsets and positions within one launch fit an int32, padding included.
 MAX_BYTES = (1 << 31) - (1 << 20)
 MAX_POSITIONS = 1 << 30
+LARGE_BYTES = 16 << 20  # past the caches
+STREAM_ALIGNMENT = 128
 _LONG_ROW = 32  # padding a shorter row wastes more than it saves
 
 
@@ -26,12 +28,13 @@ class Reach(NamedTuple):
 
     "value"   one element on the host, passed in the layout
     "dense"   in the loop's own order
+    "stream"  dense and aligned, and written past a CPU's caches
     "row"     contiguous within a vector
     "splat"   constant within a vector
     "lanes"   anything else, lane by lane
     """
 
-    mode: Literal["value", "dense", "row", "splat", "lanes"]
+    mode: Literal["value", "dense", "stream", "row", "splat", "lanes"]
     aligned: bool = False  # to the size of a whole vector
 
 
@@ -67,17 +70,27 @@ def widths(program: Program, device: Device) -> list[int]:
     return [width for width in (2, 4, 8, 16) if least <= width <= most]
 
 
-def default_tuning(program: Program, device: Device) -> Tuning:
-    local = min(256, device.max_local)
-    sizes = [port.lane.size for port in program.ports if port.role == "array" and port.group == 1]
-    read, written = sizes[0] if sizes else 1, sizes[-1] if sizes else 1
+def default_tuning(loop: Loop, device: Device) -> Tuning:
+    program = loop.program
+    choices, local = widths(program, device), min(256, device.max_local)
+    if program.block > 1:
+        return Tuning(choices[-1], 1, local)
+    if device.is_cpu:
+        # A core reads faster from several places in turn, if they are not whole pages apart.
+        short = len(program.listing(device.features).instructions) < 100
+        if short and loop.traffic >= LARGE_BYTES:
+            return Tuning(choices[-1], 8, min(1000, device.max_local))
+        return Tuning(choices[-1], 1, local)
+    # Rows that are broadcast stay in the cache, and do not count.
+    sizes = [loop.bytes(i) / loop.size for i in range(len(program.ports))]
+    written = max(port.lane.size for port in program.ports[program.inputs :])
+    widest = max(port.lane.size for port in program.ports if port.role != "counter")
     # A GPU writes up to 16 bytes a work-item in one instruction, and more only with gaps.
-    wanted = 16 if device.is_cpu else min(16 // written, 32 // max(sizes, default=1))
-    wanted = 16 if program.block > 1 else wanted
-    width = min(widths(program, device), key=lambda width: abs(width - wanted))
+    wanted = min(16 // written, 32 // widest)
+    width = min(choices, key=lambda width: abs(width - wanted))
     # It needs enough bytes in flight to cover its latency.
-    few = not device.is_cpu and not whole_blocks(program, device) and width * (read + written) <= 24
-    return Tuning(width, 2 if few and width > 4 else 1, local)
+    few = loop.traffic >= LARGE_BYTES and width > 4 and width * sum(sizes) < 25
+    return Tuning(width, 2 if few else 1, local)
 
 
 def _axis(length: int) -> bytes:
@@ -87,9 +100,12 @@ def _axis(length: int) -> bytes:
 
 
 def lay_out(
-    loop: Loop, device: Device, tuning: Tuning, starts: Mapping[int, int | None]
+    loop: Loop, device: Device, tuning: Tuning, starts: Mapping[int, int | None], stream: bool
 ) -> Geometry:
-    """`starts` has each port's offset in its buffer, or None if it is passed by value."""
+    """`starts` has each port's offset in its buffer, or None if it is passed by value.
+
+    `stream` is the caller's word that the one output starts at a multiple of STREAM_ALIGNMENT.
+    """
     program, (*outer, columns) = loop.program, loop.shape
     width = tuning.width
     unit = max(width, program.block)
@@ -115,7 +131,10 @@ def lay_out(
         if port.role == "array" and port.group > 1:
             reaches.append(Reach("splat"))
         elif port.group == 1 and not padded and list(access.strides) == gapless:
-            reaches.append(Reach("dense", trusted and start % vector == 0))
+            streamed = stream and i == program.inputs and vector >= 64
+            reaches.append(
+                Reach("stream" if streamed else "dense", trusted and start % vector == 0)
+            )
         elif within_rows and across == size:
             reaches.append(Reach("row", trusted and math.gcd(start, *above) % vector == 0))
         elif across == 0 and (within_rows or not any(above)) and program.may_repeat(i):

@@ -70,9 +70,14 @@ class BoundKernel:
     """A kernel with the layout and work sizes of one loop."""
 
     def __init__(
-        self, session: Session, loop: Loop, tuning: Tuning, starts: Mapping[int, int | None]
+        self,
+        session: Session,
+        loop: Loop,
+        tuning: Tuning,
+        starts: Mapping[int, int | None],
+        stream: bool,
     ) -> None:
-        variant, self._layout, work_items = lay_out(loop, session.device, tuning, starts)
+        variant, self._layout, work_items = lay_out(loop, session.device, tuning, starts, stream)
         with _building:
             self.kernel = _kernel(loop.program, session.context, session.device, variant)
         local = min(tuning.local, self.kernel.max_local)

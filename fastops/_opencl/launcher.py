@@ -15,7 +15,7 @@ from fastops._ir.loop import Footprint, Loop
 from fastops._opencl import arrays as device_arrays
 from fastops._opencl import sessions, transfers
 from fastops._opencl.devices import check_process, driver_errors, translated
-from fastops._opencl.geometry import MAX_BYTES, MAX_POSITIONS
+from fastops._opencl.geometry import LARGE_BYTES, MAX_BYTES, MAX_POSITIONS, STREAM_ALIGNMENT
 from fastops._opencl.sessions import Session
 from fastops._opencl.tuner import TunedKernel
 from fastops._settings import Settings
@@ -35,7 +35,12 @@ class _Piece:
     """One launch, and where each of its ports' bytes come from."""
 
     def __init__(
-        self, session: Session, loop: Loop, offsets: dict[int, int], settings: Settings
+        self,
+        session: Session,
+        loop: Loop,
+        offsets: dict[int, int],
+        settings: Settings,
+        stream: bool = False,
     ) -> None:
         self.loop, self.traffic = loop, loop.traffic
         self.values: dict[int, int] = {}  # port: slot
@@ -51,8 +56,31 @@ class _Piece:
                 starts[i], self.values[i] = None, access.slot
             else:
                 starts[i], self.windows[i] = access.offset - low, (access.slot, low, high)
-        self.kernel = TunedKernel(session, loop, starts, settings.tuning)
+        self.kernel = TunedKernel(session, loop, starts, stream, settings.tuning)
         self.slots = [(i, loop.accesses[i].slot) for i in self.kernel.bound.buffer_ports]
+        self._part = lambda start, stop: _Piece(
+            session, loop.part(0, start, stop), {}, settings, stop == loop.size
+        )
+        self._cuts: dict[int, list[_Piece]] = {}
+        size = loop.program.ports[-1].lane.size
+        self._streams = (
+            session.device.is_pocl_cpu
+            and self.traffic >= LARGE_BYTES
+            and [access.strides for access in loop.accesses[loop.program.inputs :]] == [(size,)]
+            and loop.program.group == 1
+            and size >= 4  # so that a vector fills a cache line
+        )
+
+    def aligned(self, arrays: Sequence[Any]) -> list["_Piece"]:
+        """On a CPU, cut off what precedes the output's first whole line, and stream the rest."""
+        if not self._streams:
+            return [self]
+        slot, offset, (size,) = self.loop.accesses[-1]
+        head, odd = divmod(-(arrays[slot].ctypes.data + offset) % STREAM_ALIGNMENT, size)
+        if head not in self._cuts:
+            ends = [(0, head)] * bool(head) + [(head, self.loop.size)]
+            self._cuts[head] = [self._part(*pair) for pair in ends]
+        return [self] if odd else self._cuts[head]
 
 
 class Kernels:
@@ -173,7 +201,7 @@ class Kernels:
         wrote = False
         try:
             with driver_errors():
-                for piece in self._pieces:
+                for piece in (part for whole in self._pieces for part in whole.aligned(arrays)):
                     buffers, results = self._send(piece, arrays)
                     self._launch(piece, arrays, buffers, []).wait()
                     wrote = True

@@ -35,7 +35,7 @@ class _Operand:
         self.elements = variant.width // port.group if port.role == "packed" else variant.width
 
     def _offset(self, position: str) -> str:
-        if self.reach.mode == "dense":
+        if self.reach.mode in ("dense", "stream"):
             return f"({position}) * {self.port.lane.size}"
         return f"offset_of(layout, {self.index}, {position}, {self.port.group})"
 
@@ -43,6 +43,8 @@ class _Operand:
         """GATHER into, or SCATTER from, a vector of the port's elements."""
         mode, group, shape = self.reach.mode, self.port.group, f"{self.kind}, {self.elements}"
         place = f"{self.start} + {self._offset(self.position)}"
+        if whole and mode == "stream":
+            return f"STREAM({shape}, {vector}, {place});"
         if whole and self.reach.aligned:
             size, own = self.elements * self.port.lane.size, f"{self.kind}{self.elements}"
             words = (

@@ -38,10 +38,16 @@ class TunedKernel:
     """A loop's kernel: the stored best, or the default until it has been tuned."""
 
     def __init__(
-        self, session: Session, loop: Loop, starts: Mapping[int, int | None], mode: str
+        self,
+        session: Session,
+        loop: Loop,
+        starts: Mapping[int, int | None],
+        stream: bool,
+        mode: str,
     ) -> None:
         self._session, self._loop, self._starts = session, loop, starts
-        self._default = default_tuning(loop.program, session.device)
+        self._stream = stream
+        self._default = default_tuning(loop, session.device)
         self._effort = _EFFORTS.get(mode, _EFFORTS["normal"])
         self._wait = _REPAID_SECONDS if mode == "auto" else 0.0
         self.pending = mode != "off" and loop.traffic >= _MIN_BYTES
@@ -64,12 +70,12 @@ class TunedKernel:
 
     def _adopt_stored(self) -> None:
         stored = tuning_file.look_up(self._session.device, self._key)
-        if stored and stored[0] in self._candidates():
+        if stored and stored[0] in (self._default, *self._candidates()):
             self.tuning = stored[0]
             self.pending = bool(not self._wait and stored[1] < self._effort.rank)
 
     def _bind(self, tuning: Tuning) -> BoundKernel:
-        return BoundKernel(self._session, self._loop, tuning, self._starts)
+        return BoundKernel(self._session, self._loop, tuning, self._starts, self._stream)
 
     def _candidates(self) -> list[Tuning]:
         program, device = self._loop.program, self._session.device
@@ -116,7 +122,7 @@ class TunedKernel:
         self._session.queue.finish()
 
         def measure(tuning: Tuning) -> float:
-            bound = BoundKernel(self._session, loop, tuning, starts)
+            bound = BoundKernel(self._session, loop, tuning, starts, self._stream)
             if tuning.local > bound.kernel.max_local:
                 return math.inf
             runs = [
