@@ -24,7 +24,6 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "full: exhaustive; runs only with --full")
     # xdist workers and subprocesses inherit the variable, and so share the folder.
     if "FASTOPS_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="fastops-tests-")

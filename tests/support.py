@@ -184,5 +184,10 @@ def check_operators(names, operands, backend):
             calls.append((getattr(fastops, name), chosen, {}))
             expected.append((name, operators.apply(name, *chosen), chosen))
     assert calls
-    for result, (name, want, chosen) in zip(run_together(calls, backend), expected, strict=True):
-        assert_matches(result, want, *chosen, note=f"{name}{[x.dtype.name for x in chosen]}")
+    results = run_together(calls, backend)
+    on_cpu = results if backend == "cpu" else run_together(calls, "cpu")
+    for result, twin, (name, want, chosen) in zip(results, on_cpu, expected, strict=True):
+        note = f"{name}{[x.dtype.name for x in chosen]}"
+        assert_matches(result, want, *chosen, note=note)
+        # The oracle leaves open which NaN it is, but the back ends must agree.
+        assert_same_bits(result, twin, *chosen, note=note)

@@ -158,7 +158,10 @@ def test_python_integers_in_every_operator(name, dtype, backend):
     x = samples.specials(format_of(dtype))
     for number in [*NUMBERS, 2**64, 10**30, -(10**30)]:
         for operands in [(x, number), (number, x)]:
-            if name != "left_shift" or np.all(operands[1] >= 0):
+            if name in ("floor_divide", "remainder") and operands[1] is x and abs(number) >= 2**64:
+                with refused(OverflowError, name, "64 bits"):  # the documented limit
+                    getattr(fastops, name)(*operands, saturate=True, backend=backend)
+            elif name != "left_shift" or np.all(operands[1] >= 0):
                 result = getattr(fastops, name)(*operands, saturate=True, backend=backend)
                 expected = operators.apply_saturating(name, *operands)
                 assert_same_bits(result, expected, x, note=operands)

@@ -126,7 +126,9 @@ class Writer:
             test = "olt" if op == "min" else "ogt"
             return self._select(lane, self.let(f"fcmp {test} {vector} {args[0]}, {args[1]}"), *args)
         if op in _INTRINSICS:
-            return self.intrinsic(_INTRINSICS[op][column], lane, *args)
+            x = self.intrinsic(_INTRINSICS[op][column], lane, *args)
+            # LLVM drops the choice of a NaN for a negative operand, and x86's own has a sign.
+            return self.intrinsic("arithmetic.fence", lane, x) if op == "sqrt" else x
         half = f"<{self.lanes} x half>"
         match op:
             case "select":

@@ -58,9 +58,7 @@ class _Piece:
                 starts[i], self.windows[i] = access.offset - low, (access.slot, low, high)
         self.kernel = TunedKernel(session, loop, starts, stream, settings.tuning)
         self.slots = [(i, loop.accesses[i].slot) for i in self.kernel.bound.buffer_ports]
-        self._part = lambda start, stop: _Piece(
-            session, loop.part(0, start, stop), {}, settings, stop == loop.size
-        )
+        self._session, self._settings = session, settings
         self._cuts: dict[int, list[_Piece]] = {}
         size = loop.program.ports[-1].lane.size
         self._streams = (
@@ -81,6 +79,10 @@ class _Piece:
             ends = [(0, head)] * bool(head) + [(head, self.loop.size)]
             self._cuts[head] = [self._part(*pair) for pair in ends]
         return [self] if odd else self._cuts[head]
+
+    def _part(self, start: int, stop: int) -> "_Piece":
+        part, stream = self.loop.part(0, start, stop), stop == self.loop.size
+        return _Piece(self._session, part, {}, self._settings, stream)
 
 
 class Kernels:
@@ -273,7 +275,8 @@ def _link(session: Session, copy: transfers.Copier) -> tuple[float, float, float
             best = min(best, time.perf_counter() - start)
         return best
 
-    return seconds(1, True), *(seconds(memory.size, up) / memory.size for up in (True, False))  # type: ignore[return-value]
+    size = memory.size
+    return seconds(1, True), seconds(size, True) / size, seconds(size, False) / size
 
 
 def trip_seconds(loops: Sequence[Loop], settings: Settings, copy: transfers.Copier) -> float:
