@@ -60,6 +60,12 @@ def features() -> frozenset[str]:
     return frozenset(name for name, present in found.items() if present and not portable())
 
 
+@cache
+def streams_slowly() -> bool:
+    """Whether one core writes faster through its cache than past it, as these Xeons do."""
+    return llvm.get_host_cpu_name() in ("skylake-avx512", "cascadelake", "cooperlake")
+
+
 def register_bytes() -> int:
     return 64 if has("avx512bw") else 32 if has("avx2") else 16
 

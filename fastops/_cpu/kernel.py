@@ -7,6 +7,7 @@ is in `splats`, constant. Everything else (tails, strides, short rows) is the dr
 kernel serves all layouts.
 """
 
+from fastops._cpu import jit
 from fastops._cpu.emit import Writer
 from fastops._cpu.records import CACHE_LINE
 from fastops._ir.program import Port, Program
@@ -32,7 +33,7 @@ def _prefetch(out: Writer, address: str, size: int) -> None:
         out.do(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 3, i32 1)")
 
 
-def _store(out: Writer, outputs: list[tuple[Port, str, str]]) -> None:
+def _store(out: Writer, outputs: list[tuple[Port, str, str]], prefetch: bool) -> None:
     """With `stream`, each output of one element a lane starts on a cache line, and bypasses it."""
     plain, streamed = [], []
     for port, value, address in outputs:
@@ -46,8 +47,10 @@ def _store(out: Writer, outputs: list[tuple[Port, str, str]]) -> None:
     out.do("br i1 %streaming, label %streamed, label %plain")
     for name, stores in (("streamed", streamed), ("plain", plain)):
         out.label(name)
-        for store in stores:
+        for store, (port, _, address) in zip(stores, outputs, strict=True):
             out.do(store)
+            if prefetch and name == "plain":
+                _prefetch(out, address, vector_bytes(port, out.lanes))
         out.do("br label %body.end")
 
 
@@ -58,10 +61,8 @@ def _close_loop(out: Writer, loop: str, counter: str, step: str, end: str, after
     out.do(f"br i1 {more}, label %{loop}, label %{after}, !llvm.loop !1")
 
 
-def kernel_source(
-    program: Program, features: frozenset[str], lanes: int, splats: frozenset[int]
-) -> str:
-    listing, ports, out = program.listing(features), program.ports, Writer(lanes)
+def kernel_source(program: Program, lanes: int, splats: frozenset[int]) -> str:
+    listing, ports, out = program.listing(jit.features()), program.ports, Writer(lanes)
     reads = {step.attr: step.name for step in listing.instructions if step.op == "input"}
 
     out.label("entry")
@@ -98,7 +99,8 @@ def kernel_source(
         _prefetch(out, places[i], vector_bytes(ports[i], lanes))
     out.run(listing.instructions)
     results = enumerate(listing.results, program.inputs)
-    _store(out, [(ports[i], out.get(result), places[i]) for i, result in results])
+    outputs = [(ports[i], out.get(result), places[i]) for i, result in results]
+    _store(out, outputs, prefetch=jit.streams_slowly())
 
     _close_loop(out, "body", "%i", "1", "%last", "row.end")
     _close_loop(out, "row", "%r", "1", "%rows", "turn.end")

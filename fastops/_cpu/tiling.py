@@ -53,7 +53,7 @@ def _shape_of_work(program: Program) -> tuple[int, float]:
 
 def _kernel(program: Program, lanes: int, splats: frozenset[int]) -> Kernel:
     if (lanes, splats) not in program.kernels:
-        source = kernel_source(program, jit.features(), lanes, splats)
+        source = kernel_source(program, lanes, splats)
         program.kernels[lanes, splats] = Kernel(jit.compile_ir(program.name, source), source)
     return program.kernels[lanes, splats]  # type: ignore[no-any-return]
 
@@ -92,12 +92,17 @@ def _modes(loop: Loop, flat: bool) -> list[int]:
 
 
 def _ways(loop: Loop, threads: int) -> int:
-    """How many distant places of each array to work on in turn; 0 if the caches hold them."""
+    """How many distant places of each array to work on in turn; 0 to go through the caches."""
     if loop.traffic < max(_STREAM_BYTES, threads * _STREAM_BYTES // 3):
         return 0
-    large = sum(16 * loop.bytes(i) > loop.traffic for i in range(loop.program.inputs))
-    # Many cores fill the memory bus anyway.
-    return max(_WAYS // max(large, 1) // (1 if threads <= 4 else 2), 1)
+    inputs, few = range(loop.program.inputs), threads <= 4  # many cores fill the memory bus anyway
+    read = [size for size in map(loop.bytes, inputs) if 16 * size > loop.traffic]
+    # A transpose scatters its lines, and so gains from streaming even where that is slow.
+    in_order = all(abs(access.strides[-1]) <= 8 for access in loop.accesses)
+    mostly_writes = 2 * sum(read) <= loop.traffic
+    if few and in_order and mostly_writes and jit.streams_slowly():
+        return 0
+    return max(_WAYS // max(len(read), 1) // (1 if few else 2), 1)
 
 
 def _rows_alike(loop: Loop) -> bool:
