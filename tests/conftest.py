@@ -1,10 +1,15 @@
 """Fixtures and run-wide settings."""
 
 import os
+import shutil
 import tempfile
+from functools import cache
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+import fastops
+from fastops import _settings
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -31,10 +36,32 @@ def pytest_configure(config):
         os.environ["FASTOPS_CACHE_DIR"] = folder.name
 
 
+@cache
+def _lacking():
+    """By marker, how to get what this machine lacks. Skipping those tests fails in CI."""
+    advice = {}
+    if not fastops.devices():
+        advice["opencl"] = "no OpenCL device: install your GPU's driver, or pocl-opencl-icd"
+    if not shutil.which("oclgrind"):
+        advice["oclgrind"] = "no oclgrind program: install the package of that name"
+    return advice
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
         items[:] = [i for i in items if not i.get_closest_marker("full")]
+
+
+def pytest_runtest_setup(item):
+    for marker, advice in _lacking().items():
+        if item.get_closest_marker(marker):
+            pytest.skip(advice)
+
+
+def pytest_terminal_summary(terminalreporter):
+    for reason in {report.longrepr[2] for report in terminalreporter.stats.get("skipped", [])}:
+        terminalreporter.line(reason)
 
 
 def _fail_if_skipped_in_ci(report):
@@ -56,6 +83,14 @@ def pytest_make_collect_report():
     return _fail_if_skipped_in_ci((yield))
 
 
-@pytest.fixture(scope="session", params=["cpu", "opencl"])
+@pytest.fixture(scope="session", params=["cpu", pytest.param("opencl", marks=pytest.mark.opencl)])
 def backend(request):
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def settings_are_restored():
+    """A leaked setting would quietly move later tests to another back end."""
+    before = dict(vars(_settings.current()))
+    yield
+    assert vars(_settings.current()) == before

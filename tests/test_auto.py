@@ -12,6 +12,8 @@ from fastops._opencl import launcher
 from tests.support import assert_same_bits, run_python
 from tests.test_device_limits import altered
 
+pytestmark = pytest.mark.opencl
+
 X = np.arange(1 << 20, dtype=np.int32)
 CPU_SECONDS = 0.3
 

@@ -134,6 +134,7 @@ def test_selection(capsys):
     assert "no case matches 'casts'; the groups are cast," in capsys.readouterr().err
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize(
     "pattern",
     [

@@ -102,6 +102,7 @@ def test_large(format, shape, backend):
     check_round_trip(x, format, backend)
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize("format", FORMATS)
 def test_device_arrays_stay_on_the_device(format):
     x = normal((9, 71))

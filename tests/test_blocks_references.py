@@ -32,6 +32,7 @@ def least_scale_that_clips_nothing(info):
     return compute_scale
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize("rule", oracle.RULES)
 @pytest.mark.parametrize("format", oracle.MX_FORMATS)
 def test_mx_equals_gfloat(format, rule):
@@ -54,6 +55,7 @@ def test_mx_equals_gfloat(format, rule):
         assert np.array_equal(fastops.dequantize_blocks(results[1], backend=backend), values)
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize("rule", oracle.RULES)
 @pytest.mark.parametrize("size", [1, 2.0**-140, 1e-33, 8e37])
 def test_nvfp4_equals_its_definition(size, rule):

@@ -115,6 +115,7 @@ def test_memory_mapped_data_is_not_copied(tmp_path):
     assert_same_bits(fastops.dequantize_blocks(b), values_of("mxfp8_e4m3"))
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize("format", ["mxfp8_e4m3", "nvfp4"])
 def test_stored_bytes_decode_on_a_device(format):
     parts = parts_of(format)
@@ -124,6 +125,7 @@ def test_stored_bytes_decode_on_a_device(format):
     assert_same_bits(fastops.to_host(back), values_of(format))
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize("format", ["mxfp8_e4m3", "nvfp4"])
 def test_blocks_move_to_a_device_and_back(format):
     b = BlockQuantized(**parts_of(format))

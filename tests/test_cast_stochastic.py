@@ -89,6 +89,7 @@ def check_neighbours(source, targets, saturate):
         assert_matches(result, target.from_codes(expected), x, note=target)
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize(("source", "saturate"), [("float32", False), ("float64", True)])
 def test_the_result_is_a_neighbour_and_the_same_on_both_back_ends(source, saturate):
     check_neighbours(format_of(source), FORMATS[saturate::2], saturate)

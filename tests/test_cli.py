@@ -39,6 +39,7 @@ def test_help_lists_the_commands_and_loads_no_back_end():
     assert fastops.__version__ in invoke("--version")
 
 
+@pytest.mark.opencl
 def test_devices_lists_each_and_marks_the_default():
     output = invoke("devices")
     for index, device in enumerate(fastops.devices()):
@@ -54,11 +55,13 @@ def test_without_a_driver_each_command_says_how_to_get_one(monkeypatch):
         assert "install" in line
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize("line", ["tune --device 99", "check --device abacus"])
 def test_an_unknown_device_is_refused_with_the_known_ones(line):
     assert fastops.devices()[0].name in invoke(line, 1)
 
 
+@pytest.mark.opencl
 def test_tune_stores_its_results_for_the_next_process(tmp_path):
     command = "-m", "fastops", "tune", "--mode", "rapid", "--max-size", "3"
     output = run_python(*command, FASTOPS_CACHE_DIR=str(tmp_path))
@@ -69,6 +72,7 @@ def test_tune_stores_its_results_for_the_next_process(tmp_path):
     assert f"0 tuned, {len(entries)} left" in run_python(*command, FASTOPS_CACHE_DIR=str(tmp_path))
 
 
+@pytest.mark.opencl
 def test_tune_refuses_a_folder_that_it_cannot_write(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("FASTOPS_CACHE_DIR", str(tmp_path / "file" / "cache"))
@@ -76,6 +80,7 @@ def test_tune_refuses_a_folder_that_it_cannot_write(tmp_path, monkeypatch):
     assert str(tmp_path) in line
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize(
     "groups",
     [["transcendentals"], pytest.param(list(check_cases.GROUPS), marks=pytest.mark.full)],
@@ -104,6 +109,7 @@ def two_cases(monkeypatch):
     monkeypatch.setitem(check_cases.GROUPS, "operators", lambda: [batch])
 
 
+@pytest.mark.opencl
 def test_check_finds_one_wrong_bit_in_a_nan(two_cases, monkeypatch):
     run = launcher.Kernels.__call__
 
@@ -118,6 +124,7 @@ def test_check_finds_one_wrong_bit_in_a_nan(two_cases, monkeypatch):
     assert "negative(float64): 1 of 2 values; element 1 is nan" in output
 
 
+@pytest.mark.opencl
 def test_check_reports_refusals_apart_and_passes(two_cases, monkeypatch):
     monkeypatch.setattr(devices.describe(fastops.devices()[0]), "float64", False)
     output = invoke("check --only operators --device 0")
@@ -125,6 +132,7 @@ def test_check_reports_refusals_apart_and_passes(two_cases, monkeypatch):
     assert re.search(r"Refused:\n  negative\(float64\): .* lacks float64", output)
 
 
+@pytest.mark.opencl
 def test_check_fails_if_the_driver_does(two_cases, monkeypatch):
     def broken(self, *arrays):
         raise BackendError("the driver gave up")

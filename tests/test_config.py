@@ -19,6 +19,7 @@ def where_it_runs(**options):
     return backend
 
 
+@pytest.mark.opencl
 def test_blocks_nest_and_are_undone():
     before = where_it_runs()
     with fastops.config(backend="opencl"):
@@ -37,10 +38,15 @@ def test_a_block_is_undone_after_an_error():
         assert where_it_runs() == "cpu"
 
 
+@pytest.mark.opencl
 def test_a_plain_call_sets_it_for_good():
     with fastops.config(backend="cpu"):
-        fastops.config(backend="opencl")
+        handle = fastops.config(backend="opencl")
+    try:
         assert where_it_runs() == "opencl"
+    finally:
+        with handle:  # undoes it
+            pass
 
 
 def test_the_keyword_beats_the_setting():
@@ -48,6 +54,7 @@ def test_the_keyword_beats_the_setting():
         assert [where_it_runs(backend=name) for name in ["cpu", "auto"]] == ["cpu", "cpu"]
 
 
+@pytest.mark.opencl
 def test_other_threads_see_the_setting():
     with fastops.config(backend="opencl"), ThreadPoolExecutor(1) as pool:
         assert pool.submit(where_it_runs).result() == "opencl"
@@ -104,6 +111,7 @@ except ValueError as error:
 """
 
 
+@pytest.mark.opencl
 def test_the_back_end_and_the_cache_folder_from_the_environment(tmp_path):
     folder = tmp_path / "not" / "made yet"
     printed = run_python("-c", REPORT, FASTOPS_BACKEND="cpu", FASTOPS_CACHE_DIR=str(folder))

@@ -210,6 +210,7 @@ def test_calls_that_may_differ_share_no_task():
     assert len({result.tobytes() for result in results}) == len(results)
 
 
+@pytest.mark.opencl
 def test_a_graph_pickles_whatever_the_device_setting():
     with fastops.config(device=fastops.devices()[0], backend="opencl"):
         result = fastops.negative(lazy())
@@ -218,6 +219,7 @@ def test_a_graph_pickles_whatever_the_device_setting():
     assert {event.backend for event in p.events if event.kind == "kernel"} == {"opencl"}
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize(
     ("error", "word", "call"),
     [

@@ -38,6 +38,7 @@ def spread(client):
     return da.concatenate(halves)
 
 
+@pytest.mark.opencl
 def test_the_same_bits_as_one_call(client):
     @fastops.fuse
     def chain(x, row, gain):

@@ -14,6 +14,8 @@ import fastops
 from fastops import to_device, to_host
 from tests.support import assert_same_bits, kinds, layouts, refused, shapes
 
+pytestmark = pytest.mark.opencl
+
 
 def numbers(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng(seed).integers(-1000, 1000, shape).astype(dtype)

@@ -1,6 +1,10 @@
 """A driver's threads do not survive `fork`: the child uses the CPU or raises, and never hangs."""
 
+import pytest
+
 from tests.support import run_python
+
+pytestmark = pytest.mark.opencl
 
 SCRIPT = """
 import os, signal, sys

@@ -7,7 +7,7 @@ import pytest
 import fastops
 from tests.support import assert_same_bits
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.opencl]
 
 SIZE = 2**32 + 1
 PERIOD = 251  # a prime, so that an index that wraps at a power of two reads another value

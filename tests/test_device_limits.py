@@ -13,6 +13,8 @@ from fastops import to_device, to_host
 from fastops._opencl import sessions, transfers
 from tests.support import Layout, assert_same_bits, kinds, refused, writes_only_to
 
+pytestmark = pytest.mark.opencl
+
 
 @contextmanager
 def altered(**fields):

@@ -13,6 +13,8 @@ import fastops
 from fastops import to_device, to_host
 from tests.support import assert_same_bits
 
+pytestmark = pytest.mark.opencl
+
 X = np.arange(1, 50_001, dtype=np.float32)
 OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 

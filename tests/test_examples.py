@@ -18,6 +18,7 @@ def checkpoint(tmp_path_factory):
     return path
 
 
+@pytest.mark.opencl
 def test_first_cast():
     output = run_python("examples/first_cast.py")
     timed = re.findall(r"^  (\S.*?) +[\d.]+ ms +[\d.]+ GB/s$", output, re.MULTILINE)
@@ -35,6 +36,7 @@ def test_first_cast_without_a_driver():
     assert "install" in line
 
 
+@pytest.mark.opencl
 def test_cast_checkpoint(checkpoint):
     output = run_python("examples/cast_checkpoint.py", checkpoint)
     assert "2 tensors, 8,320 values" in output

@@ -104,6 +104,7 @@ def check_graph(data, backend, length, same_everywhere):
 UNSHRUNK = settings(phases=[Phase.generate])
 
 
+@pytest.mark.opencl
 @settings(UNSHRUNK, max_examples=8)
 @given(data=st.data())
 def test_both_back_ends_equal_the_unfused_steps(data):

@@ -64,6 +64,7 @@ with ThreadPoolExecutor(16) as pool:
     return cache, run(script, FASTOPS_CACHE_DIR=cache)
 
 
+@pytest.mark.opencl
 def test_sixteen_threads_from_the_first_call(threaded):
     assert threaded[1] == list(map(str, range(16)))
 
@@ -81,6 +82,7 @@ print(np.array_equal(out, -x))
     assert run(script) == ["True"]
 
 
+@pytest.mark.opencl
 def test_a_damaged_cache_is_repaired(threaded, tmp_path):
     cache = shutil.copytree(threaded[0], tmp_path / "cache")
     files = sorted((cache / "kernels").iterdir())
@@ -98,6 +100,7 @@ def test_a_damaged_cache_is_repaired(threaded, tmp_path):
     assert run("print(compiles())", FASTOPS_CACHE_DIR=cache) == ["0"]
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize(
     "beforehand",
     # Compiling the runtime eight times over takes most of a minute.
@@ -127,6 +130,7 @@ print(*(racer.exitcode for racer in racers), compiles())
     assert all(path.is_file() for path in (tmp_path / "kernels").iterdir())
 
 
+@pytest.mark.opencl
 def test_multiprocessing_after_warm_use(tmp_path):
     script = """
 @fastops.fuse
@@ -189,6 +193,7 @@ def homeless(tmp_path):
     return {"HOME": home, "XDG_CACHE_HOME": home / ".cache", "POCL_CACHE_DIR": home / "pocl"}
 
 
+@pytest.mark.opencl
 def test_a_read_only_install_and_home(homeless, tmp_path):
     install = tmp_path / "install"
     shutil.copytree(ROOT / "fastops", install / "fastops", ignore=lambda *_: ["__pycache__"])
@@ -208,6 +213,7 @@ print(fastops.__file__)
     assert sorted(install.rglob("*")) == before
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize("missing", ["POCL_CACHE_DIR", "PYOPENCL_NO_CACHE"])
 def test_opencl_without_a_home_works_or_names_the_cure(missing, homeless, tmp_path):
     script = """
@@ -295,6 +301,7 @@ growth(step, 3000, 10_000, 16)
     assert (blocks < 5000, resident < 4 << 20, compiled) == (True, True, 0), (blocks, resident)
 
 
+@pytest.mark.opencl
 def test_an_idle_process_uses_no_cpu_and_nothing_holds_up_its_exit():
     script = """
 import psutil

@@ -61,6 +61,7 @@ def test_a_tensor_as_out_may_be_a_view_that_overlaps_the_input():
     assert tensor.tolist() == [1] + [2] * 99_999
 
 
+@pytest.mark.opencl
 def test_tensors_in_fused_functions_plans_and_transfers():
     tensor, outs = torch.from_numpy(X), (torch.zeros(4, 6), torch.zeros(6, 4).T)
     results = fastops.fuse(lambda x: (x + tensor, -x))(tensor, out=outs)
@@ -214,6 +215,7 @@ def test_subclasses_and_buffers_give_plain_arrays():
     assert_same_bits(out, -X)
 
 
+@pytest.mark.opencl
 def test_fastops_imports_none_of_these_libraries():
     script = """
 import sys, numpy as np, fastops

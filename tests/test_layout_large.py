@@ -54,6 +54,7 @@ def test_cpu_copy_loops(shape, first, second, dtype):
             check_move(x, source, target, "cpu")
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize(("shape", "first", "second"), MOVES.values(), ids=MOVES)
 def test_opencl(shape, first, second):
     check_move(numbers(shape, np.uint16), second, first, "opencl")

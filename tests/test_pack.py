@@ -85,6 +85,7 @@ def test_padding_is_ignored(backend):
     assert_same_bits(x, np.array([1, -2, 7], "int4"))
 
 
+@pytest.mark.opencl
 def test_device_arrays_stay_on_the_device():
     x = samples.random_codes("int4", (9, 71))
     on_device = fastops.to_device(x)

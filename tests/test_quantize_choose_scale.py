@@ -121,6 +121,7 @@ def test_no_element_of_a_large_array_is_missed(where, backend):
         check(x, "uint8", backend, **where, symmetric=False)
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize("where", GRANULARITIES, ids=str)
 def test_device_arrays_stay_on_the_device(where):
     x = normal((9, 70))

@@ -69,6 +69,7 @@ def test_a_scale_is_checked_again_after_it_changes():
     check_refused(ValueError, ["scale"], fastops.quantize, X, "int8", scale, axis=0)
 
 
+@pytest.mark.opencl
 def test_a_host_scale_is_checked_beside_a_device_array():
     with refused(ValueError, "scale", "positive"):
         fastops.quantize(fastops.to_device(X), "int8", np.float32([1, 0, 1]), axis=0)

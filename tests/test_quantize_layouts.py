@@ -67,6 +67,7 @@ def test_any_layout_on_the_cpu(data):
     check_any_layout(data, "cpu")
 
 
+@pytest.mark.opencl
 @settings(max_examples=4)
 @given(st.data())
 def test_any_layout_in_opencl(data):
@@ -127,6 +128,7 @@ def test_large(where, backend):
     check_round_trip(*operands((517, 2051), where), where, backend)
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize("where", GRANULARITIES, ids=str)
 def test_device_arrays_stay_on_the_device(where):
     x, scale, zero_point = operands((9, 70), where)

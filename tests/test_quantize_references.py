@@ -79,6 +79,7 @@ def test_integers_equal_onnx_runtime_on_the_cpu(granularity):
     check_integers(INTEGERS, granularity, "cpu")
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize(
     ("granularity", "types"),
     [
@@ -94,6 +95,7 @@ def test_integers_equal_onnx_runtime_in_opencl(granularity, types):
     check_integers(types, granularity, "opencl")
 
 
+@pytest.mark.opencl
 @pytest.mark.full
 @pytest.mark.parametrize("granularity", GRANULARITIES)
 def test_every_integer_type_equals_onnx_runtime_in_opencl(granularity):

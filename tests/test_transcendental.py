@@ -73,6 +73,7 @@ def test_the_measure_of_error_sees_an_ulp_a_sign_and_a_nan(dtype):
     assert errors.tolist() == [0, 2, INF, INF]
 
 
+@pytest.mark.opencl
 @both_widths
 def test_the_back_ends_give_the_same_bits(dtype):
     base, exponent = sample("power", dtype)

@@ -12,6 +12,8 @@ from fastops._opencl.geometry import Tuning
 from tests.support import assert_same_bits, kinds
 from tests.test_device_limits import altered
 
+pytestmark = pytest.mark.opencl
+
 X = np.arange(300_007, dtype=np.int32)
 
 

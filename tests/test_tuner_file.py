@@ -13,6 +13,8 @@ from tests.support import run_python
 from tests.test_device_limits import altered
 from tests.test_tuner import Stopwatch, run
 
+pytestmark = pytest.mark.opencl
+
 # As the first release wrote it. Users copy such files between machines, so it must always load.
 VERSION_1 = Path(__file__).parent / "data" / "tuning-v1.json"
 

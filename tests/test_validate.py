@@ -73,6 +73,7 @@ def test_validate_and_the_call_agree(call):
     check_agreement(call, "cpu")
 
 
+@pytest.mark.opencl
 @settings(max_examples=20)
 @given(call=calls())
 def test_they_agree_on_opencl(call):

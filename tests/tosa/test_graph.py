@@ -165,12 +165,14 @@ def test_random_graphs_match_numpy(seeds):
         check_random(seed, "cpu", awkward if seed % 3 == 0 else lambda x: x)
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize("seed", range(4))
 def test_device_inputs_give_device_outputs(seed):
     outputs = check_random(seed, None, lambda x: fastops.to_device(x.copy(order="F")))
     assert all(isinstance(x, Array) for x in outputs)
 
 
+@pytest.mark.opencl
 def test_constants_go_to_the_device_once():
     g = Builder()
     g.output(g.op("ADD", g.input(X, "x"), g.const(BIAS), name="y"), g.const([1, 2], np.int8))

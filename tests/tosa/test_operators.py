@@ -20,6 +20,7 @@ def run(graph, backend):
     return list(load(write(graph)).run(graph.feeds, backend=backend).values())
 
 
+@pytest.mark.opencl
 @pytest.mark.parametrize("name", cases.EXACT | cases.APPROXIMATE)
 def test_the_back_ends_give_the_same_bits(name):
     graph = cases.case(name)
