@@ -1,0 +1,43 @@
+"""The Python examples of the README and the manual run, and their links lead somewhere."""
+
+import re
+
+import numpy as np
+import pytest
+
+import fastops
+from tests.support import ROOT
+from tests.tosa.builder import Builder
+from tests.tosa.writer import write
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.opencl
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    graph = Builder()  # the file that the TOSA page loads
+    graph.output(graph.op("ABS", graph.input(np.float32([-1, 2]))))
+    (tmp_path / "graph.tosa").write_bytes(write(graph))
+    namespace = {"__name__": "example"}
+    for example in examples(page):
+        exec(compile(example, page.name, "exec"), namespace)
+    assert namespace["fastops"] is fastops
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_public_name_is_in_the_manual_and_no_other_is_public():
+    manual = " ".join(page.read_text() for page in PAGES)
+    names = [name for name in fastops.__all__ if not re.fullmatch(r"u?int\d+", name)]
+    assert [name for name in names if not re.search(rf"\b{name}\b", manual)] == []
+    assert {name for name in vars(fastops) if not name.startswith("_")} == set(fastops.__all__)
