@@ -102,7 +102,7 @@ def two_widths(x, y):
 @settings(max_examples=150)
 @given(st.data())
 def test_the_paths_for_large_arrays_at_every_alignment(data):
-    """With the threshold lowered, so that many more cases are affordable."""
+    """Forced at small sizes, so that many cases are affordable, and each CPU's choice is tried."""
     columns = data.draw(st.sampled_from([1, 4, 8, 17])) * records.LONG_RUN
     shape = (data.draw(st.sampled_from([1, 2, 9])), columns + data.draw(st.integers(-70, 70)))
     x = numbers(shape, np.uint32)
@@ -115,10 +115,11 @@ def test_the_paths_for_large_arrays_at_every_alignment(data):
 
     source, narrow = placed(x), placed(np.zeros(shape, np.uint8))
     wide = source if data.draw(st.booleans()) else placed(np.zeros_like(x))
+    ways = data.draw(st.sampled_from([1, 4, 8]))
     # Settings that no other test has keep these launches apart from theirs.
     with (
-        mock.patch.object(tiling, "_STREAM_BYTES", 0),
-        fastops.config(threads=data.draw(st.sampled_from([1, 3])), recycle=12_345),
+        mock.patch.object(tiling, "_ways", lambda loop, threads: ways),
+        fastops.config(threads=data.draw(st.sampled_from([1, 3])), recycle=12_345 + ways),
         writes_only_to(wide),
         writes_only_to(narrow),
     ):

@@ -66,6 +66,12 @@ def streams_slowly() -> bool:
     return llvm.get_host_cpu_name() in ("skylake-avx512", "cascadelake", "cooperlake")
 
 
+@cache
+def reads_ahead_well() -> bool:
+    """Whether one core reads fastest from a single place, as AMD's do."""
+    return str(llvm.get_host_cpu_name()).startswith("znver")
+
+
 def register_bytes() -> int:
     return 64 if has("avx512bw") else 32 if has("avx2") else 16
 

@@ -102,6 +102,8 @@ def _ways(loop: Loop, threads: int) -> int:
     mostly_writes = 2 * sum(read) <= loop.traffic
     if few and in_order and mostly_writes and jit.streams_slowly():
         return 0
+    if jit.reads_ahead_well():
+        return 1
     return max(_WAYS // max(len(read), 1) // (1 if few else 2), 1)
 
 
