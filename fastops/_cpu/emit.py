@@ -164,19 +164,21 @@ class Writer:
         return self.let(f"select {mask} {condition}, {vector} {then}, {vector} {otherwise}")
 
     def _rarely(self, instruction: Instruction) -> str:
-        condition, otherwise = map(self.get, instruction.args[::2])
-        before, name = self.block, f"rare{next(self._names)}"
-        bits = self.let(f"bitcast <{self.lanes} x i1> {condition} to i{self.lanes}")
-        needed = self.let(f"icmp ne i{self.lanes} {bits}, 0")
+        condition, then, otherwise = instruction.args
+        usual, before, name = self.get(otherwise), self.block, f"rare{next(self._names)}"
+        # A mask with one lane for each group is tested as it is.
+        mask, count = self._values.get(condition.name) or (self.get(condition), self.lanes)
+        bits = self.let(f"bitcast <{count} x i1> {mask} to i{count}")
+        needed = self.let(f"icmp ne i{count} {bits}, 0")
         self.do(f"br i1 {needed}, label %{name}, label %{name}.end")
         self.label(name)
         self.run(instruction.branch)
-        merged = self._select(instruction.lane, condition, self.get(instruction.args[1]), otherwise)
+        merged = self._select(instruction.lane, self.get(condition), self.get(then), usual)
         last = self.block
         self.do(f"br label %{name}.end")
         self.label(f"{name}.end")
         vector = self.vector(instruction.lane)
-        return self.let(f"phi {vector} [{otherwise}, %{before}], [{merged}, %{last}]")
+        return self.let(f"phi {vector} [{usual}, %{before}], [{merged}, %{last}]")
 
     def _multiply_high(self, lane: Lane, a: str, b: str) -> str:
         double = Lane("u", 2 * lane.bits)

@@ -16,6 +16,7 @@ from fastops._ir.values import (
     Value,
     const,
     either,
+    fma,
     is_nan,
     larger,
     primitive,
@@ -128,6 +129,15 @@ def _as_half(x: Value) -> Value | None:
     return x.args[0].args[0] if direct else None
 
 
+def as_bfloat(x: Value) -> Value | None:
+    """The bfloat16 codes that `x` was decoded from, if it was."""
+    if x.op != "view" or x.args[0].op != "shl":
+        return None
+    wide, count = x.args[0].args
+    direct = wide.op == "convert" and wide.args[0].lane == U16 and count.attr == 16
+    return wide.args[0] if direct and x.lane == F32 else None
+
+
 def _to_half(x: Value) -> Value:
     """float32 has over twice the digits, so float16's own arithmetic rounds to the same."""
     converted = Value("to_half", U16, (x,))
@@ -197,7 +207,7 @@ def _round_by_adding(size: Value, format: Format) -> Value:
     if len(binades) <= 3 and not format.has_nan:
         # The code is the least of a line for each binade, which takes fewer integer operations.
         whole = 2.0**hub.fraction
-        lines = (size * (0.5**i / format.step) + (whole + (i << format.fraction)) for i in binades)
+        lines = (fma(size, 0.5**i / format.step, whole + (i << format.fraction)) for i in binades)
         return reduce(smaller, lines).bits & format.max_code
     dropped = hub.fraction - format.fraction
     least = format.min_exponent + hub.bias << hub.fraction

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fastops._formats import FLOAT32, FORMATS, INT8, Format
 from fastops._ir.arithmetic import is_finite
 from fastops._ir.casts import from_float, small_integer
-from fastops._ir.floats import decode, encode, hub_of
+from fastops._ir.floats import as_bfloat, decode, encode, hub_of
 from fastops._ir.memory import lane_of
 from fastops._ir.rounding import NEAREST, Rounding, rint, to_whole
 from fastops._ir.values import (
@@ -14,10 +14,12 @@ from fastops._ir.values import (
     I32,
     I64,
     U8,
+    U32,
     Lane,
     Value,
     clamp,
     const,
+    either,
     fma,
     group_max,
     is_nan,
@@ -105,6 +107,8 @@ BLOCK_FORMATS = {
 def _largest_in_block(x: Value, block: int) -> tuple[Value, Value]:
     """The largest magnitude, and whether it is inf or NaN, whose bits are larger still."""
     bits = group_max(abs(x.loose).view(x.lane.unsigned), block)
+    if (codes := as_bfloat(x)) is not None:  # half as many registers to compare
+        bits = either("ptx", bits, group_max(codes & 0x7FFF, block).to(U32) << 16)
     return bits.view(x.lane), bits > hub_of(x).max_code
 
 

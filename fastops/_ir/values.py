@@ -213,7 +213,7 @@ def multiply_high(a: Value, b: Operand) -> Value:
 
 
 def group_max(x: Value, group: int) -> Value:
-    """The largest uint32 or uint64 in each aligned run of `group` lanes, in all its lanes."""
+    """The largest unsigned integer in each aligned run of `group` lanes, in all its lanes."""
     return Value("group_max", x.lane, (x,), group)
 
 
