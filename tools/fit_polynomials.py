@@ -1,5 +1,6 @@
 """Fit the transcendental functions' polynomials, and write their table of constants.
 
+    pip install '.[tools]'
     python tools/fit_polynomials.py
 
 Each fit minimises the largest weighted error on a grid. Coefficients are rounded to their type one
