@@ -1,10 +1,9 @@
-"""A five-operator TOSA graph on fastops and Arm's reference model: `python -m bench.tosa_graph`.
+"""Writes a five-operator TOSA graph, and times Arm's reference model on it.
 
 Arm's tools live in an environment of their own, in which this file runs as a script. So at the top
 it imports only what both environments have.
 """
 
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 PYTHON = Path(__file__).parent.parent / ".venv-tosa" / "bin" / "python"
-SIZE = 2**20
 _CHANNELS = 256
 
 Array = np.ndarray[Any, Any]
@@ -29,10 +27,8 @@ class Reference(NamedTuple):
     seconds: list[float]  # of each warm run of the model, timed inside its process
 
 
-def reference(size: int = SIZE, runs: int = 5) -> Reference:
+def reference(size: int, runs: int = 5) -> Reference:
     """Write the graph with Arm's serializer, and time the reference model on it."""
-    if not PYTHON.exists():
-        raise FileNotFoundError(f"{PYTHON} is missing; it needs tests/tosa/requirements.txt")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "reference.npz")
         subprocess.run([PYTHON, "-I", __file__, path, str(size), str(runs)], check=True)
@@ -91,23 +87,5 @@ def _measure_model(path: str, size: int, runs: int) -> None:
     np.savez(path, graph=np.frombuffer(graph, np.uint8), x=x, y=y, seconds=seconds)
 
 
-def main() -> None:
-    import fastops
-
-    data, x, y, seconds = reference()
-    graph, feeds = fastops.tosa.load(data), {"x": x}
-    if not np.array_equal(graph.run(feeds, backend="cpu")["y"], y):
-        sys.exit("fastops and the reference model disagree")
-    model = statistics.median(seconds)
-    own = statistics.median(_times(lambda: graph.run(feeds, backend="cpu"), 2000))
-    print(f"CAST, MUL, ADD, CLAMP, CAST on {x.size:,} elements, with the same bits")
-    print(f"reference model {model * 1e3:9.3f} ms")
-    print(f"fastops, CPU    {own * 1e3:9.3f} ms")
-    print(f"ratio           {model / own:9.0f}")
-
-
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        _measure_model(sys.argv[1], *map(int, sys.argv[2:]))
-    else:
-        main()
+    _measure_model(sys.argv[1], *map(int, sys.argv[2:]))
