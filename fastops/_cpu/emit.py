@@ -80,9 +80,12 @@ class Writer:
     def shuffle(self, vector: str, value: str, indexes: Iterable[int]) -> str:
         return self.let(f"shufflevector {vector} {value}, {vector} poison, {shuffle_mask(indexes)}")
 
-    def intrinsic(self, name: str, lane: Lane, *args: str, flag: bool = False) -> str:
-        vector = self.vector(lane)
-        callee = f"{vector} @llvm.{name}.v{self.lanes}{'f' if lane.kind == 'f' else 'i'}{lane.bits}"
+    def intrinsic(
+        self, name: str, lane: Lane, *args: str, flag: bool = False, count: int = 0
+    ) -> str:
+        count = count or self.lanes
+        vector = self.vector(lane, count)
+        callee = f"{vector} @llvm.{name}.v{count}{'f' if lane.kind == 'f' else 'i'}{lane.bits}"
         self.declarations[
             f"declare {callee}({', '.join([vector] * len(args) + ['i1'] * flag)})"
         ] = None

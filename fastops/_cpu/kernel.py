@@ -11,6 +11,7 @@ from fastops._cpu import jit
 from fastops._cpu.emit import Writer
 from fastops._cpu.records import CACHE_LINE
 from fastops._ir.program import Port, Program
+from fastops._ir.values import F32
 
 _PREFETCH_BYTES = 2048
 _SIGNATURE = "i64 %rows, i64 %vectors, i64 %run, ptr %addresses, ptr %strides, i64 %stream"
@@ -33,12 +34,25 @@ def _prefetch(out: Writer, address: str, size: int) -> None:
         out.do(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 3, i32 1)")
 
 
+def _as_floats(out: Writer, vector: str, value: str, count: int) -> tuple[str, str]:
+    """The same bytes, with their origin hidden.
+
+    LLVM would store them as `half`, for which it has no non-temporal store on Sapphire Rapids.
+    """
+    floats = out.vector(F32, count)
+    value = out.let(f"bitcast {vector} {value} to {floats}")
+    return floats, out.intrinsic("arithmetic.fence", F32, value, count=count)
+
+
 def _store(out: Writer, outputs: list[tuple[Port, str, str]], prefetch: bool) -> None:
     """With `stream`, each output of one element a lane starts on a cache line, and bypasses it."""
     plain, streamed = [], []
     for port, value, address in outputs:
-        vector = out.vector(port.lane, out.lanes // port.group)
-        store = f"{vector} {out.narrow(port, value)}, ptr {address}"
+        count = out.lanes // port.group
+        vector, value = out.vector(port.lane, count), out.narrow(port, value)
+        if port.lane.size == 2 and count > 1:
+            vector, value = _as_floats(out, vector, value, count // 2)
+        store = f"{vector} {value}, ptr {address}"
         plain.append(f"store {store}, align 1")
         # Without `volatile`, LLVM merges the two stores and forgets which was non-temporal.
         alignment = min(vector_bytes(port, out.lanes), CACHE_LINE)
