@@ -66,6 +66,11 @@ def kinds(profile):
     return [event.kind for event in profile.events]
 
 
+def python_path(first):
+    """`PYTHONPATH` with a folder in front. The rest may hold the dependencies."""
+    return os.pathsep.join(filter(None, [str(first), os.environ.get("PYTHONPATH")]))
+
+
 def run_python(*arguments, **environment):
     """Runs Python in the checkout, with these variables added, and returns what it printed."""
     done = subprocess.run(

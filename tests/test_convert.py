@@ -19,7 +19,7 @@ from click.testing import CliRunner
 from safetensors.numpy import load_file, save_file
 
 from fastops._cli import main, tensor_files
-from tests.support import ROOT, assert_matches, assert_same_bits, run_python
+from tests.support import ROOT, assert_matches, assert_same_bits, python_path, run_python
 
 X = np.random.default_rng(0).normal(size=(7, 11, 13)).astype(np.float32)
 ARGUMENTS = ["convert", "in.safetensors", "out.safetensors", "--to", "float16"]
@@ -250,7 +250,7 @@ def convert_in_a_process(prelude):
     script = f"from fastops._cli import main\n{prelude}\nmain()"
     done = subprocess.run(
         [sys.executable, "-c", script, *ARGUMENTS, "--force"],
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        env=os.environ | {"PYTHONPATH": python_path(ROOT)},
         capture_output=True,
         text=True,
         check=False,

@@ -1,11 +1,10 @@
 """Threads, processes, bad caches and long runs. Each test has a process of its own."""
 
-import os
 import shutil
 
 import pytest
 
-from tests.support import ROOT, run_python
+from tests.support import ROOT, python_path, run_python
 
 PRELUDE = """
 import faulthandler, multiprocessing, os, signal, sys, threading, time
@@ -149,7 +148,7 @@ if __name__ == "__main__":
         check(), check(0, "opencl")
 """
     (tmp_path / "main.py").write_text(PRELUDE + script)
-    path = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
+    path = python_path(ROOT)
     assert run_python(tmp_path / "main.py", FASTOPS_THREADS="4", PYTHONPATH=path) == "0 1 2 3\n" * 2
 
 
@@ -207,7 +206,7 @@ print(fastops.__file__)
 """
     # The two variables that the manual gives for OpenCL's own caches.
     drivers = {"PYOPENCL_NO_CACHE": 1, "POCL_CACHE_DIR": tmp_path / "pocl"}
-    path = os.pathsep.join([str(install), os.environ.get("PYTHONPATH", "")])
+    path = python_path(install)
     variables = {"FASTOPS_CACHE_DIR": "", "PYTHONSAFEPATH": 1, "PYTHONPATH": path}
     assert run(script, **homeless | drivers | variables) == [str(install / "fastops/__init__.py")]
     assert sorted(install.rglob("*")) == before

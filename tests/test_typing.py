@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, run_python
+from tests.support import ROOT, python_path, run_python
 
 SAMPLE = ROOT / "tests" / "typing_sample.py"
 WRONG = {
@@ -24,7 +24,7 @@ def check(folder, *command):
         [sys.executable, "-m", *command, SAMPLE.name],
         cwd=folder,
         # On this path a package counts as installed, so it needs its py.typed.
-        env=os.environ | {"PYTHONPATH": str(ROOT), "PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"},
+        env=os.environ | {"PYTHONPATH": python_path(ROOT), "PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"},
         capture_output=True,
         text=True,
         check=False,
