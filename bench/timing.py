@@ -23,6 +23,7 @@ _SLOW_FACTOR = 4
 _MAY_STALL = ("torch", "torch.compile", "jax")
 _LONG_SECONDS = 0.2  # such a call gains nothing from a warm-up
 _MAX_CALLS = 2000
+_COLD_FACTOR = 10  # a short call's first time is mostly cache misses, and must not size the samples
 
 
 def _settle() -> None:
@@ -54,7 +55,7 @@ def _burst(contender: Contender, seconds: float) -> list[float]:
         return [estimate]
     calls = 1
     for _ in range(2):  # also warms caches and clocks
-        if estimate < contender.sample_seconds:
+        if estimate < _COLD_FACTOR * contender.sample_seconds:
             estimate = _sample(contender, calls)
             calls = min(int(contender.sample_seconds / estimate) + 1, _MAX_CALLS)
     end = time.perf_counter() + seconds
