@@ -47,10 +47,7 @@ def _sample(contender: Contender, calls: int) -> float:
 
 def _burst(contender: Contender, seconds: float) -> list[float]:
     _settle()
-    start = time.perf_counter()
-    contender.run()  # wakes its workers
-    contender.after()
-    estimate = time.perf_counter() - start
+    estimate = _sample(contender, 1)  # wakes its workers
     if estimate > _LONG_SECONDS:
         return [estimate]
     calls = 1
