@@ -12,6 +12,7 @@ from fastops._cpu import records, tiling
 from tests.support import Layout, broadcastable_to, writes_only_to
 
 SIZES = [np.uint8, np.uint16, np.uint32, np.uint64]
+STREAMED = max(tiling._STREAM_BYTES, tiling._ZEN_CACHE_BYTES)
 C2, F2 = Layout((0, 1), (1, 1)), Layout((1, 0), (1, 1))
 NCHW, NHWC = Layout((0, 1, 2, 3), (1,) * 4), Layout((0, 2, 3, 1), (1,) * 4)
 
@@ -82,12 +83,12 @@ def test_broadcasts_over_short_rows(shape, other, backend):
     ],
 )
 def test_non_temporal_stores(columns, source, target):
-    x = numbers((tiling._STREAM_BYTES // 8 // columns + 3, columns), np.uint32)
+    x = numbers((STREAMED // 8 // columns + 3, columns), np.uint32)
     check_move(x, source, target, "cpu")
 
 
 def test_non_temporal_stores_of_two_widths_and_in_place():
-    x = numbers(tiling._STREAM_BYTES // 8 + 77, np.uint32)
+    x = numbers(STREAMED // 8 + 77, np.uint32)
     expected, narrow = ~x, np.zeros(x.size + 1, np.uint8)[1:]
     fastops.fuse(lambda x: (~x, (~x).astype(np.uint8)))(x, out=(x, narrow), backend="cpu")
     assert np.array_equal(x, expected)

@@ -67,8 +67,7 @@ def streams_slowly() -> bool:
 
 
 @cache
-def reads_ahead_well() -> bool:
-    """Whether one core reads fastest from a single place, as AMD's do."""
+def is_amd_zen() -> bool:
     return str(llvm.get_host_cpu_name()).startswith("znver")
 
 

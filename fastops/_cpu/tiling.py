@@ -17,6 +17,7 @@ _BATCH_NANOSECONDS = 30_000
 _THREAD_NANOSECONDS = 2_500  # the least work worth another thread
 _WAYS = 8  # places that a core reads in turn, past the caches
 _STREAM_BYTES = 16 << 20  # past the caches, skip reading the lines that are overwritten
+_ZEN_CACHE_BYTES = 32 << 20  # the last level, which a few cores share
 _WIDEST = 128  # lanes; tiles are cut at multiples of it
 _MOVER_COUNT = 1 << 16  # smaller arrays do not repay compiling a copy loop
 
@@ -95,6 +96,8 @@ def _ways(loop: Loop, threads: int) -> int:
     """How many distant places of each array to work on in turn; 0 to go through the caches."""
     if loop.traffic < max(_STREAM_BYTES, threads * _STREAM_BYTES // 3):
         return 0
+    if jit.is_amd_zen():  # these read fastest from a single place
+        return int(loop.traffic > _ZEN_CACHE_BYTES)
     inputs, few = range(loop.program.inputs), threads <= 4  # many cores fill the memory bus anyway
     read = [size for size in map(loop.bytes, inputs) if 16 * size > loop.traffic]
     # A transpose scatters its lines, and so gains from streaming even where that is slow.
@@ -102,8 +105,6 @@ def _ways(loop: Loop, threads: int) -> int:
     mostly_writes = 2 * sum(read) <= loop.traffic
     if few and in_order and mostly_writes and jit.streams_slowly():
         return 0
-    if jit.reads_ahead_well():
-        return 1
     return max(_WAYS // max(len(read), 1) // (1 if few else 2), 1)
 
 
