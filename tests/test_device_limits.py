@@ -11,7 +11,7 @@ import pytest
 import fastops
 from fastops import to_device, to_host
 from fastops._opencl import sessions, transfers
-from tests.support import Layout, assert_same_bits, kinds, refused, writes_only_to
+from tests.support import Layout, assert_same_bits, kinds, refused, run_python, writes_only_to
 
 pytestmark = pytest.mark.opencl
 
@@ -166,3 +166,18 @@ def test_running_out_of_device_memory_leaves_the_device_usable():
             held.append(fastops.add(column, row))
     held.clear()
     assert_same_bits(to_host(fastops.add(row, row)), np.full(1 << 16, 2, np.float32))
+
+
+def test_a_large_kernel_fits_the_drivers_stack():
+    script = """
+import numpy as np, fastops
+x = np.arange(2**18)[::2]
+results = fastops.fuse(lambda x: tuple(x + k for k in range(20)))(x, backend="opencl")
+assert all(np.array_equal(y, x + k) for k, y in enumerate(results))
+"""
+    # The limit sizes new threads' stacks, but only those of a process that starts under it.
+    restart = (
+        "import os, resource, sys; resource.setrlimit(resource.RLIMIT_STACK, (2 << 20, 2 << 20));"
+        "os.execv(sys.executable, [sys.executable, '-c', sys.argv[1]])"
+    )
+    run_python("-c", restart, script)

@@ -16,8 +16,12 @@ from fastops._ir.program import Program
 from fastops._opencl.devices import Device, driver_errors
 from fastops._opencl.geometry import Tuning, Variant, lay_out
 from fastops._opencl.sessions import Session
-from fastops._opencl.source import kernel_source, takes_buffer
+from fastops._opencl.source import kernel_source, private_bytes, takes_buffer
 from fastops._profile import timed
+
+# PoCL keeps a whole work-group's private arrays on one thread's stack, and crashes if they do not
+# fit. glibc gives a thread 2 MiB when `ulimit -s` is unlimited.
+_STACK_BYTES = 1_550_000
 
 _building = _forks.safe_lock()
 
@@ -60,7 +64,11 @@ def _build(context: cl.Context, device: Device, source: str, name: _Named) -> Ke
 
 @lru_cache(1024)
 def _kernel(program: Program, context: cl.Context, device: Device, variant: Variant) -> Kernel:
-    return _build(context, device, kernel_source(program, device, variant), _Named(program.name))
+    kernel = _build(context, device, kernel_source(program, device, variant), _Named(program.name))
+    if device.is_cpu:
+        fitting = max(_STACK_BYTES // private_bytes(program, device, variant), 1)
+        return kernel._replace(max_local=min(kernel.max_local, fitting))
+    return kernel
 
 
 _forks.keep_after_fork(_build)

@@ -119,6 +119,17 @@ class _Operand:
         return f"if ({self.count} && {self.position} % {group} == 0) {element} = {value}.s0;"
 
 
+def private_bytes(program: Program, device: Device, variant: Variant) -> int:
+    """At most the size of a work-item's `LANES` arrays, each of which starts on a cache line."""
+    sizes = []
+    for port, reach in zip(program.ports, variant.reaches, strict=True):
+        sizes += [port.lane.size] * (2 if reach.mode == "lanes" else 1)
+    for step in program.listing(device.features).walk():
+        if step.op in ("fmod", "look_up"):
+            sizes += [step.lane.size] * 2
+    return variant.parts * sum(max(size * variant.width, 64) for size in sizes)
+
+
 def kernel_source(program: Program, device: Device, variant: Variant) -> str:
     listing = program.listing(device.features)
     uniform = {i for i, reach in enumerate(variant.reaches) if reach.mode in ("value", "splat")}

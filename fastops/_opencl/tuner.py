@@ -123,7 +123,7 @@ class TunedKernel:
 
         def measure(tuning: Tuning) -> float:
             bound = BoundKernel(self._session, loop, tuning, starts, self._stream)
-            if tuning.local > bound.kernel.max_local:
+            if tuning.local > bound.kernel.max_local and tuning != self._default:
                 return math.inf
             runs = [
                 bound.enqueue(queue, scratch, values, []) for _ in range(self._effort.repeats + 1)
