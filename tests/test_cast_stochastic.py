@@ -78,12 +78,14 @@ def check_neighbours(source, targets, saturate):
         low, high = (
             arrays.cast(x, target, rounding=way, saturate=saturate) for way in ("floor", "ceil")
         )
-        expected = np.where(codes_of(result) == codes_of(low), codes_of(low), codes_of(high))
+        is_low = codes_of(result) == codes_of(low)
+        if target.is_float:  # a NaN's sign is unspecified
+            is_low |= np.isnan(arrays.widen(result)) & np.isnan(arrays.widen(low))
+        expected = np.where(is_low, codes_of(low), codes_of(high))
         if target.is_float:
             # A whole step past the largest value, both neighbours overflow.
             with np.errstate(invalid="ignore"):
                 beyond = np.abs(arrays.widen(x) / 2) >= float(target.max)
-            beyond |= np.isnan(arrays.widen(result)) & np.isnan(arrays.widen(low))
             nearest = arrays.cast(x, target, saturate=saturate)
             expected = np.where(beyond, codes_of(nearest), expected)
         assert_matches(result, target.from_codes(expected), x, note=target)
