@@ -188,7 +188,7 @@ def apply(name, *operands, dtype=None):
         # NumPy takes the first float type that holds both, not the one that holds their promotion.
         types = (_stand_in(common_format(x)).dtype for x in operands if not _is_weak(x))
         fmt = format_of(reduce(np.promote_types, types, np.float16))
-    elif name == "copysign" and dtype is None and not _is_weak(operands[1]):
+    elif name == "copysign" and dtype is None and not (fmt.is_numpy or _is_weak(operands[1])):
         # The sign is the operand's own, even where the common type has no -0.
         operands = operands[0], np.copysign(1, cast(operands[1], FLOAT64))
     return cast(*_compute(name, operands, fmt))
