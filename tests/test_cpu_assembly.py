@@ -1,15 +1,20 @@
 """What LLVM makes of the kernels, on CPUs that this machine need not have."""
 
 import platform
-import re
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
 import fastops
+from fastops._cpu import jit
 
-CPUS = ["haswell", "skylake-avx512", "sapphirerapids", "znver4"]
+# A kernel is shaped for the size of the registers, so it is tried on the CPUs that share it.
+CPUS = {
+    16: ["nehalem"],
+    32: ["haswell", "znver3"],
+    64: ["skylake-avx512", "sapphirerapids", "znver4"],
+}[jit.register_bytes()]
 TYPES = ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "int16", "uint8"]
 
 
@@ -29,5 +34,5 @@ def test_results_can_bypass_the_caches(dtype):
     with fastops.config(backend="cpu"):
         plans = [fastops.plan(fastops.cast, wide, x.dtype), fastops.plan(fastops.add, x, x)]
     for plan in plans:
-        lacking = [cpu for cpu in CPUS if not re.search("vmovnt", assembly(plan.source, cpu))]
+        lacking = [cpu for cpu in CPUS if "movnt" not in assembly(plan.source, cpu)]
         assert lacking == []
