@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import fastops
-from fastops._cpu import jit
+from fastops._cpu import target
 
 # A kernel is shaped for the size of the registers, so it is tried on the CPUs that share it.
 CPUS = {
     16: ["nehalem"],
     32: ["haswell", "znver3"],
     64: ["skylake-avx512", "sapphirerapids", "znver4"],
-}[jit.register_bytes()]
+}[target.register_bytes()]
 TYPES = ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "int16", "uint8"]
 
 

@@ -81,6 +81,22 @@ print(np.array_equal(out, -x))
     assert run(script) == ["True"]
 
 
+@pytest.mark.parametrize("target", [{}, {"NUMBA_CPU_NAME": "generic"}], ids=["host", "generic"])
+def test_stored_code_runs_without_numba(target, tmp_path):
+    """Code that named one of numba's symbols would abort the process."""
+    script = """
+import zlib
+for dtype in (np.float32, np.float64):
+    x = X.astype(dtype).reshape(2048, -1) / 7
+    results = [fastops.remainder(x, 3), fastops.rint(x.T[::3]), fastops.floor(x), fastops.exp(-x)]
+    results += [fastops.cast(x, np.float16) for _ in range(3)]
+    print(zlib.crc32(b"".join(result.tobytes() for result in results)))
+print("numba" in sys.modules)
+"""
+    cold, warm = (run(script, FASTOPS_CACHE_DIR=tmp_path, **target) for _ in range(2))
+    assert (cold[:2], cold[2], warm[2]) == (warm[:2], "True", "False")
+
+
 @pytest.mark.opencl
 def test_a_damaged_cache_is_repaired(threaded, tmp_path):
     cache = shutil.copytree(threaded[0], tmp_path / "cache")

@@ -8,11 +8,10 @@ from fastops._cpu.intrinsics import (
     copier,
     copy_bytes,
     on_stack,
+    over,
     words,
     zero_bytes,
 )
-
-_STACK_BYTES = 64 << 10
 
 _allocate, _free = c_function("PyMem_RawMalloc"), c_function("PyMem_RawFree")
 _copy8, _copy16, _copy32, _copy64 = (copier(bits) for bits in (8, 16, 32, 64))
@@ -46,7 +45,7 @@ def _stage(at: int, place: int, buffer: int, rows: int, columns: int, inward: bo
     """Copy a tile between a port's array and its buffer."""
     port = words(at)
     size = port[r.PORT_SIZE]
-    count = -(-columns // port[r.PORT_GROUP])
+    count = -over(-columns, port[r.PORT_GROUP])
     dst, dst_row, dst_step = buffer, port[r.PORT_PITCH], size
     src, src_row, src_step = place, port[r.PORT_ROW_STRIDE], port[r.PORT_STRIDE]
     if not inward:
@@ -68,22 +67,22 @@ def _run_tails(at: int, starts: int, strides: int, scratch: int, rows: int, colu
     """Run each row's last, partial vector through the kernel, padded with zeros."""
     job = words(at)
     lanes, ports = job[r.JOB_LANES], job[r.JOB_PORTS]
-    whole = columns // lanes * lanes
+    whole = columns & -lanes
     padded, pitches = starts + 8 * ports, strides + 8 * ports
     for i in range(ports):
         port = words(port_at(at, i))
         words(padded)[i], words(pitches)[i] = words(starts)[i], words(strides)[i]
         if port[r.PORT_MODE] != r.SPLAT:
             words(padded)[i] = scratch + port[r.PORT_TAIL]
-            words(pitches)[i] = lanes // port[r.PORT_GROUP] * port[r.PORT_SIZE]
+            words(pitches)[i] = over(lanes, port[r.PORT_GROUP]) * port[r.PORT_SIZE]
     for i in range(ports):
         if i == job[r.JOB_INPUTS]:
             call(job[r.JOB_KERNEL], rows, 1, 1, padded, pitches, 0)
         port = words(port_at(at, i))
         if port[r.PORT_MODE] == r.SPLAT:
             continue
-        skip = whole // port[r.PORT_GROUP] * port[r.PORT_SIZE]
-        size = -(-columns // port[r.PORT_GROUP]) * port[r.PORT_SIZE] - skip
+        skip = over(whole, port[r.PORT_GROUP]) * port[r.PORT_SIZE]
+        size = -over(-columns, port[r.PORT_GROUP]) * port[r.PORT_SIZE] - skip
         for row in range(rows):
             place = words(starts)[i] + row * words(strides)[i] + skip
             buffer = words(padded)[i] + row * words(pitches)[i]
@@ -100,7 +99,8 @@ def _skip(at: int, source: int, target: int, count: int) -> None:
     for i in range(words(at)[r.JOB_PORTS]):
         port = words(port_at(at, i))
         step = 0 if port[r.PORT_MODE] == r.SPLAT else port[r.PORT_SIZE]
-        words(target)[i] = (words(source)[i] if source else 0) + count // port[r.PORT_GROUP] * step
+        start = words(source)[i] if source else 0
+        words(target)[i] = start + over(count, port[r.PORT_GROUP]) * step
 
 
 @compiled
@@ -121,7 +121,7 @@ def _lanes_to_alignment(at: int, starts: int, strides: int, rows: int) -> int:
     for i in range(job[r.JOB_INPUTS], job[r.JOB_PORTS]):
         port, start = words(port_at(at, i)), words(starts)[i]
         if port[r.PORT_GROUP] == 1:
-            head = -start % r.CACHE_LINE // port[r.PORT_SIZE] if head < 0 else head
+            head = over(-start % r.CACHE_LINE, port[r.PORT_SIZE]) if head < 0 else head
             if (start + head * port[r.PORT_SIZE] | words(strides)[i] * (rows > 1)) % r.CACHE_LINE:
                 return -1
     return head
@@ -162,14 +162,14 @@ def _run_rows(at: int, starts: int, strides: int, scratch: int, rows: int, colum
     # Stores are quicker within a cache line, and non-temporal ones must be.
     head = _lanes_to_alignment(at, starts, strides, rows)
     if head > 0 and overlap and columns >= r.LONG_RUN // 4:
-        call(kernel, rows, -(-head // lanes), r.CACHE_LINE, starts, strides, 0)
+        call(kernel, rows, -over(-head, lanes), r.CACHE_LINE, starts, strides, 0)
         _skip(at, starts, starts, head)
         columns, head = columns - head, 0
     # In place, the lines are in the cache already.
     stream = job[r.JOB_STREAM] and head == 0 and (overlap or job[r.JOB_GROUP] > 1)
 
     # One core reads memory faster from several places in turn: each has its own prefetcher.
-    vectors, run = columns // lanes, max(r.CACHE_LINE // lanes, 1)
+    vectors, run = over(columns, lanes), max(over(r.CACHE_LINE, lanes), 1)
     if rows == 1 and ways > 1 and columns >= ways * r.LONG_RUN:
         length = (vectors // (ways * run) - 1 | 1) * run  # odd, to spread over the cache's sets
         _skip(at, 0, apart, length * lanes)
@@ -181,10 +181,10 @@ def _run_rows(at: int, starts: int, strides: int, scratch: int, rows: int, colum
     elif vectors:
         call(kernel, rows, vectors, vectors, starts, strides, stream)
 
-    if columns % lanes and overlap:
+    if columns > vectors * lanes and overlap:
         _skip(at, starts, moved, columns - lanes)
         call(kernel, rows, 1, 1, moved, strides, 0)
-    elif columns % lanes:
+    elif columns > vectors * lanes:
         for first in range(0, rows, r.TAIL_ROWS):
             _run_tails(at, starts, strides, scratch, min(rows - first, r.TAIL_ROWS), columns)
             for i in range(job[r.JOB_PORTS]):
@@ -198,7 +198,7 @@ def _locate(at: int, bases: int, places: int, outer: int, row: int, column: int)
     ports = job[r.JOB_PORTS]
     for i in range(ports):
         port = words(port_at(at, i))
-        across = column // port[r.PORT_GROUP] * port[r.PORT_STRIDE]
+        across = over(column, port[r.PORT_GROUP]) * port[r.PORT_STRIDE]
         words(places)[i] = words(bases)[i] + row * port[r.PORT_ROW_STRIDE] + across
     for axis in range(job[r.JOB_AXES]):
         record = words(port_at(at, ports) + 8 * axis * (ports + 1))
@@ -207,11 +207,25 @@ def _locate(at: int, bases: int, places: int, outer: int, row: int, column: int)
         outer //= record[0]
 
 
+@compiled
+def _run_only_row(at: int, bases: int) -> None:
+    job = words(at)
+    ports = job[r.JOB_PORTS]
+    starts = on_stack(8 * 4 * ports)
+    strides = starts + 16 * ports
+    for i in range(ports):
+        words(starts)[i], words(strides)[i] = words(bases)[i], 0
+    _run_rows(at, starts, strides, on_stack(job[r.JOB_SCRATCH]), 1, job[r.JOB_COLUMNS])
+
+
+@compiled
 def run_tiles(at: int, bases: int, first: int, last: int) -> int:
     job = words(at)
+    if job[r.JOB_ONE_ROW]:
+        _run_only_row(at, bases)
+        return 0
     ports, inputs = job[r.JOB_PORTS], job[r.JOB_INPUTS]
-    # A thread's stack may be small.
-    heap = _allocate(job[r.JOB_SCRATCH] + r.CACHE_LINE) if job[r.JOB_SCRATCH] > _STACK_BYTES else 0
+    heap = _allocate(job[r.JOB_SCRATCH] + r.CACHE_LINE) if job[r.JOB_SCRATCH] > r.STACK_BYTES else 0
     scratch = heap + -heap % r.CACHE_LINE if heap else on_stack(job[r.JOB_SCRATCH])
     places = on_stack(8 * 6 * ports)
     staged, starts, strides = places + 8 * ports, places + 16 * ports, places + 32 * ports

@@ -3,10 +3,10 @@
 from fastops._cpu import records as r
 from fastops._cpu.driver import port_at, run_tiles
 from fastops._cpu.intrinsics import c_function, compiled, on_stack, swap_float_mode, words
-from fastops._cpu.objects import data, is_writeable, matches, new_bool
+from fastops._cpu.objects import data, is_writeable, new_bool, repeat
 from fastops._cpu.pool import IEEE_MODE, hire, run_job, serve
 
-__all__ = ["launch", "matches", "run_tiles", "worker"]
+__all__ = ["launch", "repeat", "run_tiles", "worker"]
 
 _release_gil = c_function("PyEval_SaveThread")
 _take_gil = c_function("PyEval_RestoreThread")
@@ -46,6 +46,7 @@ def _start(pool: int, job: int, arrays: int) -> None:
     run_job(pool, job, bases)
 
 
+@compiled
 def launch(record: int, arrays: int, count: int) -> int:
     """A METH_FASTCALL function whose `self` is a call record. False if it is unsafe to run."""
     at = data(record)
@@ -68,6 +69,7 @@ def launch(record: int, arrays: int, count: int) -> int:
     return result
 
 
+@compiled
 def worker(seat: int) -> int:
     serve(seat)
     return 0

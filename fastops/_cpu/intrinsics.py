@@ -9,11 +9,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastops._cpu import jit
+from fastops._cpu.target import architecture
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-_X86 = jit.architecture() == "x86_64"
+_X86 = architecture() == "x86_64"
 
 
 def compiled(function: _Function) -> _Function:
@@ -108,6 +108,8 @@ def _swap_float_mode(builder: Any, mode: Any) -> Any:
 words = _define(_pointer, types.CPointer(types.int64))
 read_int = _define(lambda b, address: b.sext(b.load(_pointer(b, address, _I32)), _I64))
 call = _define(_call_address)
+# `a // b` for a power of two. A few real divisions take as long as a small kernel.
+over = _define(lambda builder, a, b: builder.ashr(a, builder.cttz(b, ir.IntType(1)(1))))
 copy_bytes = _define(_copy_bytes)
 zero_bytes = _define(lambda b, address, n: cgutils.memset(b, _pointer(b, address, _I8), n, 0))
 on_stack = _define(_on_stack)  # freed when the calling function returns

@@ -7,7 +7,7 @@ is in `splats`, constant. Everything else (tails, strides, short rows) is the dr
 kernel serves all layouts.
 """
 
-from fastops._cpu import jit
+from fastops._cpu import target
 from fastops._cpu.emit import Writer
 from fastops._cpu.records import CACHE_LINE
 from fastops._ir.program import Port, Program
@@ -76,7 +76,7 @@ def _close_loop(out: Writer, loop: str, counter: str, step: str, end: str, after
 
 
 def kernel_source(program: Program, lanes: int, splats: frozenset[int]) -> str:
-    listing, ports, out = program.listing(jit.features()), program.ports, Writer(lanes)
+    listing, ports, out = program.listing(target.features()), program.ports, Writer(lanes)
     reads = {step.attr: step.name for step in listing.instructions if step.op == "input"}
 
     out.label("entry")
@@ -114,7 +114,7 @@ def kernel_source(program: Program, lanes: int, splats: frozenset[int]) -> str:
     out.run(listing.instructions)
     results = enumerate(listing.results, program.inputs)
     outputs = [(ports[i], out.get(result), places[i]) for i, result in results]
-    _store(out, outputs, prefetch=jit.streams_slowly())
+    _store(out, outputs, prefetch=target.streams_slowly())
 
     _close_loop(out, "body", "%i", "1", "%last", "row.end")
     _close_loop(out, "row", "%r", "1", "%rows", "turn.end")

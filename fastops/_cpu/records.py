@@ -2,6 +2,7 @@
 
 CACHE_LINE = 64
 TAIL_ROWS = 16  # how many rows have their tails staged at once
+STACK_BYTES = 64 << 10  # the most scratch memory on a thread's stack, which may be small
 LONG_RUN = 2048  # elements; worth a prefetcher of its own
 
 # A call: the arrays to check for overlap, then the address of each job.
@@ -28,13 +29,14 @@ ARRAY_SLOT, ARRAY_LOW, ARRAY_HIGH, ARRAY_KIND, ARRAY_WRITTEN, ARRAY_FIELDS = ran
     JOB_SHIFTED,  # tiles start on the first output's cache lines, wherever its rows do
     JOB_BATCH,  # tiles that a thread claims at a time
     JOB_FLAT,  # the kernel sees a tile as one long row
+    JOB_ONE_ROW,  # all of the job is one tile of one row, and nothing is staged
     JOB_STREAM,  # write past the caches, where the outputs' alignment allows
     JOB_WAYS,  # how many distant places to read in turn
     JOB_SCRATCH,
     JOB_THREADS,
     JOB_NANOSECONDS,
     JOB_HEADER,
-) = range(22)
+) = range(23)
 
 (
     PORT_SLOT,
@@ -61,8 +63,13 @@ POOL_SEATS = 2 * LINE
 # One seat a thread; the caller has the first.
 SEAT_NEXT, SEAT_END, SEAT_BUSY, SEAT_ASLEEP, SEAT_LOCK, SEAT_POOL, SEAT_INDEX = range(7)
 
-# Patterns for a tuple: its length, then for each item one of
+# A repeat: addresses of Python objects, then of the operands that follow the given ones, then a
+# pattern for each argument.
+REPEAT_KERNELS, REPEAT_ALLOCATE, REPEAT_PROFILES, REPEAT_TRUE, REPEAT_REST, REPEAT_HEADER = range(6)
+
+# A pattern is one of
 #   SAME_OBJECT, address
 #   SAME_TYPE, type
 #   SAME_LAYOUT, type, dtype, ndim, shape..., strides...
-SAME_OBJECT, SAME_TYPE, SAME_LAYOUT = range(3)
+#   SAME_ITEMS, length, and a pattern for each item of the tuple
+SAME_OBJECT, SAME_TYPE, SAME_LAYOUT, SAME_ITEMS = range(4)

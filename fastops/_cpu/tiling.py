@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from fastops._cpu import jit
+from fastops._cpu import jit, target
 from fastops._cpu import records as r
 from fastops._cpu.kernel import kernel_source, vector_bytes
 from fastops._cpu.movers import mover
@@ -35,19 +35,20 @@ class Job(NamedTuple):
 def _shape_of_work(program: Program) -> tuple[int, float]:
     """The lanes of a program's vectors, and its rough nanoseconds an element with warm caches."""
     if "work" not in program.kernels:
-        steps = [i for i in program.listing(jit.features()).instructions if i.op != "const"]
+        steps = [i for i in program.listing(target.features()).instructions if i.op != "const"]
+        register = target.register_bytes()
         widest = max(step.lane.size for step in steps) if steps else 8
         # Several registers a value hide latency, but multiply the time to compile.
         registers = 4 if len(steps) < 200 else 2 if len(steps) < 1000 else 1
         # Each port should fill a register, and so whole cache lines where it can.
         narrowest = min(port.lane.size for port in program.ports)
-        filled = max(jit.register_bytes() // narrowest, 64 if widest < 4 or len(steps) > 30 else 32)
-        lanes = min(registers * jit.register_bytes() // widest, filled)
+        filled = max(register // narrowest, 64 if widest < 4 or len(steps) > 30 else 32)
+        lanes = min(registers * register // widest, filled)
         if program.block > 1:  # a reduction is one long chain, which needs more beside it
-            lanes = 8 * jit.register_bytes() // max(widest, 4)
+            lanes = 8 * register // max(widest, 4)
         computed = sum(step.lane.size for step in steps if step.op != "view")
         moved = sum(port.lane.size / port.group for port in program.ports)
-        cost = max(computed / (6 * jit.register_bytes()), moved / 50)
+        cost = max(computed / (6 * register), moved / 50)
         program.kernels["work"] = max(lanes, program.group), cost
     return program.kernels["work"]  # type: ignore[no-any-return]
 
@@ -96,14 +97,14 @@ def _ways(loop: Loop, threads: int) -> int:
     """How many distant places of each array to work on in turn; 0 to go through the caches."""
     if loop.traffic < max(_STREAM_BYTES, threads * _STREAM_BYTES // 3):
         return 0
-    if jit.is_amd_zen():  # these read fastest from a single place
+    if target.is_amd_zen():  # these read fastest from a single place
         return int(loop.traffic > _ZEN_CACHE_BYTES)
     inputs, few = range(loop.program.inputs), threads <= 4  # many cores fill the memory bus anyway
     read = [size for size in map(loop.bytes, inputs) if 16 * size > loop.traffic]
     # A transpose scatters its lines, and so gains from streaming even where that is slow.
     in_order = all(abs(access.strides[-1]) <= 8 for access in loop.accesses)
     mostly_writes = 2 * sum(read) <= loop.traffic
-    if few and in_order and mostly_writes and jit.streams_slowly():
+    if few and in_order and mostly_writes and target.streams_slowly():
         return 0
     return max(_WAYS // max(len(read), 1) // (1 if few else 2), 1)
 
@@ -213,6 +214,7 @@ def make_job(loop: Loop, threads: int, driver: int) -> Job:
         r.JOB_SHIFTED: shifted,
         r.JOB_BATCH: max(share // (height * width), 1),
         r.JOB_FLAT: flat,
+        r.JOB_ONE_ROW: tiles == rows == 1 and max(modes) < r.STAGED and scratch <= r.STACK_BYTES,
         r.JOB_STREAM: stream,
         r.JOB_WAYS: ways,
         r.JOB_SCRATCH: scratch,

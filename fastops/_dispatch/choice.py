@@ -8,7 +8,7 @@ from typing import Any
 
 from fastops import _settings
 from fastops._dispatch import operands, recycling
-from fastops._dispatch.launch import HAZARD, BoundLaunch, Launch
+from fastops._dispatch.launch import HAZARD, BoundLaunch, Launch, Simple
 from fastops._dispatch.layout import View
 from fastops._dispatch.request import Request
 from fastops._dispatch.schedule import Arguments, Schedule
@@ -103,6 +103,7 @@ class _Adaptive:
         self._floor = schedule.traffic / _FASTEST_LINK
         self._cpu_seconds, self._lost = math.inf, 0.0
         self._trials: list[float] = []
+        self.simple: Simple | None = None
         self._use(self._cpu, "host arrays: the CPU has not been slower than the trip to a GPU")
         self.run: Callable[[Arguments, Arguments | None], Any] = self._timed_run
 

@@ -50,11 +50,13 @@ def extend_key(key: list[Any], items: Iterable[Any]) -> bool:
 def call(
     operation: Operation, args: tuple[Any, ...], options: Options, out: Any, backend: Any
 ) -> Any:
+    repeat, launch = operation.recent
+    result = repeat(args, out, options, backend, _settings.active)
+    if type(result) is ndarray:
+        return result
     outs = () if out is None else (out,)
-    context = backend, _settings.active
-    matches, launch = operation.recent
-    if not matches(args, outs, options, context):
-        key = [operation, options, context, len(args)]
+    if not result:
+        key = [operation, options, (backend, _settings.active), len(args)]
         try:
             known = extend_key(key, args + outs) and _launches.get(tuple(key))
         except TypeError:  # an unhashable option, which validation will name
@@ -107,18 +109,22 @@ def launch_for(request: Request) -> Launch:
     request.check_values(schedule)
     launch = choose(request, schedule)
     if known:
-        entry = recognisable(launch, request.args, outs, request.options, context)
+        entry = recognisable(launch, request.args, (), outs, request.options, *context)
         remember(_launches, tuple(key), entry, _MAX_LAUNCHES)
     return launch
 
 
-def recognisable(launch: Launch, *call: tuple[Any, ...]) -> Recent:
-    """Building a key takes longer than a small kernel, so compiled code spots a repeated call."""
-    if launch.backend != "cpu":
+def recognisable(
+    launch: Launch, args: Arguments, rest: tuple[Any, ...] | None, outs: Arguments, *more: Any
+) -> Recent:
+    """`rest` follows `args` in the launch's arguments. If it is None, the caller merges them."""
+    if launch.backend != "cpu" or len(outs) > 1:
         return NOTHING_RECENT[0], launch
-    from fastops._cpu.launcher import matcher
+    from fastops._cpu import shortcut
 
-    return matcher(*call), launch
+    kernels, allocate = launch.simple if launch.simple and rest is not None else (None, None)
+    out = outs[0] if outs else None
+    return shortcut.prepare((args, out, *more), rest or (), kernels, allocate), launch
 
 
 def remember(cache: dict[Any, Recent], key: Any, entry: Recent, limit: int) -> None:

@@ -1,7 +1,7 @@
 """A launch: a schedule bound to a back end, ready to run on any arrays with its layouts."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from fastops import _profile
 from fastops._dispatch.layout import View
@@ -12,11 +12,19 @@ from fastops._dispatch.schedule import Arguments, Schedule
 HAZARD: Any = object()
 
 
+class Simple(NamedTuple):
+    """A launch that is only `kernels(*args, result)`. Without `allocate`, the result is `out`."""
+
+    kernels: Callable[..., bool]
+    allocate: Callable[[], Any] | None
+
+
 class Launch(Protocol):
     schedule: Schedule
     backend: str
     reason: str
     source: str
+    simple: Simple | None
     # Takes the arguments and the arrays of `out`, and returns what the call does.
     run: Callable[[Arguments, Arguments | None], Any]
 
@@ -65,8 +73,10 @@ class BoundLaunch:
             return finish([arrays[slot] for slot in results]) if finish else arrays[results[0]]
 
         self.run: Callable[[Arguments, Arguments | None], Any] = run
+        self.simple: Simple | None = None
         if len(makers) == 1 and not (checked or finish):
             allocate = makers[0][1]
+            self.simple = Simple(kernels, allocate)
 
             def run_simply(args: Arguments, outs: Any) -> Any:
                 if recording:

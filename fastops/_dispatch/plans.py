@@ -121,9 +121,12 @@ class Plan:
         return tuple(args)
 
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
+        repeat, launch = self._recent
+        result = repeat(arrays, out)
+        if type(result) is np.ndarray:
+            return result
         outs = () if out is None else (out,)
-        matches, launch = self._recent
-        if not matches(arrays, outs):
+        if not result:
             key: list[Any] = [len(arrays)]
             if not (known := extend_key(key, arrays + outs) and self._launches.get(tuple(key))):
                 return self._call_slowly(arrays, out)
@@ -150,7 +153,7 @@ class Plan:
                 remember(
                     self._launches,
                     tuple(key),
-                    recognisable(self._launch, arrays, outs),
+                    recognisable(self._launch, arrays, self._rest, outs),
                     _MAX_LAYOUTS,
                 )
             return result

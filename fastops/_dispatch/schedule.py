@@ -16,8 +16,8 @@ from fastops._ir.program import Program
 Arguments = Sequence[Any]
 Options = tuple[Any, ...]
 
-# A test for calls like an earlier one, and that call's launch.
-Recent = tuple[Callable[..., bool], Any]
+# A shortcut for calls like an earlier one (see `_cpu.shortcut`), and that call's launch.
+Recent = tuple[Callable[..., Any], Any]
 NOTHING_RECENT: Recent = (lambda *call: False), None
 
 # Every OpenCL device takes this many buffers, beside the layout, in one kernel.

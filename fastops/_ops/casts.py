@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
+from fastops import _settings
 from fastops._dispatch.dispatcher import call
 from fastops._dispatch.elementwise import Conversion
 from fastops._dispatch.trace import Scalar, Traced, combine
@@ -50,7 +52,10 @@ def _define(name: str, doc: str, check: Callable[[Format, Format], None] | None 
             x = np.uint64(x)
         if seed is not None:
             seed = seed_operand(name, seed)
-        return call(operation, (x, seed), (dtype, saturate, rounding), out, backend)
+        args, options = (x, seed), (dtype, saturate, rounding)
+        # `call` starts with this too, but its frame would add a sixth to a small cast.
+        result = operation.recent[0](args, out, options, backend, _settings.active)
+        return result if type(result) is ndarray else call(operation, args, options, out, backend)
 
     return public(function, name, doc)
 
