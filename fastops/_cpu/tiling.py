@@ -99,14 +99,15 @@ def _ways(loop: Loop, threads: int) -> int:
         return 0
     if target.is_amd_zen():  # these read fastest from a single place
         return int(loop.traffic > _ZEN_CACHE_BYTES)
-    inputs, few = range(loop.program.inputs), threads <= 4  # many cores fill the memory bus anyway
-    read = [size for size in map(loop.bytes, inputs) if 16 * size > loop.traffic]
+    sizes = map(loop.bytes, range(loop.program.inputs))
+    read = [size for size in sizes if 16 * size > loop.traffic]
     # A transpose scatters its lines, and so gains from streaming even where that is slow.
     in_order = all(abs(access.strides[-1]) <= 8 for access in loop.accesses)
     mostly_writes = 2 * sum(read) <= loop.traffic
+    few = threads <= 4  # many cores fill the memory bus anyway
     if few and in_order and mostly_writes and target.streams_slowly():
         return 0
-    return max(_WAYS // max(len(read), 1) // (1 if few else 2), 1)
+    return max(_WAYS // max(len(read), 1), 1)
 
 
 def _rows_alike(loop: Loop) -> bool:
