@@ -74,7 +74,11 @@ inline int lanes_at(LAYOUT_SPACE const Layout *layout, uint position)
     y = lanes.all; }
 
 #ifdef CPU_DEVICE
+// The hardware's prefetcher stops at the end of each page. Prefetching past a buffer is harmless.
+#define FETCH_AHEAD(at, size) \
+    EACH(line, ((size) + 63) / 64) __builtin_prefetch((void *)((size_t)(at) + 2048 + 64 * line));
 #define EACH_LANE(i, n) _Pragma("nounroll") for (int i = 0; i < (n); i++)
 #else
+#define FETCH_AHEAD(at, size)
 #define EACH_LANE EACH  // unrolled, so that the lanes stay in registers
 #endif

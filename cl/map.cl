@@ -2,6 +2,13 @@
 // accesses coalesce, or side by side where together they make up a block that is reduced. Where
 // work-items can exchange values, neighbours share a block instead.
 
+#ifdef CPU_DEVICE
+// A masked AVX-512 load that reads no lane does not bring in its page, and takes a microcode assist
+// for as long as the page is absent. A kernel that reads its constants no other way runs at half
+// speed, so each reads this one.
+constant int beside_the_constants = 1;
+#endif
+
 kernel void map(
 #if LAYOUT_BY_VALUE
     const Layout layout_value,
@@ -12,6 +19,9 @@ kernel void map(
 {
 #if LAYOUT_BY_VALUE
     const Layout *layout = &layout_value;
+#endif
+#ifdef CPU_DEVICE
+    (void)*(constant volatile int *)&beside_the_constants;
 #endif
     uint position[PARTS];
     int count[PARTS];

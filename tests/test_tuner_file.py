@@ -107,6 +107,19 @@ def test_an_entry_that_cannot_run_is_tuned_again(file, change):
         assert "tune" in run("normal")
 
 
+def test_an_entry_that_is_no_candidate_is_used(file):
+    """The first release stored this one for CPU devices."""
+    run("normal")
+    content = json.loads(file.read_text())
+    for entries in content["devices"].values():
+        for entry in entries.values():
+            entry.update(width=16, items=8, local=1000)
+    file.write_text(json.dumps(content))
+    forget()
+    with altered():
+        assert "tune" not in run("normal")
+
+
 def test_what_another_process_stored_meanwhile_is_kept(file):
     assert "tune" not in run("auto")  # has read the file, and found none
     file.write_bytes(VERSION_1.read_bytes())

@@ -73,13 +73,7 @@ def widths(program: Program, device: Device) -> list[int]:
 def default_tuning(loop: Loop, device: Device) -> Tuning:
     program = loop.program
     choices, local = widths(program, device), min(256, device.max_local)
-    if program.block > 1:
-        return Tuning(choices[-1], 1, local)
-    if device.is_cpu:
-        # A core reads faster from several places in turn, if they are not whole pages apart.
-        short = len(program.listing(device.features).instructions) < 100
-        if short and loop.traffic >= LARGE_BYTES:
-            return Tuning(choices[-1], 8, min(1000, device.max_local))
+    if program.block > 1 or device.is_cpu:
         return Tuning(choices[-1], 1, local)
     # Rows that are broadcast stay in the cache, and do not count.
     sizes = [loop.bytes(i) / loop.size for i in range(len(program.ports))]

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
@@ -202,13 +203,18 @@ class Kernels:
     def _run_from_host(self, arrays: Sequence[Any]) -> None:
         wrote = False
         try:
-            with driver_errors():
-                for piece in (part for whole in self._pieces for part in whole.aligned(arrays)):
-                    buffers, results = self._send(piece, arrays)
-                    self._launch(piece, arrays, buffers, []).wait()
-                    wrote = True
-                    for result in results:
-                        self._receive(piece.loop, *result)
+            for whole in self._pieces:
+                # On a CPU, each wait costs a good part of a kernel's time: a piece has only one.
+                with driver_errors(), ExitStack() as waits:
+                    for piece in whole.aligned(arrays):
+                        buffers, results = self._send(piece, arrays)
+                        done = self._launch(piece, arrays, buffers, [])
+                        waits.callback(done.wait)
+                        if not self._session.device.shares_memory:
+                            done.wait()
+                        wrote = True
+                        for result in results:
+                            waits.callback(self._receive(piece.loop, done, *result).wait)
         except BackendError as error:
             error.wrote = wrote
             raise
@@ -237,25 +243,35 @@ class Kernels:
         return buffers, results
 
     def _receive(
-        self, loop: Loop, port: int, buffer: Any, memory: transfers.Bytes, shared: bool
-    ) -> None:
+        self,
+        loop: Loop,
+        done: cl.Event,
+        port: int,
+        buffer: Any,
+        memory: transfers.Bytes,
+        shared: bool,
+    ) -> cl.Event:
+        """Bring an output to the host. It is there once the event is complete."""
         session, size = self._session, loop.program.ports[port].lane.size
         if shared:
             # Mapping is what makes a device's writes visible in the host's memory.
             queue, access = session.queue, cl.map_flags.READ
-            mapped, _ = cl.enqueue_map_buffer(queue, buffer, access, 0, memory.size, np.uint8)
-            mapped.base.release(queue).wait()
-        elif loop.bytes(port) == memory.size:
-            transfers.download(session, memory, buffer, 0, [], self._copy)
+            mapped, seen = cl.enqueue_map_buffer(
+                queue, buffer, access, 0, memory.size, np.uint8, wait_for=[done], is_blocking=False
+            )
+            return mapped.base.release(queue, [seen])
+        if loop.bytes(port) == memory.size:
+            transfers.download(session, memory, buffer, 0, [done], self._copy)
         else:
             # The bytes between the elements are not ours: another thread may be writing them.
             spare = np.empty_like(memory)
-            transfers.download(session, spare, buffer, 0, [], self._copy)
+            transfers.download(session, spare, buffer, 0, [done], self._copy)
             _, offset, strides = loop.accesses[port]
             start = offset - loop.span(port)[0]
             shape, kind = loop.elements(port), f"u{size}"
             target, source = (np.ndarray(shape, kind, x, start, strides) for x in (memory, spare))
             np.copyto(target, source)
+        return done
 
 
 @cache

@@ -57,7 +57,8 @@ class _Operand:
             return f"ALIGNED({words}, {place}) = as_{words}({vector});"
         if whole and mode != "lanes" and self.device.is_cpu:
             memory = f"LOOSE({shape}, {place})"
-            return f"{vector} = {memory};" if verb == "GATHER" else f"{memory} = {vector};"
+            move = f"{vector} = {memory};" if verb == "GATHER" else f"{memory} = {vector};"
+            return f"{move} FETCH_AHEAD({place}, {self.elements * self.port.lane.size})"
         if mode == "lanes":
             place = f"{self.start} + {self._offset(f'{self.position} + i * {group}')}"
         else:

@@ -70,9 +70,20 @@ class TunedKernel:
 
     def _adopt_stored(self) -> None:
         stored = tuning_file.look_up(self._session.device, self._key)
-        if stored and stored[0] in (self._default, *self._candidates()):
+        if stored and self._can_run(stored[0]):
             self.tuning = stored[0]
             self.pending = bool(not self._wait and stored[1] < self._effort.rank)
+
+    def _can_run(self, tuning: Tuning) -> bool:
+        """A file may hold more than this release's candidates."""
+        program, device = self._loop.program, self._session.device
+        return (
+            tuning.width in widths(program, device)
+            and tuning.items in (1, 2, 4, 8)
+            and 0 < tuning.local <= device.max_local
+            # Work-items that share a block must be in one warp.
+            and (program.block == 1 or tuning in (self._default, *self._candidates()))
+        )
 
     def _bind(self, tuning: Tuning) -> BoundKernel:
         return BoundKernel(self._session, self._loop, tuning, self._starts, self._stream)
