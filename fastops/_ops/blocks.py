@@ -174,8 +174,14 @@ class _QuantizeBlocks(Operation):
         program = _quantizer(x.dtype, format, round_up)
         schedule.map(program, x.shape, [*([x, *outer][i] for i in program.sources), data, scales])
 
+        fixed = {"tensor_scale": None, "shape": x.shape, "format": str(name)}
+
         def finish(parts: list[Any]) -> BlockQuantized:
-            return BlockQuantized(parts[0], parts[1], parts[2] if outer else None, x.shape, name)
+            # The constructor's checks take longer than quantizing 2^15 elements.
+            result = object.__new__(BlockQuantized)
+            vars(result).update(fixed)
+            vars(result).update(zip(("data", "scales", "tensor_scale"), parts, strict=False))
+            return result
 
         schedule.finish = finish
 
