@@ -121,6 +121,19 @@ def test_other_usual_sources(source, format, rule, backend):
     check_hard_blocks(source, format, rule, backend)
 
 
+@pytest.mark.parametrize("rule", RULES)
+def test_bfloat16_to_mxfp4_at_the_ends_of_its_range(rule, backend):
+    """It has a way of its own, in integers. Each value is beside larger ones, up to 2^6 times."""
+    codes = np.arange(0x7F80, dtype=np.uint16)
+    # Exponents near the least and the largest, and some ordinary ones.
+    codes = codes[(codes < 12 << 7) | (codes >> 7 == 127) | (codes >= 252 << 7)]
+    blocks = np.resize(codes, (len(codes) // 31 + 1, 31))
+    blocks[:, ::2] |= 0x8000
+    top = (blocks & 0x7FFF).max(axis=1, keepdims=True)
+    rows = [np.hstack([blocks, np.minimum(top + (n << 7), 0x7F7F)]) for n in range(7)]
+    check(np.vstack(rows).view(fastops.bfloat16), "mxfp4", backend, rule)
+
+
 @pytest.mark.parametrize("source", [fmt for fmt in FLOATS if fmt.bits <= 8], ids=str)
 def test_narrow_sources(source):
     x = source.every_value()

@@ -26,6 +26,7 @@ def features() -> frozenset[str]:
     arm = architecture() in ("aarch64", "arm64")
     found = {
         "half": arm or has("f16c"),
+        "short_lanes": arm or has("f16c"),
         "round": arm or has("sse4.1"),
         "keeps_nan": True,
         "saturate": True,

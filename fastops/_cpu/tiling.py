@@ -8,7 +8,7 @@ from fastops._cpu import records as r
 from fastops._cpu.kernel import kernel_source, vector_bytes
 from fastops._cpu.movers import mover
 from fastops._ir.loop import Loop
-from fastops._ir.program import Program
+from fastops._ir.program import Instruction, Program
 
 _STAGE_BYTES = 16 << 10  # staged tiles stay in the first-level cache
 _TRANSPOSE_BYTES = 256 << 10  # or the second, where longer runs on both sides matter more
@@ -18,7 +18,7 @@ _THREAD_NANOSECONDS = 2_500  # the least work worth another thread
 _WAYS = 8  # places that a core reads in turn, past the caches
 _STREAM_BYTES = 16 << 20  # past the caches, skip reading the lines that are overwritten
 _ZEN_CACHE_BYTES = 32 << 20  # the last level, which a few cores share
-_WIDEST = 128  # lanes; tiles are cut at multiples of it
+_CUT = 128  # lanes; tiles are cut at multiples of it, or of a longer vector
 _MOVER_COUNT = 1 << 16  # smaller arrays do not repay compiling a copy loop
 
 
@@ -30,6 +30,11 @@ class Kernel(NamedTuple):
 class Job(NamedTuple):
     record: list[int]
     kernel: Kernel
+
+
+def _narrows_through_half(steps: list[Instruction]) -> bool:
+    """Whether the work goes on in 16-bit lanes after a conversion to float16."""
+    return any(arg.op == "to_half" for step in steps for arg in step.args if step.op == "and")
 
 
 def _shape_of_work(program: Program) -> tuple[int, float]:
@@ -44,8 +49,11 @@ def _shape_of_work(program: Program) -> tuple[int, float]:
         narrowest = min(port.lane.size for port in program.ports)
         filled = max(register // narrowest, 64 if widest < 4 or len(steps) > 30 else 32)
         lanes = min(registers * register // widest, filled)
-        if program.block > 1:  # a reduction is one long chain, which needs more beside it
-            lanes = 8 * register // max(widest, 4)
+        # Two more cases are one long chain, which needs more beside it.
+        if program.block > 1:
+            lanes = 16 * register // max(widest, 4)
+        elif narrowest == 1 and len(steps) < 200 and _narrows_through_half(steps):
+            lanes *= 2
         computed = sum(step.lane.size for step in steps if step.op != "view")
         moved = sum(port.lane.size / port.group for port in program.ports)
         cost = max(computed / (6 * register), moved / 50)
@@ -116,7 +124,9 @@ def _rows_alike(loop: Loop) -> bool:
     return all(access.strides[-2] % r.CACHE_LINE == 0 for access in outputs)
 
 
-def _tile(loop: Loop, modes: list[int], flat: bool, ways: int, count: int) -> tuple[int, int]:
+def _tile(
+    loop: Loop, modes: list[int], flat: bool, ways: int, count: int, cut: int
+) -> tuple[int, int]:
     """The rows and columns of a tile of about `count` elements."""
     rows, columns = loop.shape[-2:]
     ports = loop.program.ports
@@ -138,7 +148,7 @@ def _tile(loop: Loop, modes: list[int], flat: bool, ways: int, count: int) -> tu
         unit = r.CACHE_LINE // math.gcd(r.CACHE_LINE, columns)
         height = max(count // columns, 1)
         return min(height // unit * unit or height, rows), columns
-    width = min(columns, max(width // _WIDEST * _WIDEST, _WIDEST))
+    width = min(columns, max(width // cut * cut, cut))
     height = max(count // width, 1)
     return min(height // 16 * 16 or height, rows), width
 
@@ -189,9 +199,10 @@ def make_job(loop: Loop, threads: int, driver: int) -> Job:
     threads = max(min(threads, nanoseconds // _THREAD_NANOSECONDS), 1)
     # Small work is one tile a thread; a thread that is late loses its tile to another.
     batches = threads * max(nanoseconds // (threads * _BATCH_NANOSECONDS), 1)
-    share = -(-loop.size // (batches * _WIDEST)) * _WIDEST
+    cut = max(_CUT, lanes)
+    share = -(-loop.size // (batches * cut)) * cut
     ways = _ways(loop, threads)
-    height, width = _tile(loop, modes, flat, ways, share)
+    height, width = _tile(loop, modes, flat, ways, share, cut)
     stream = ways > 0 and r.STAGED not in modes[program.inputs :]
     shifted = stream and height > 1 and width < columns and program.group == 1
     across = -(-(columns + shifted * r.CACHE_LINE) // width)

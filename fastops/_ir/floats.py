@@ -119,6 +119,7 @@ def encode(x: Value, format: Format, saturate: bool = False, rounding: Rounding 
             exact = either("keeps_nan", exact, select(is_nan(x), format.nan_code, loose))
             return either("half", with_loose(exact, loose), code)
         if format.name in _NATIVE_FP8:
+            code = either("short_lanes", _encode_through_half(x, format, saturate), code)
             return either("fp8", _encode_native_fp8(x, format, saturate), code)
     return code
 
@@ -168,6 +169,26 @@ def _encode_native_fp8(x: Value, format: Format, saturate: bool) -> Value:
         over = abs(x) >= halfway if format.max_code % 2 else abs(x) > halfway
         code += over.to(U8)
     return code if format.nan_code == 0x7F else select(is_nan(x), format.nan_code, code)
+
+
+def _encode_through_half(x: Value, format: Format, saturate: bool) -> Value:
+    """Nearest-even into 8 bits, mostly on 16-bit lanes, of which a register holds twice as many.
+
+    Rounding to odd comes first, which does not change the final result. It keeps so few bits that
+    float16 holds them exactly, down to half of the format's least value.
+    """
+    dropped = FLOAT16.fraction - format.fraction
+    low = (1 << FLOAT32.fraction - (dropped - 1)) - 1
+    odd = ((x.bits | (x.bits & low) + low) & ~low).view(F32)
+    if format.bias != FLOAT16.bias:
+        odd *= 2.0 ** (format.bias - FLOAT16.bias)
+    half = primitive("to_half", odd, lane=U16)
+    size = half.bits & 0x7FFF
+    limited = smaller(size, format.max_code + (not saturate) << dropped).view(U16)
+    rounded = limited + increment(limited, dropped, half.bits < 0, NEAREST)
+    code = (rounded << 8 - dropped | half & 0x8000) >> 8
+    broken = is_nan(x) if x.op == "number" else size > FLOAT16.max_code + 1
+    return select(broken, format.nan_code, code).to(U8)
 
 
 def _encode_with_integers(x: Value, format: Format, saturate: bool, rounding: Rounding) -> Value:

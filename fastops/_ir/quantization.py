@@ -8,12 +8,14 @@ from fastops._ir.arithmetic import is_finite
 from fastops._ir.casts import from_float, small_integer
 from fastops._ir.floats import as_bfloat, decode, encode, hub_of
 from fastops._ir.memory import lane_of
-from fastops._ir.rounding import NEAREST, Rounding, rint, to_whole
+from fastops._ir.rounding import NEAREST, Rounding, increment, rint, to_whole
 from fastops._ir.values import (
     F32,
+    I16,
     I32,
     I64,
     U8,
+    U16,
     U32,
     Lane,
     Value,
@@ -30,8 +32,8 @@ from fastops._ir.values import (
     smaller,
 )
 
-_E8M0, _E4M3, _E2M1 = (
-    FORMATS[name] for name in ("float8_e8m0fnu", "float8_e4m3fn", "float4_e2m1fn")
+_BFLOAT16, _E8M0, _E4M3, _E2M1 = (
+    FORMATS[name] for name in ("bfloat16", "float8_e8m0fnu", "float8_e4m3fn", "float4_e2m1fn")
 )
 _INT8_FRACTION = 6  # an MXINT8 element counts 64ths
 
@@ -135,7 +137,28 @@ def quantize_mx(x: Value, format: BlockFormat, round_up: bool) -> tuple[Value, V
         clips = scaled(largest, exponent) > element.max
         exponent = smaller(exponent + clips.to(exponent.lane), _E8M0.bias)
     elements = _elements(scaled(x, exponent), broken, element)
+    if element is _E2M1 and (codes := as_bfloat(x)) is not None:
+        # Under a smaller scale, subnormals would not all round to zero.
+        safe = larger(exponent, _BFLOAT16.min_exponent + 2)
+        unusual = broken | safe.ne(exponent) & largest.bits.ne(0)
+        elements = either("short_lanes", rarely(unusual, elements, _to_e2m1(codes, safe)), elements)
     return elements, select(broken, _E8M0.nan_code, exponent + _E8M0.bias).to(U8)
+
+
+def _to_e2m1(codes: Value, exponent: Value) -> Value:
+    """The nearest E2M1 to a normal bfloat16 over 2^exponent, on 16-bit lanes."""
+
+    def code_of(number: float) -> int:
+        return int(const(number, F32).attr) >> 16
+
+    size = (codes.bits & 0x7FFF) - (exponent.to(I16) << _BFLOAT16.fraction)
+    dropped = _BFLOAT16.fraction - _E2M1.fraction
+    # Count the steps from 1 up, and then the two halves below it.
+    above = (clamp(size, code_of(1), code_of(_E2M1.max)) - code_of(1)).view(U16)
+    steps = above + increment(above, dropped, codes.bits < 0, NEAREST) >> dropped
+    for halfway in (code_of(0.25), code_of(0.75) - 1):  # ties go to the even code
+        steps = select(size > halfway, steps + 1, steps)
+    return (steps | codes >> 12 & 8).to(U8)
 
 
 def _elements(x: Value, broken: Value, element: Format) -> Value:

@@ -79,6 +79,8 @@ class Device:
         found = {"round", "saturate", "half"}
         if self.is_cpu and self.float64:
             found.add("fast_float64")
+        if self.is_pocl_cpu:
+            found.add("short_lanes")
         if "cl_nv_device_attribute_query" in self.handle.extensions:
             level = self.handle.compute_capability_major_nv, self.handle.compute_capability_minor_nv
             found |= {"ptx"} if level >= (8, 0) else set()
