@@ -13,7 +13,7 @@ from fastops._ir.program import Instruction, Program
 _STAGE_BYTES = 16 << 10  # staged tiles stay in the first-level cache
 _TRANSPOSE_BYTES = 256 << 10  # or the second, where longer runs on both sides matter more
 _SHORT_ROW = 512  # below this, tails cost more than staging
-_BATCH_NANOSECONDS = 30_000
+_BATCH_NANOSECONDS = 15_000  # short, so that one stalled core holds up little
 _THREAD_NANOSECONDS = 2_500  # the least work worth another thread
 _WAYS = 8  # places that a core reads in turn, past the caches
 _STREAM_BYTES = 16 << 20  # past the caches, skip reading the lines that are overwritten
