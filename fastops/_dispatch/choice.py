@@ -132,7 +132,10 @@ class _Adaptive:
 
     def _after_cpu(self, seconds: float) -> None:
         self._cpu_seconds = min(self._cpu_seconds, seconds)
-        self._lost += max(self._cpu_seconds - self._floor, 0)
+        if self._cpu_seconds <= self._floor:  # no link could win, so stop paying for the clock
+            self._settle(self._cpu, self.reason)
+            return
+        self._lost += self._cpu_seconds - self._floor
         if self._lost < _START_SECONDS:
             return
         took = f"the CPU takes {self._cpu_seconds * 1e3:.4g} ms"
