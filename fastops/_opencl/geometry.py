@@ -84,6 +84,8 @@ def default_tuning(loop: Loop, device: Device) -> Tuning:
     width = min(choices, key=lambda width: abs(width - wanted))
     # It needs enough bytes in flight to cover its latency.
     few = loop.traffic >= LARGE_BYTES and width > 4 and width * sum(sizes) < 25
+    if few and len(loop.shape) > 1:  # measured: with broadcasts, half the group gains 3 to 6%
+        local = min(128, local)
     return Tuning(width, 2 if few else 1, local)
 
 
