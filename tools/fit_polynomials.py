@@ -194,6 +194,9 @@ def main():
             shortest = map(np.float32, numbers) if title == "FLOAT32" else numbers
             lines += [f"    {name}=(", *(f"        {x!s}," for x in shortest), "    ),"]
         lines.append(")")
+    lines += ["", f"LOG_TWO_PI = {split(mp.log(2 * mp.pi), 53, 53)}"]
+    lines += ["BERNOULLI = (  # B2, B4, B6, ..."]
+    lines += [*(f"    {float(mp.bernoulli(2 * k))}," for k in range(1, 13)), ")"]
     with mp.workprec(1400):
         text = f"{int(mp.ldexp(2 / mp.pi, 1280)):x}"
     lines += ["", "TWO_OVER_PI_BITS = 1280", "TWO_OVER_PI = int("]

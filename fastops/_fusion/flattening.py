@@ -31,7 +31,7 @@ from fastops._fusion.steps import FILL
 from fastops._fusion.windows import Pusher, Window
 from fastops._ir.loop import Shape
 from fastops._ops.operator_table import OPERATORS
-from fastops._ops.take import TAKE
+from fastops._ops.take import Take
 
 _MAX_CHANNELS = 4
 _MAX_SELECTED = 16  # the longest concatenation that is computed by choosing among its elements
@@ -103,7 +103,7 @@ class _Flattener:
                 for source, part in zip(node[3:], inputs, strict=True)
             ]
             return self._join(axis_from_end(options, ndim), parts)
-        if step is TAKE:
+        if isinstance(step, Take):
             return self._looked_up(node[:3], self._whole(inputs[0]), inputs[1])
         if self._graph.is_pointwise(node):
             return self._each(node[:3], inputs)

@@ -20,7 +20,7 @@ from fastops._fusion import indexes
 from fastops._fusion.steps import STEPS
 from fastops._ir.loop import Shape
 from fastops._ops.reshape import RESHAPE
-from fastops._ops.take import TAKE
+from fastops._ops.take import Take
 from fastops._ops.ufunc import Ufunc
 from fastops._trace.promotion import promote_formats
 from fastops._trace.trace import Scalar, Trace, Traced
@@ -49,6 +49,10 @@ def constant(array: np.ndarray[Any, Any]) -> Node:
 def constant_value(options: Options) -> Any:
     data, dtype, shape = options
     return np.frombuffer(data, dtype).reshape(shape)[()]
+
+
+def is_random(node: Node) -> bool:
+    return type(node[1]) is tuple and "stochastic" in node[1]
 
 
 def name_of(node: Node) -> str:
@@ -150,7 +154,7 @@ class Graph:
             return options[2]
         if isinstance(step, Conversion):
             return inputs[0]
-        if step is TAKE:
+        if isinstance(step, Take):
             return inputs[1]
         if step is RESHAPE:
             return RESHAPE.shape_of(inputs, options)
@@ -161,10 +165,10 @@ class Graph:
     def is_pointwise(self, node: Node) -> bool:
         """Whether each element of the result is a function of its broadcast inputs alone."""
         step, options = node[:2]
-        if isinstance(step, Conversion) and "stochastic" not in options:
+        if isinstance(step, Conversion) and not is_random(node):
             types = tuple(i if i is None else self.type_of(i) for i in node[3:])
             return not probe(step, options, types).checks_shapes  # as scales along an axis do
-        return (isinstance(step, Ufunc) and step is not TAKE) or step in STEPS or step == ITEM
+        return type(step) is Ufunc or step in STEPS or step == ITEM
 
 
 def _joined_shape(shapes: Sequence[Shape], axis: int) -> Shape:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastops._errors import FastopsError
 from fastops._formats.scalars import FORMATS
-from fastops._fusion import numpy_functions, numpy_tables
+from fastops._fusion import numpy_functions, numpy_tables, splines
 from fastops._fusion.arguments import SEQUENCES
 from fastops._fusion.numpy_functions import asarray, scalar_or_array
 from fastops._fusion.numpy_reductions import REDUCING
@@ -134,6 +134,8 @@ class _Hook:
             return substitute
         if kind is FunctionType:
             package = str(callee.__globals__.get("__name__")).partition(".")[0]
+            if package == "scipy" and (own := splines.substitute(callee)):
+                return own
             return _unwatched(callee, package) if package in _LEFT_ALONE else watched(callee)
         if kind is MethodType:
             if type(callee.__self__) is Recorded:
@@ -144,7 +146,7 @@ class _Hook:
         if kind is BuiltinMethodType and type(owner := callee.__self__) in (np.ndarray, np.ufunc):
             substitute = _BY_ID.get(id(getattr(type(owner), callee.__name__, None)))
             return partial(substitute, owner) if substitute else partial(_guarded, callee)
-        method = vars(kind).get("__call__")
+        method = vars(kind).get("__call__") or splines.inherited_call(kind)
         if type(method) is FunctionType and type(watching := self + method) is FunctionType:
             return callee if watching is method else MethodType(watching, callee)
         # Before 3.13, `with` and `assert` put an argument where other calls have the callee.

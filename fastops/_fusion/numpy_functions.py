@@ -389,13 +389,3 @@ def _isclose(
     tape: Tape, a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: Any = False
 ) -> Any:
     return ops.isclose(a, b, rtol=rtol, atol=atol, equal_nan=equal_nan)
-
-
-def of_scipy(ufunc: np.ufunc, function: Callable[..., Any]) -> Callable[..., Any]:
-    """SciPy's functions come in float32 and float64. Which a type takes depends on the release."""
-
-    def widened(x: Any, **options: Any) -> Any:
-        dtype = ufunc.resolve_dtypes((x.dtype, None))[0]
-        return function(astype(x, dtype, copy=False), **options)
-
-    return widened

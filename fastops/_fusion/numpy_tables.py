@@ -13,6 +13,7 @@ from fastops._fusion.selections import Selection
 from fastops._fusion.tape import Tape
 from fastops._ops import operators as ops
 from fastops._ops.casts import cast
+from fastops._ops.internal import take_unchecked
 
 _MAX_CHANNELS = 16  # the longest axis that a product or a look-up is written out along
 
@@ -73,7 +74,7 @@ def _searchsorted(tape: Tape, a: Any, v: Any, side: str = "left", sorter: None =
     length, found = len(table), np.zeros_like(v, np.int32)
     for bit in reversed(range(length.bit_length())):
         further = ops.minimum(found + (1 << bit), length)
-        entry = ops.take(table, further - 1)
+        entry = take_unchecked(table, further - 1)
         before = entry < v if side == "left" else entry <= v
         if v.dtype.kind not in "biu":
             before |= ops.isnan(v) if side == "right" else ops.isnan(v) & ~ops.isnan(entry)
@@ -81,7 +82,7 @@ def _searchsorted(tape: Tape, a: Any, v: Any, side: str = "left", sorter: None =
     return cast(found, np.intp)
 
 
-def _rising(tape: Tape, points: Any, function: str) -> np.ndarray[Any, Any]:
+def rising(tape: Tape, points: Any, function: str) -> np.ndarray[Any, Any]:
     """Points whose order decides the steps, and which must therefore have values."""
     if recorded.first_symbolic(points) is not None:
         raise tape.refusal(
@@ -95,7 +96,7 @@ def _rising(tape: Tape, points: Any, function: str) -> np.ndarray[Any, Any]:
 
 @stands_for(np.digitize)
 def _digitize(tape: Tape, x: Any, bins: Any, right: bool = False) -> Any:
-    return _searchsorted(tape, _rising(tape, bins, "np.digitize"), x, "left" if right else "right")
+    return _searchsorted(tape, rising(tape, bins, "np.digitize"), x, "left" if right else "right")
 
 
 @stands_for(np.interp)
@@ -103,14 +104,14 @@ def _interp(
     tape: Tape, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: None = None
 ) -> Any:
     """NumPy's own steps, in float64."""
-    xs, x = _rising(tape, xp, "np.interp").astype(np.float64), cast(x, np.float64)
+    xs, x = rising(tape, xp, "np.interp").astype(np.float64), cast(x, np.float64)
     ys = np.asarray(fp).astype(np.float64, casting="same_kind")
     if period is not None or xs.shape != ys.shape or len(xs) < 2 or not np.isfinite([xs, ys]).all():
         raise tape.refusal("np.interp fuses with two or more finite points, and no period")
     with np.errstate(all="ignore"):  # the slope between equal points is never used
         slopes = np.append(np.diff(ys) / np.diff(xs), 0)
     segment = ops.maximum(_searchsorted(tape, xs, x, "right") - 1, 0)
-    start, base, slope = (ops.take(table, segment) for table in (xs, ys, slopes))
+    start, base, slope = (take_unchecked(table, segment) for table in (xs, ys, slopes))
     y = ops.where(x == start, base, slope * (x - start) + base)
     y = ops.where(x < xs[0], ys[0] if left is None else left, y)
     return ops.where(x > xs[-1], ys[-1] if right is None else right, y)

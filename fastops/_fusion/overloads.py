@@ -3,13 +3,12 @@
 Importing this installs them. They call the operators, which the arrays' own module cannot import.
 """
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fastops._fusion import numpy_functions
+from fastops._fusion import checks, numpy_functions, scipy_functions
 from fastops._fusion.graph import DEFAULT_OPTIONS
 from fastops._fusion.interception import intercepted
 from fastops._fusion.numpy_functions import FUNCTIONS, into, update
@@ -62,17 +61,6 @@ _OPERATIONS = {
     for ufunc, function in NUMPY.items()
     if isinstance(ufunc, np.ufunc) and ufunc not in _UFUNCS
 }
-_SCIPY: dict[str, _Method] = {
-    "expit": ops.sigmoid,
-    "erf": ops.erf,
-    "erfc": ops.erfc,
-    "ndtr": internal.ndtr,
-    "cbrt": ops.cbrt,
-    "exp2": ops.exp2,
-    "exp10": lambda x: ops.power(10.0, x),
-    "expm1": ops.expm1,
-    "log1p": ops.log1p,
-}
 # The methods that are NumPy's functions of the same names.
 _METHODS = (
     "clip",
@@ -123,10 +111,7 @@ def _power(base: Any, exponent: Any) -> Any:
 
 
 def _function_for(ufunc: np.ufunc) -> _Method | None:
-    name = ufunc.__name__
-    if name in _SCIPY and ufunc is getattr(sys.modules.get("scipy.special"), name, None):
-        return numpy_functions.of_scipy(ufunc, _SCIPY[name])
-    return _UFUNCS.get(ufunc) or NUMPY.get(ufunc)
+    return _UFUNCS.get(ufunc) or NUMPY.get(ufunc) or scipy_functions.for_ufunc(ufunc)
 
 
 def _array_ufunc(self: Symbolic, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -221,7 +206,7 @@ def _install() -> None:
         "real": property(np.real),
         "imag": property(np.imag),
     }
-    for name, attribute in of_whole_arrays.items():
+    for name, attribute in (of_whole_arrays | checks.METHODS).items():
         setattr(Recorded, name, attribute)
     for name in ("shape", "strides", "dtype", "flat", "real", "imag"):
         setattr(Recorded, name, getattr(Recorded, name, property()).setter(_refuse_attribute))

@@ -89,7 +89,7 @@ class Symbolic(Tracer):
             return refusal(self.tape.name, message)
         return self.tape.refusal(message)
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:
         raise self._has_no_value(
             "an array has no values yet, so Python cannot branch on it (if, and, or, not, min,"
             " max); use np.where, &, |, ~, np.minimum or np.maximum"

@@ -9,7 +9,7 @@ import numpy as np
 from fastops._dispatch.operation import Operation, Options
 from fastops._dispatch.schedule import Arguments
 from fastops._errors import FastopsError, FastopsIndexError
-from fastops._fusion.graph import OPERAND
+from fastops._fusion.graph import OPERAND, is_random
 from fastops._fusion.recorded import Recorded, Symbolic, as_recorded, record
 from fastops._fusion.steps import FILL
 from fastops._ops.operators import where
@@ -39,7 +39,7 @@ class Selection(Symbolic):
         raise self.needs_whole()
 
     shape = size = property(_unknown)
-    __len__ = __iter__ = __getitem__ = __setitem__ = _unknown
+    __len__ = __iter__ = _unknown
 
     def copy(self, order: str = "K") -> Selection:
         return Selection(self.whole.copy(), self.mask)
@@ -69,6 +69,20 @@ class Selection(Symbolic):
         if several:
             return tuple(Selection(result, self.mask) for result in results)
         return Selection(results, self.mask)
+
+    def _narrowed(self, key: Any) -> Recorded:
+        """The mask over `whole` for `self[key]`, where `key` is a condition on the selection."""
+        if not (isinstance(key, Selection) and key.dtype == bool and key.ndim == 1):
+            raise self.needs_whole()
+        if not _same(key.mask, self.mask):
+            raise self.needs_whole()
+        return self.mask & key.whole  # type: ignore[no-any-return,operator]
+
+    def __getitem__(self, key: Any) -> Selection:
+        return select(self.whole, self._narrowed(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        assign_where(self.whole, self._narrowed(key), value)
 
     def spread_mask(self) -> Recorded:
         """The mask, with axes that make it broadcast to `whole`."""
@@ -128,14 +142,10 @@ def _same(a: Recorded, b: Recorded) -> bool:
         if first[0] == second[0] == OPERAND:
             if not _same_number(tape.operands[first[1]], tape.operands[second[1]]):
                 return False
-        elif first[:2] != second[:2] or len(first) != len(second) or _is_random(first[1]):
+        elif first[:2] != second[:2] or len(first) != len(second) or is_random(first):
             return False
         pending += zip(first[3:], second[3:], strict=True)
     return True
-
-
-def _is_random(options: Any) -> bool:
-    return type(options) is tuple and "stochastic" in options
 
 
 def _same_number(a: Any, b: Any) -> bool:

@@ -80,6 +80,17 @@ def current_site(skip: int = 1) -> Site:
     return _NOWHERE
 
 
+def current_frame() -> FrameType | None:
+    """The frame that `current_site` describes."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        _, sites = _codes.get(id(frame.f_code)) or _enter(frame)
+        if sites is not None:
+            return frame if type(sites) is _Sites else None
+        frame = frame.f_back
+    return None
+
+
 def refusal(name: str, message: str, kind: type[FastopsError] = FastopsTypeError) -> FastopsError:
     """An error that starts with `name` and the user's line."""
     error = kind(f"{name}{current_site().location}: {message}")

@@ -8,7 +8,7 @@ from fastops._fusion import indexes
 from fastops._fusion.numpy_functions import as_symbolic
 from fastops._fusion.numpy_tables import take
 from fastops._fusion.recorded import Recorded, as_recorded, assign, first_symbolic, stack
-from fastops._fusion.selections import Positions, assign_where, select
+from fastops._fusion.selections import Positions, Selection, assign_where, select
 from fastops._fusion.tape import Tape
 
 
@@ -43,6 +43,8 @@ def _channel(array: Recorded, mask: Recorded, channel: int) -> Recorded:
 
 def subscript(tape: Tape, array: Any, key: Any) -> Any:
     """At least one of the two has no values."""
+    if isinstance(array, Selection):
+        return array[key]
     if (index := indexes.basic(key)) is not None:
         tape.check_unlabelled("indexing")
         items = key if isinstance(key, tuple) else (key,)

@@ -68,9 +68,9 @@ class Tape(Graph):
     caller: "Tape | None" = None  # that of a fused function which made this call on real arrays
     updates: tuple[tuple[int, int], ...] = ()  # the arguments written to: their places, and when
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, backend: Any) -> None:
         self.nodes, self.operands, self._types, self._shapes = [], [], [], []
-        self.name = name
+        self.name, self.backend = name, backend
         self.room = MAX_NUMBERS  # how many more numbers may become operands
         self.arguments: dict[int, tuple[Any, int]] = {}  # by `id`: each, and its first place
         self.fixed: list[int] = []  # the positions of the arrays that are no arguments
@@ -227,11 +227,12 @@ class Tape(Graph):
             )
 
     def settle(self, results: tuple[int, ...], out: Any) -> None:
-        """Check the operands, now that the function has returned."""
+        """Check the operands, now that a kernel is to read them."""
         if self.refused:
             raise self.refused
-        for capture in self.captures.values():
-            self._is_unchanged(capture)
+        for key, capture in tuple(self.captures.items()) if self.captures else ():
+            if not self._is_unchanged(capture):
+                del self.captures[key]  # after a check, the function may use its new values
         for position, old in self._saved.items():
             if old != self.operands[position].tobytes():  # an argument, under another name
                 raise self._written_to(self.operands[position])

@@ -19,7 +19,7 @@ from fastops._fusion.graph import (
 from fastops._fusion.indexes import ALL, Access, Index, Split
 from fastops._ops.reduction_rules import Reduction, axes_of
 from fastops._ops.reshape import RESHAPE
-from fastops._ops.take import TAKE
+from fastops._ops.take import Take
 
 Window = tuple[int, Access]  # the position of an operand or of an earlier window, and its index
 _Indexed = tuple[int, Access]  # the place of a node, and an index
@@ -59,7 +59,7 @@ class Pusher:
             return (OPERAND, len(graph.operands) - 1, ""), []
         if step == CONSTANT:
             return constant(indexes.applied(np.asarray(constant_value(options)), index)), []
-        if step is TAKE:  # the index applies to the indices, and the table stays whole
+        if isinstance(step, Take):  # the index applies to the indices, and the table stays whole
             return node[:3], [(node[3], ()), (node[4], index)]
         source = graph.nodes[node[3]] if step == ITEM else node
         if not graph.is_pointwise(source):

@@ -6,16 +6,24 @@ from typing import Any
 from fastops._dispatch.dispatcher import call
 from fastops._errors import FastopsValueError
 from fastops._formats.scalars import Format
-from fastops._lowering.math import gaussian
+from fastops._lowering.math import gamma, gaussian, zeta
 from fastops._lowering.memory import load, store
 from fastops._ops import rules
+from fastops._ops.take import TAKE_UNCHECKED
 from fastops._ops.ufunc import Ufunc
 from fastops._trace.trace import Scalar, Traced, combine
 
 
 def _function(name: str, rule: rules.Rule, arity: int) -> Callable[..., Any]:
-    operation = Ufunc(name, rule, arity).registered()
-    return lambda *args, dtype=None: call(operation, args, (dtype, False, "K"), None, None)
+    return _calling(Ufunc(name, rule, arity))
+
+
+def _calling(operation: Ufunc) -> Callable[..., Any]:
+    def function(*args: Any, dtype: Any = None) -> Any:
+        return call(operation, args, (dtype, False, "K"), None, None)
+
+    function.__name__ = operation.registered().name
+    return function
 
 
 def _view(operands: Any, dtype: Format | None) -> Traced:
@@ -29,7 +37,22 @@ def _view(operands: Any, dtype: Format | None) -> Traced:
     return combine(target, load(store(x.value, x.format), target), x)
 
 
-ndtr = _function("ndtr", rules.floating(gaussian.ndtr), 1)
+def _special(name: str, lanes: rules.Lanes, arity: int = 1) -> Callable[..., Any]:
+    return _function(name, rules.in_float64(lanes), arity)
+
+
+# By the names of SciPy's ufuncs.
+SPECIAL = {
+    "ndtr": _function("ndtr", rules.floating(gaussian.ndtr), 1),
+    "gamma": _special("gamma", gamma.gamma),
+    "gammaln": _special("gammaln", gamma.log_gamma),
+    "psi": _special("psi", gamma.digamma),
+    "poch": _special("poch", gamma.pochhammer, 2),
+    "binom": _special("binom", gamma.binomial, 2),
+    "_riemann_zeta": _special("riemann_zeta", zeta.riemann),
+    "_zeta": _special("hurwitz_zeta", zeta.hurwitz, 2),
+}
+take_unchecked = _calling(TAKE_UNCHECKED)
 view = _function("view", _view, 1)  # the same bits as `dtype`
 # NumPy takes a single exponent of 0.5 as `sqrt`, which gives NaN for -inf and keeps -0. `**` does
 # so in every type, and `np.power` in float32 and float64.

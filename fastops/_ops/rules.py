@@ -175,6 +175,16 @@ def floating(lanes: Lanes) -> Rule:
     return rule
 
 
+def in_float64(lanes: Lanes) -> Rule:
+    """`floating`, for an expansion that exists only in float64."""
+
+    def widened(*args: Value) -> Value:
+        result: Value = lanes(*(x.loose.to(F64) for x in args))
+        return result.to(args[0].lane)
+
+    return floating(widened)
+
+
 def activation(lanes: Lanes, of_bfloat16: Lanes) -> Rule:
     """`floating`, with a shorter form that gives the same bfloat16 results, as codes."""
 

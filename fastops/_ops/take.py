@@ -6,6 +6,7 @@ table covers every value of their type.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from fastops import _settings
@@ -78,14 +79,22 @@ class _IndexCheck(Elementwise):
         return None if format.bits < 32 and length > format.max else self
 
 
-def _take(given: Sequence[Operand], dtype: Format | None) -> Traced:
+def _take(given: Sequence[Operand], dtype: Format | None, checks: bool = True) -> Traced:
     table, indices = (x.as_array() if isinstance(x, Scalar) else x for x in given)
     if table.ndim != 1:
         raise FastopsValueError(f"the table must have one axis, not {table.ndim}; ravel it")
     if indices.format.is_float:
         raise FastopsTypeError(f"indices must be integers, not {indices.format}; cast them")
-    table.trace.shape_checks.append((table.trace.current, _IndexCheck(table, indices).if_needed))
+    if checks:
+        check = _IndexCheck(table, indices).if_needed
+        table.trace.shape_checks.append((table.trace.current, check))
     return combine(table.format, entries(table, indices), indices)
 
 
-TAKE = Ufunc("take", _take, 2)
+class Take(Ufunc):
+    """Its result has the shape of its second operand, and its first is read whole."""
+
+
+TAKE = Take("take", _take, 2)
+# For indices that are in range by construction, which spares the pass that would check them.
+TAKE_UNCHECKED = Take("take_unchecked", partial(_take, checks=False), 2)

@@ -155,14 +155,18 @@ def test_functions_that_are_not_ufuncs(backend):
     check(function, X, Y, backend=backend)
 
 
-def test_scipys_special_functions():
-    def function(x):
-        return [getattr(scipy.special, name)(x) for name in ("expit", "erf", "erfc", "ndtr")]
+def test_a_mask_within_a_mask(backend):
+    def function(x, rgb):
+        part, pixels, y, image = x[x > 0], rgb[rgb[..., 0] > 99], -x, rgb.copy()
+        part[part > 4] = 0.5
+        part[part < 1] *= part[part < 1] + 2
+        pixels[rgb[..., 1][rgb[..., 0] > 99] < 50] = [1, 2, 3]
+        y[x > 0], image[rgb[..., 0] > 99] = part, pixels
+        return y, image
 
-    for x in (X, X.astype(np.float16), BYTES // 64):
-        for got, want in zip(fastops.fuse(function)(x), function(x), strict=True):
-            assert got.dtype == want.dtype
-            np.testing.assert_allclose(got, want, 1e-6, 1e-37)
+    check(function, X, RGB, backend=backend)
+    with refused(TypeError, "same mask"):
+        fastops.fuse(lambda x: x[x > 0][x[x < 0] > 1])(X)
 
 
 def test_tables(backend):
@@ -289,7 +293,7 @@ def _stores(x):
         (lambda x: np.where(x > 0)[0], 0, TypeError, ["positions"]),
         (lambda x: np.sort(x), 0, TypeError, ["numpy.sort", "outside"]),
         (lambda x: np.add.accumulate(x), 0, TypeError, ["add.accumulate"]),
-        (lambda x: scipy.special.gamma(x), 0, TypeError, ["gamma"]),
+        (lambda x: scipy.special.struve(0, x), 0, TypeError, ["struve"]),
         (lambda x: np.stack([x, x[0]]), 0, ValueError, ["joined"]),
         (lambda x: sum(x[0]), 0, TypeError, ["loop"]),
         (_accumulates, 2, TypeError, ["real array", "zeros_like"]),

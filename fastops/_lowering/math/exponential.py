@@ -9,6 +9,7 @@ from fastops._ir.values import Value, const, fma, rarely, select, smaller
 from fastops._lowering.math.series import (
     at_most,
     by_width,
+    exact_sum,
     paired_polynomial,
     polynomial,
     precision,
@@ -66,6 +67,14 @@ def exp(x: Value) -> Value:
     x = x.loose
     near_one, binade = exp_factors(x)
     return rarely(abs(x) > normal_reach(x), scaled(near_one, binade, x), near_one * binade.scale)
+
+
+def long_exp(high: Value, low: Value) -> tuple[Value, Binade]:
+    """The two factors of exp(high + low)."""
+    fitted, binade = precision(high).fitted, Binade(high + low)
+    r, r_error = exact_sum(fma(binade.n, -fitted.ln2[0], high), fma(binade.n, -fitted.ln2[1], low))
+    linear, carry = exact_sum(const(1, r.lane), r)
+    return linear + fma(r * r, polynomial(r, fitted.exp), fma(r_error, linear, carry)), binade
 
 
 def exp2(x: Value) -> Value:

@@ -8,27 +8,17 @@ from collections.abc import Callable
 
 from fastops._ir.values import Value, after, const, fma, rarely, select, sqrt
 from fastops._lowering.arithmetic import is_finite
-from fastops._lowering.math.exponential import Binade, normal_reach, scaled
+from fastops._lowering.math.exponential import long_exp, normal_reach, scaled
 from fastops._lowering.math.logarithm import long_log, with_special_logs
 from fastops._lowering.math.series import (
     exact_product,
-    exact_sum,
     flip_sign,
-    polynomial,
     precision,
     with_sign,
 )
 from fastops._lowering.rounding import rint
 
 Forms = dict[float, Callable[[Value], Value]]
-
-
-def _long_exp(high: Value, low: Value) -> tuple[Value, Binade]:
-    """The two factors of exp(high + low)."""
-    fitted, binade = precision(high).fitted, Binade(high + low)
-    r, r_error = exact_sum(fma(binade.n, -fitted.ln2[0], high), fma(binade.n, -fitted.ln2[1], low))
-    linear, carry = exact_sum(const(1, r.lane), r)
-    return linear + fma(r * r, polynomial(r, fitted.exp), fma(r_error, linear, carry)), binade
 
 
 def _with_special_cases(x: Value, y: Value, magnitude: Value) -> Value:
@@ -43,7 +33,7 @@ def _with_special_cases(x: Value, y: Value, magnitude: Value) -> Value:
 def _general_power(x: Value, y: Value) -> Value:
     log_high, log_low = long_log(abs(x))
     high, error = exact_product(y, log_high)
-    near_one, binade = _long_exp(high, fma(y, log_low, error))
+    near_one, binade = long_exp(high, fma(y, log_low, error))
     usual = (x > 0) & (x < math.inf) & (abs(high) < normal_reach(x) - 1)
 
     exponent = y * with_special_logs(abs(x), log_high + log_low)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fastops._ir.values import Value, const, fma, multiply_high, rarely, select
 from fastops._lowering.math.coefficients import TWO_OVER_PI, TWO_OVER_PI_BITS
+from fastops._lowering.math.double_double import DoubleDouble, constant
 from fastops._lowering.math.series import (
     by_width,
     exact_product,
@@ -15,6 +16,7 @@ from fastops._lowering.math.series import (
     polynomial,
     precision,
 )
+from fastops._lowering.rounding import rint
 
 
 class _Angle(NamedTuple):
@@ -117,3 +119,14 @@ def cos(x: Value) -> Value:
 
 def tan(x: Value) -> Value:
     return flip_sign(_of_size(x, _tangent), x.loose)
+
+
+def sin_and_cos_pi(x: DoubleDouble) -> tuple[Value, Value]:
+    """sin(pi x) and cos(pi x), which are exact at every multiple of a half."""
+    high, low = (fma(rint(part * 0.5), -2, part) for part in (x.high, x.error))
+    turns, rounder = DoubleDouble(high) + low, precision(high).rounder
+    shifted = fma(turns.high, 2, rounder)
+    rest = DoubleDouble(fma(shifted - rounder, -0.5, turns.high)) + turns.error
+    radians = rest * constant([2 * part for part in precision(high).fitted.half_pi])
+    angle = _Angle(shifted.bits, radians.high, radians.error)
+    return _sine(angle, 0), _sine(angle, 1)

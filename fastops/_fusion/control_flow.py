@@ -1,0 +1,93 @@
+"""Tells a check, such as `if np.any(x < 0): raise ...`, from a branch, by a frame's bytecode."""
+
+import dis
+from bisect import bisect_right
+from functools import lru_cache
+from types import CodeType, FrameType
+
+_JUMPS = frozenset([*dis.hasjrel, *dis.hasjabs])
+_ALWAYS_JUMP = ("JUMP_FORWARD", "JUMP_BACKWARD")
+_RAISES = ("RAISE_VARARGS", "RERAISE")
+_LEAVES = ("RETURN_", "YIELD_")
+_ENDS_STATEMENT = ("STORE_", "DELETE_", "POP_TOP", "FOR_ITER", *_RAISES, *_LEAVES)
+_IDLE = ("NOP", "NOT_TAKEN", "POP_TOP", "EXTENDED_ARG", *_ALWAYS_JUMP)
+_RETURNS_NONE = -1  # Python copies this end of a function, so it has no one place
+
+
+class _Flow:
+    """The instructions of a code object, by their places. Handlers of exceptions are left out."""
+
+    def __init__(self, code: CodeType) -> None:
+        self._steps = list(dis.get_instructions(code))
+        self._offsets = [step.offset for step in self._steps]
+        self._following = list(map(self._successors, range(len(self._steps))))
+
+    def place_of(self, offset: int) -> int:
+        return bisect_right(self._offsets, offset) - 1
+
+    def _successors(self, place: int) -> list[int]:
+        step = self._steps[place]
+        if step.opname.startswith((*_RAISES, *_LEAVES)):
+            return []
+        target = [self.place_of(step.argval)] if step.opcode in _JUMPS else []
+        return target if step.opname.startswith(_ALWAYS_JUMP) else [place + 1, *target]
+
+    def only_raises(self, place: int) -> bool:
+        pending, seen = [place], {place}
+        while pending:
+            if self._steps[place := pending.pop()].opname.startswith(_LEAVES):
+                return False
+            pending += {*self._following[place]} - seen
+            seen.update(self._following[place])
+        return any(self._steps[place].opname in _RAISES for place in seen)
+
+    def _landing(self, place: int) -> int:
+        """The first instruction from `place` on that does something."""
+        seen = set()
+        while self._steps[place].opname.startswith(_IDLE) and place not in seen:
+            seen.add(place)
+            (place,) = self._following[place]
+        first, *rest = self._steps[place : place + 2]
+        returns = first.opname == "RETURN_CONST" or (
+            first.opname == "LOAD_CONST" and rest[0].opname == "RETURN_VALUE"
+        )
+        return _RETURNS_NONE if returns and first.argval is None else place
+
+    def way_on(self, place: int) -> int | None:
+        """Where the code goes on after the test at `place`, if it can otherwise only raise."""
+        while len(self._following[place]) == 1:
+            if self._steps[place].opname.startswith(_ENDS_STATEMENT):
+                return None
+            if self._following[place][0] <= place:
+                return None
+            (place,) = self._following[place]
+        if "_IF_" not in self._steps[place].opname:
+            return None
+        ways = [self._landing(x) for x in self._following[place] if not self.only_raises(x)]
+        if len(ways) < 2:
+            return ways[0] if ways else _RETURNS_NONE
+        # With `and` or `or`, one way skips the rest of the test, and the other joins it later.
+        for rest, skip in (ways, ways[::-1]):
+            if rest > place and self.way_on(rest) == skip:
+                return skip
+        return None
+
+
+_flow_of = lru_cache(256)(_Flow)
+
+
+@lru_cache(4096)
+def _is_check(code: CodeType, offset: int) -> bool:
+    flow = _flow_of(code)
+    return flow.way_on(flow.place_of(offset)) is not None
+
+
+def is_checking(frame: FrameType) -> bool:
+    """Whether the frame is in a test that decides nothing but whether to raise."""
+    return _is_check(frame.f_code, frame.f_lasti)
+
+
+def is_failing(frame: FrameType) -> bool:
+    """Whether the frame can only raise from here on, as when it writes an error's message."""
+    flow = _flow_of(frame.f_code)
+    return flow.only_raises(flow.place_of(frame.f_lasti))

@@ -1,0 +1,61 @@
+"""SciPy's special functions on arrays without values. Nothing here imports SciPy."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastops._fusion.numpy_functions import as_symbolic, astype
+from fastops._fusion.recorded import Symbolic
+from fastops._ops import internal
+from fastops._ops import operators as ops
+
+_Function = Callable[..., Any]
+
+
+def _times(logarithm: _Function) -> _Function:
+    """`x * logarithm(y)`, but 0 where `x` is 0 and `y` is a number."""
+
+    def function(x: Any, y: Any) -> Any:
+        y = y if isinstance(y, Symbolic) else np.full_like(x, y)
+        return ops.where((x == 0) & ~ops.isnan(y), 0, x * logarithm(y))
+
+    return function
+
+
+_UFUNCS: dict[str, _Function] = {
+    "expit": ops.sigmoid,
+    "erf": ops.erf,
+    "erfc": ops.erfc,
+    "cbrt": ops.cbrt,
+    "exp2": ops.exp2,
+    "exp10": lambda x: ops.power(10.0, x),
+    "expm1": ops.expm1,
+    "log1p": ops.log1p,
+    "xlogy": _times(ops.log),
+    "xlog1py": _times(ops.log1p),
+    **internal.SPECIAL,
+}
+
+
+def for_ufunc(ufunc: np.ufunc) -> _Function | None:
+    name = ufunc.__name__
+    if name not in _UFUNCS:
+        return None
+    # Not `scipy.special` itself, where `zeta` is a Python function over two of these.
+    if ufunc is not getattr(sys.modules.get("scipy.special._ufuncs"), name, None):
+        return None
+
+    def widened(*args: Any, dtype: Any = None) -> Any:
+        """They come in float32 and float64. Which one a type takes depends on the release."""
+        tape = next(x.tape for x in args if isinstance(x, Symbolic))
+        given = [x if type(x) in (int, float) else as_symbolic(tape, x) for x in args]
+        kinds = [getattr(x, "dtype", type(x)) for x in given]
+        wanted = [None] * len(args) + [dtype]
+        dtype = ufunc.resolve_dtypes((*kinds, None), signature=tuple(wanted))[-1]
+        return _UFUNCS[name](
+            *(astype(x, dtype, copy=False) if isinstance(x, Symbolic) else x for x in given)
+        )
+
+    return widened

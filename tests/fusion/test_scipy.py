@@ -1,0 +1,133 @@
+"""SciPy's special functions and splines inside fused functions."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.interpolate as interpolate
+import scipy.special as special
+
+import fastops
+from tests.fusion.support import RNG, X
+from tests.support import assert_matches, assert_same_bits, refused
+from tools import measure_special
+
+EDGES = np.array([-200.5, -3, -2.5, -1, -0.25, -0.0, 0, 0.5, 1, 2, 3, 30.5, 172])
+EXTREMES = np.array([-np.inf, -1e300, -1e-300, 1e-300, 1e300, np.inf, np.nan])
+
+
+def assert_close(function, *args, backend="cpu", rtol=1e-12, atol=0):
+    got, want = fastops.fuse(function)(*args, backend=backend), function(*args)
+    for ours, theirs in zip(got, want, strict=True):
+        assert ours.dtype == theirs.dtype
+        np.testing.assert_allclose(ours, theirs, rtol, atol)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.uint8, np.int64])
+def test_special_functions_have_scipys_types(dtype):
+    def function(x):
+        names = ("expit", "erf", "erfc", "ndtr", "gamma", "gammaln", "zeta")
+        pairs = special.binom(x, 2), special.poch(0.5, x), special.xlogy(x, [3] * 70)
+        return [*(getattr(special, name)(x) for name in names), *pairs, special.xlog1py(x, 2)]
+
+    assert_close(function, (X if dtype(0.5) else abs(X) // 4).astype(dtype), rtol=1e-6, atol=1e-37)
+
+
+@pytest.mark.parametrize("name", measure_special.REFERENCES)
+def test_special_functions_are_within_their_bounds(name, backend):
+    inputs = measure_special.sample(name, 180, seed=1)
+    fused = fastops.fuse(measure_special.REFERENCES[name].function)
+    results = fused(*inputs, backend=backend)
+    assert measure_special.errors(name, results, *inputs).max() < (16 if name == "zeta" else 8)
+    assert_same_bits(results, fused(*inputs, backend="cpu"), *inputs)
+
+
+def test_poles_and_other_special_values_are_scipys():
+    x = np.concatenate([EDGES, EXTREMES])
+    singles = special.gamma, special.gammaln, special.digamma, special.zeta
+    assert_close(lambda x: [f(x) for f in singles], x)
+    assert_close(lambda a, b: [special.xlogy(a, b), special.xlog1py(a, b)], x[:, None], x)
+    for function in (special.poch, special.binom, special.zeta):
+        assert_close(lambda *xs, f=function: [f(*xs)], EDGES[1:-1, None], EDGES[1:-1], rtol=1e-9)
+
+
+def test_limits_where_scipy_has_none():
+    inf, nan = np.inf, np.nan
+    for function, rows in {
+        special.poch: [(inf, 3, inf), (inf, -3, 0), (inf, 0, 1), (2, inf, inf), (0, nan, nan)],
+        special.binom: [(inf, 0.5, inf), (inf, 0, 1), (0, 1e-300, 1), (3, 1e300, 0), (3, inf, nan)],
+        special.zeta: [(inf, 2, 0), (inf, 1, 1), (inf, 0.5, inf), (2, inf, 0), (nan, 0, nan)],
+    }.items():
+        a, b, want = np.array(rows, float).T
+        assert_matches(fastops.fuse(function)(a, b), want, a, b)
+
+
+def test_counts_that_fit_float64_are_exact():
+    pairs = [(n, k) for n in [*range(200), 10**5, 10**9, 2**52] for k in range(min(n + 2, 60))]
+    for function, count in [(special.comb, math.comb), (special.perm, math.perm)]:
+        n, k, want = np.array([(*x, count(*x)) for x in pairs if count(*x) < 2**53]).T
+        assert_matches(fastops.fuse(function)(n, k), want.astype(float), n, k)
+    want = [0, 0, *map(math.factorial, range(23))]
+    assert_matches(fastops.fuse(special.factorial)(np.arange(-2, 23)), np.array(want, float))
+
+
+def test_polygamma():
+    assert_close(
+        lambda n, x: [special.polygamma(n, x)], np.arange(4)[:, None], X[0] * 1.0, rtol=1e-5
+    )
+
+
+KNOTS = np.sort(RNG.uniform(-6, 6, 11))
+HEIGHTS = np.append(RNG.normal(size=10), 0) * (np.arange(11) > 0)
+POINTS = np.concatenate([X[0], KNOTS, [np.nan]])
+REPEATED = ([0, 0, 0, 1, 1, 1, 2.5, 4, 4, 4], [1, 2, -1, 5, 3, 0, 2, 0, 0, 0], 2)
+
+
+@pytest.mark.parametrize(
+    "spline",
+    [
+        interpolate.CubicSpline(KNOTS, HEIGHTS),
+        interpolate.CubicSpline(KNOTS, HEIGHTS, bc_type="periodic"),
+        interpolate.PchipInterpolator(KNOTS, HEIGHTS, extrapolate=False),
+        interpolate.Akima1DInterpolator(KNOTS, HEIGHTS),
+        interpolate.PPoly([[2.0]], [0, 1]),
+        interpolate.make_interp_spline(KNOTS, HEIGHTS, k=5),
+        interpolate.BSpline(*REPEATED, extrapolate=False),
+        interpolate.UnivariateSpline(KNOTS, HEIGHTS, s=1, ext="zeros"),
+    ],
+    ids=lambda spline: type(spline).__name__,
+)
+def test_splines(spline, backend):
+    x = np.append(POINTS, [0, 1, 4])
+    assert_close(lambda x: [spline(x), spline(x, 1)], x, backend=backend, rtol=1e-10, atol=1e-11)
+
+
+def test_splev():
+    def function(x):
+        tcks = interpolate.splrep(KNOTS, HEIGHTS), REPEATED
+        return [interpolate.splev(x, tck, ext=ext) for tck in tcks for ext in (0, 1, 3)]
+
+    assert_close(function, POINTS.astype(np.float32), rtol=1e-10, atol=1e-11)
+
+
+def test_a_spline_is_read_at_each_call_and_stays_scipys_on_real_arrays():
+    spline = interpolate.CubicSpline(KNOTS, HEIGHTS)
+    for _ in range(2):
+        assert_close(lambda x: [spline(x) - spline([0.5])], POINTS, atol=1e-11)
+        spline.c[:] *= 2
+
+
+@pytest.mark.parametrize(
+    ("function", "word"),
+    [
+        (interpolate.CubicSpline(KNOTS, np.ones((11, 3))), "each channel"),
+        (interpolate.CubicSpline(KNOTS, HEIGHTS * 1j), "real"),
+        (interpolate.BPoly([[1.0], [2]], [0, 1]), "PPoly"),
+        (interpolate.PPoly([[1.0], [2]], [1, 0]), "rise"),
+        (lambda x: interpolate.splev(x, REPEATED, ext=2), "ext"),
+        (lambda x: interpolate.splev(x, (x, x, 1)), "capture"),
+    ],
+)
+def test_other_splines_are_refused(function, word):
+    with refused((TypeError, ValueError), word):
+        fastops.fuse(lambda x: function(x))(POINTS)
