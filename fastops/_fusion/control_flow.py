@@ -51,7 +51,11 @@ class _Flow:
         returns = first.opname == "RETURN_CONST" or (
             first.opname == "LOAD_CONST" and rest[0].opname == "RETURN_VALUE"
         )
-        return _RETURNS_NONE if returns and first.argval is None else place
+        if returns and first.argval is None:
+            return _RETURNS_NONE
+        # Python also copies other short ends of a function, and the copies share their source.
+        twins = (x.opname == first.opname and x.positions == first.positions for x in self._steps)
+        return list(twins).index(True)
 
     def way_on(self, place: int) -> int | None:
         """Where the code goes on after the test at `place`, if it can otherwise only raise."""

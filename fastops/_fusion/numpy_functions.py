@@ -1,6 +1,7 @@
 """NumPy's functions on arrays without values, beside its ufuncs. Each takes the tape first."""
 
 from collections.abc import Callable
+from enum import Enum
 from functools import reduce
 from typing import Any, NoReturn, TypeVar
 
@@ -162,6 +163,8 @@ def asarray(
     **ignored: Any,
 ) -> Any:
     tape.note_order(order)
+    if isinstance(copy, Enum):  # NumPy's own, which the array API's wrappers pass
+        copy = copy.name == "ALWAYS"
     if dtype is not None and isinstance(a, list | tuple):  # each is converted from its own type
         a = [
             np.asarray(x, dtype) if recorded.first_symbolic(x) is None else asarray(tape, x, dtype)

@@ -110,6 +110,8 @@ class Symbolic(Tracer):
             " array; keep to elementwise functions, and make arrays to fill with np.zeros_like"
         )
 
+    __buffer__ = __array__
+
     def __getattr__(self, name: str) -> NoReturn:
         where = f"{self.tape.name}{current_site().location}"
         message = f"{where}: an array in a fused function has no {name!r}"

@@ -95,23 +95,27 @@ def _polynomial(x: Recorded, spline: Any, nu: int = 0, extrapolate: Any = None) 
     return _pieces(x, spline.x, terms, _outside(spline, extrapolate))
 
 
-# By module and name: what stands for each function, and the place of `x` among its arguments.
-_SUBSTITUTES: dict[str, tuple[_Function, int]] = {
-    f"{_MODULE}._fitpack_impl.splev": (_splev, 0),
-    f"{_MODULE}._bsplines.BSpline.__call__": (_b_spline, 1),
-    f"{_MODULE}._interpolate._PPolyBase.__call__": (_polynomial, 1),
-}
+def _evaluator(original: _Function) -> tuple[_Function | None, int]:
+    """What stands for a function of SciPy's, and the place of `x` among its arguments."""
+    if not str(original.__module__).startswith(_MODULE):
+        return None, 0
+    if original.__name__ == "splev":  # the public one takes a BSpline too, and then calls this
+        return _splev if original is not sys.modules[_MODULE].splev else None, 0
+    classes = {sys.modules[_MODULE].BSpline: _b_spline, sys.modules[_MODULE].PPoly: _polynomial}
+    return next((own for kind, own in classes.items() if original is kind.__call__), None), 1
 
 
 def substitute(original: _Function) -> _Function | None:
-    own, place = _SUBSTITUTES.get(f"{original.__module__}.{original.__qualname__}", (None, 0))
+    own, place = _evaluator(original)
+    if own is None:
+        return None
 
     def evaluate(*args: Any, **kwargs: Any) -> Any:
-        if own is None or len(args) <= place or type(args[place]) is not Recorded:
+        if len(args) <= place or type(args[place]) is not Recorded:
             return original(*args, **kwargs)
         return own(args[place], *args[:place], *args[place + 1 :], **kwargs)
 
-    return own and evaluate
+    return evaluate
 
 
 def inherited_call(kind: type[Any]) -> Any:

@@ -155,6 +155,16 @@ def test_functions_that_are_not_ufuncs(backend):
     check(function, X, Y, backend=backend)
 
 
+@pytest.mark.parametrize("mode", np._CopyMode)
+def test_numpys_own_copy_modes(mode):
+    def function(x):
+        y = x * 2
+        np.array(y, copy=mode)[0] = 1
+        return y
+
+    check(function, X)
+
+
 def test_a_mask_within_a_mask(backend):
     def function(x, rgb):
         part, pixels, y, image = x[x > 0], rgb[rgb[..., 0] > 99], -x, rgb.copy()

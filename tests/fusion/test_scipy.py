@@ -122,7 +122,7 @@ def test_a_spline_is_read_at_each_call_and_stays_scipys_on_real_arrays():
     [
         (interpolate.CubicSpline(KNOTS, np.ones((11, 3))), "each channel"),
         (interpolate.CubicSpline(KNOTS, HEIGHTS * 1j), "real"),
-        (interpolate.BPoly([[1.0], [2]], [0, 1]), "PPoly"),
+        (interpolate.BPoly([[1.0], [2]], [0, 1]), ", at "),
         (interpolate.PPoly([[1.0], [2]], [1, 0]), "rise"),
         (lambda x: interpolate.splev(x, REPEATED, ext=2), "ext"),
         (lambda x: interpolate.splev(x, (x, x, 1)), "capture"),
