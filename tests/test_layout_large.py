@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 import fastops
 from fastops._backends.cpu import staging, tiling
 from fastops._backends.cpu.runtime import records
+from fastops._backends.opencl import geometry
+from fastops._backends.opencl.kernels import BoundKernel
 from tests.support import Layout, broadcastable_to, writes_only_to
 
 SIZES = [np.uint8, np.uint16, np.uint32, np.uint64]
@@ -128,6 +130,26 @@ def test_non_temporal_stores_of_two_widths_and_in_place():
     fastops.fuse(lambda x: (~x, (~x).astype(np.uint8)))(x, out=(x, narrow), backend="cpu")
     assert np.array_equal(x, expected)
     assert np.array_equal(narrow, expected.astype(np.uint8))
+
+
+@pytest.mark.opencl
+@pytest.mark.parametrize("dtype", SIZES)
+def test_non_temporal_stores_on_pocl(dtype):
+    device = next(x for x in fastops.devices() if "Portable" in x.platform.name)
+    x = numbers(geometry.LARGE_BYTES // 4 + 77, np.uint32)
+    with fastops.config(backend="opencl", device=device, tuning="off"):
+        for offset, streams in [(8, False), (16, True), (48, True)]:
+            out = Layout((0,), (1,), offset=offset).place(np.zeros(x.shape, dtype))
+            with (
+                writes_only_to(out),
+                mock.patch.object(
+                    BoundKernel, "enqueue", autospec=True, side_effect=BoundKernel.enqueue
+                ) as enqueue,
+            ):
+                fastops.cast(x, dtype, out=out)
+            assert np.array_equal(out, x.astype(dtype))
+            (call,) = enqueue.call_args_list
+            assert call.args[0].kernel.source.count("STREAM(") == 1 + streams
 
 
 @fastops.fuse

@@ -15,7 +15,7 @@ from fastops._ir.sizes import ceil_div
 MAX_BYTES = (1 << 31) - (1 << 20)
 MAX_POSITIONS = 1 << 30
 LARGE_BYTES = 16 << 20  # past the caches
-STREAM_ALIGNMENT = 128
+STREAM_ALIGNMENT = 16  # and the size of each store; work-items in turn fill whole cache lines
 _LONG_ROW = 32  # padding a shorter row wastes more than it saves
 
 
@@ -169,7 +169,7 @@ def lay_out(
         if port.role == "array" and port.group > 1:
             addressings.append(Addressing("splat"))
         elif port.group == 1 and not padded and list(access.strides) == gapless:
-            streamed = stream and i == program.inputs and vector >= 64
+            streamed = stream and i == program.inputs and vector >= STREAM_ALIGNMENT
             addressings.append(
                 Addressing("stream" if streamed else "dense", trusted and start % vector == 0)
             )

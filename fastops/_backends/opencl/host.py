@@ -1,6 +1,7 @@
 """Runs a piece on host arrays: lends or copies their memory to the device, and waits."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,16 +41,18 @@ class HostPiece(QueuedPiece):
     ) -> None:
         super().__init__(session, loop, {}, settings, formulas)
         self._settings, self._formulas, self._copy = settings, formulas, copy
-        self._cuts: dict[int, list[QueuedPiece]] = {}
         size = loop.program.ports[-1].lane.size
-        self._streams = (
+        self._may_stream = (
             session.device.is_pocl_cpu
             and loop.traffic >= LARGE_BYTES
             and [access.strides for access in loop.accesses[loop.program.inputs :]] == [(size,)]
             and loop.program.group == 1
             and loop.program.ports[-1].role == "array"
-            and size >= 4  # so that a vector fills a cache line
         )
+
+    @cached_property
+    def _streaming(self) -> QueuedPiece:
+        return QueuedPiece(self._session, self.loop, {}, self._settings, self._formulas, True)
 
     def run(self, arrays: Sequence[Any]) -> None:
         """However this ends, the device is done with the arrays' memory by then."""
@@ -57,15 +60,14 @@ class HostPiece(QueuedPiece):
         try:
             with driver_errors():
                 try:
-                    events = []
-                    for piece in self._aligned(arrays):
-                        windows = self._send(piece, arrays)
-                        done = piece.launch(b"", arrays, [w.buffer for w in windows.values()], [])
-                        if not session.device.shares_memory:
-                            done.wait()
-                        wrote = True
-                        for port in range(piece.loop.program.inputs, len(piece.loop.accesses)):
-                            events.append(self._receive(piece.loop, port, windows[port], done))
+                    piece, loop = self._piece_for(arrays), self.loop
+                    windows = self._send(piece, arrays)
+                    done = piece.launch(b"", arrays, [w.buffer for w in windows.values()], [])
+                    if not session.device.shares_memory:
+                        done.wait()
+                    wrote = True
+                    outputs = range(loop.program.inputs, len(loop.accesses))
+                    events = [self._receive(loop, port, windows[port], done) for port in outputs]
                     # On a CPU, each wait costs a good part of a kernel's time: there is only one.
                     for event in reversed(events):
                         event.wait()
@@ -76,20 +78,11 @@ class HostPiece(QueuedPiece):
             error.wrote = wrote
             raise
 
-    def _aligned(self, arrays: Sequence[Any]) -> list[QueuedPiece]:
-        """On a CPU, cut off what precedes the output's first whole line, and stream the rest."""
-        if not self._streams:
-            return [self]
-        slot, offset, (size,) = self.loop.accesses[-1]
-        head, odd = divmod(-(arrays[slot].ctypes.data + offset) % STREAM_ALIGNMENT, size)
-        if head not in self._cuts:
-            ends = [(0, head)] * bool(head) + [(head, self.loop.size)]
-            self._cuts[head] = [self._part(*pair) for pair in ends]
-        return [self] if odd else self._cuts[head]
-
-    def _part(self, start: int, stop: int) -> QueuedPiece:
-        part, stream = self.loop.part(0, start, stop), stop == self.loop.size
-        return QueuedPiece(self._session, part, {}, self._settings, self._formulas, stream)
+    def _piece_for(self, arrays: Sequence[Any]) -> QueuedPiece:
+        """On a CPU, a large output that is aligned as NumPy's are is written past the caches."""
+        slot, offset, _ = self.loop.accesses[-1]
+        streams = self._may_stream and (arrays[slot].ctypes.data + offset) % STREAM_ALIGNMENT == 0
+        return self._streaming if streams else self
 
     def _send(self, piece: QueuedPiece, arrays: Sequence[Any]) -> dict[int, _Window]:
         """A window for each port that takes a buffer. Ports on the same bytes share theirs."""
@@ -131,6 +124,8 @@ class HostPiece(QueuedPiece):
     def _receive(self, loop: Loop, port: int, window: _Window, done: cl.Event) -> cl.Event:
         """Bring an output to the host. It is there once the event is complete."""
         session, (memory, buffer, lent) = self._session, window
+        if lent and session.device.is_pocl_cpu:
+            return done  # it has worked in place, and each further command wakes all its threads
         if lent:
             # Mapping is what makes a device's writes visible in the host's memory.
             queue, access = session.queue, cl.map_flags.READ
