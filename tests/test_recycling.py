@@ -1,6 +1,7 @@
 """The memory of large results is reused, but only once nothing can see it."""
 
 import tracemalloc
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +9,9 @@ import psutil
 import pytest
 
 import fastops
+from fastops._backends.cpu import pages
+from fastops._backends.cpu.runtime.loader import load
+from fastops._backends.cpu.runtime.records import HUGE_PAGE
 from tests.support import assert_same_bits
 
 X = np.arange(1 << 19, dtype=np.int32).reshape(512, 1024)
@@ -86,3 +90,26 @@ def test_a_freed_result_gives_its_pages_back_and_spares_its_neighbours():
     assert resident - psutil.Process().memory_info().rss > 30 * X.nbytes
     for number, result in zip(range(0, 41, 10), kept, strict=True):
         assert_same_bits(result, X + number)
+
+
+def test_pages_are_faulted_in_ahead_of_kept_results_but_not_far(monkeypatch):
+    runtime, counts = load(), []
+
+    def fault_in(address, count, threads):
+        counts.append(count)
+        return runtime.fault_in(address, count, threads)
+
+    monkeypatch.setattr(pages, "load", lambda: runtime._replace(fault_in=fault_in))
+    monkeypatch.setattr(pages, "_open", deque())
+    x = X[:300]
+    with fastops.config(threads=20):
+        kept = [fastops.add(x, number) for number in range(100)]
+    assert counts[0] <= 1 and counts[-2:] == [16, 16]
+    for number, result in enumerate(kept):
+        assert_same_bits(result, x + number)
+
+
+def test_faulting_in_touches_each_page_once_and_no_other():
+    memory = np.ones((7, HUGE_PAGE // 8), np.int64)
+    load().fault_in(memory[1].ctypes.data, 5, 3)
+    assert np.argwhere(memory == 0).tolist() == [[page, 0] for page in range(1, 6)]

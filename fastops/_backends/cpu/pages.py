@@ -14,10 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from fastops._backends.cpu.runtime.loader import load
+from fastops._backends.cpu.runtime.records import HUGE_PAGE
+
 _Array = np.ndarray[Any, Any]
 _ALIGNMENT = 64
-_MAPPING_BYTES = 128 << 20
-_MAX_BYTES = _MAPPING_BYTES // 8  # beyond this, NumPy's small pages at either end hardly count
+_MAPPING_BYTES = 512 << 20
+_MAX_BYTES = 16 << 20  # beyond this, NumPy's small pages at either end hardly count
+_MAX_AHEAD = 32 << 20
 
 # Memory profilers see these results as they see NumPy's.
 _track, _untrack = (
@@ -28,18 +32,33 @@ _track, _untrack = (
 )
 _DOMAIN = np.lib.tracemalloc_domain
 
-# Mappings with room, and the bytes used of each. A thread takes one out while it cuts from it.
-_open: deque[tuple["weakref.ref[mmap.mmap]", int]] = deque()
+# Mappings with room, with the bytes of each that are used, and those that are faulted in. A thread
+# takes one out while it cuts from it.
+_open: deque[tuple["weakref.ref[mmap.mmap]", int, int]] = deque()
 
 
-def _mapping_with_room(size: int) -> tuple[mmap.mmap, int]:
+def _mapping_with_room(size: int) -> tuple[mmap.mmap, int, int]:
     with suppress(IndexError):
-        reference, used = _open.pop()
+        reference, used, ready = _open.pop()
         if (mapping := reference()) is not None and used + size <= _MAPPING_BYTES:
-            return mapping, used
+            return mapping, used, ready
     mapping = mmap.mmap(-1, _MAPPING_BYTES, mmap.MAP_PRIVATE)
     mapping.madvise(mmap.MADV_HUGEPAGE)
-    return mapping, 0
+    return mapping, 0, 0
+
+
+def _fault_in(base: int, ready: int, needed: int, threads: int) -> int:
+    """Make the first `needed` bytes of the mapping at `base` present, and return how many are.
+
+    Threads that meet on a fresh page would each clear one, and all but one in vain. So each takes
+    a page of its own, and where a result has too few, those of the next results.
+    """
+    ahead = min(threads * HUGE_PAGE, _MAX_AHEAD, needed)
+    start = ready + -(base + ready) % HUGE_PAGE
+    pages = len(range(start, min(max(needed, start + ahead), _MAPPING_BYTES), HUGE_PAGE))
+    if pages:
+        load().fault_in(base + start, pages, threads)
+    return start + pages * HUGE_PAGE
 
 
 def _release(mapping: mmap.mmap, start: int, size: int, address: int) -> None:
@@ -48,15 +67,17 @@ def _release(mapping: mmap.mmap, start: int, size: int, address: int) -> None:
         mapping.madvise(mmap.MADV_DONTNEED, start, size)
 
 
-def fresh(size: int) -> _Array:
+def fresh(size: int, threads: int) -> _Array:
     """So many bytes, which start on a cache line."""
     if size <= _MAX_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
         whole = size + -size % mmap.PAGESIZE
         with suppress(OSError):  # a kernel without huge pages, or a limit on the address space
-            mapping, start = _mapping_with_room(whole)
-            _open.append((weakref.ref(mapping), start + whole))
+            mapping, start, ready = _mapping_with_room(whole)
             block = np.frombuffer(mapping, np.uint8, size, start)
             address = block.ctypes.data
+            if start + whole > ready:
+                ready = _fault_in(address - start, ready, start + whole, threads)
+            _open.append((weakref.ref(mapping), start + whole, ready))
             _track(_DOMAIN, address, size)
             weakref.finalize(block, _release, mapping, start, whole, address).atexit = False
             return block

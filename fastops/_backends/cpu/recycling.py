@@ -58,7 +58,7 @@ def allocate(dtype: np.dtype[Any], shape: Shape, strides: Shape) -> _Array:
         if size <= block.size <= size + size // 8 and _idle.pop(key, None) is not None:
             break
     else:
-        block = pages.fresh(size)
+        block = pages.fresh(size, _settings.current().threads)
     # NumPy makes the lease, not the block, the base of the result and of all its views.
     lease = np.frombuffer(block.data, np.uint8)
     _leases[id(block)] = weakref.ref(lease, partial(_give_back, block))

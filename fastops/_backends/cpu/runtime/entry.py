@@ -2,6 +2,7 @@
 
 from fastops._backends.cpu.runtime import records as r
 from fastops._backends.cpu.runtime.driver import port_at, run_tiles
+from fastops._backends.cpu.runtime.faults import fault_in, touch_pages
 from fastops._backends.cpu.runtime.intrinsics import (
     compiled,
     on_stack,
@@ -20,7 +21,16 @@ from fastops._backends.cpu.runtime.pool import (
 from fastops._backends.cpu.runtime.shortcut import shortcut
 from fastops._backends.cpu.runtime.sizes import measure
 
-__all__ = ["launch", "measure", "run_tiles", "set_float_mode", "shortcut", "worker"]
+__all__ = [
+    "fault_in",
+    "launch",
+    "measure",
+    "run_tiles",
+    "set_float_mode",
+    "shortcut",
+    "touch_pages",
+    "worker",
+]
 
 _GIL_NANOSECONDS = 2_000  # shorter work is not worth a fight to get the GIL back
 

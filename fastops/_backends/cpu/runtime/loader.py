@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,6 +40,7 @@ class Runtime(NamedTuple):
     driver: int
     pool: int
     set_float_mode: Callable[[int], int]
+    fault_in: Callable[[int, int, int], int]  # takes an address, huge pages and threads
 
 
 _lock = _forks.safe_lock()
@@ -55,8 +56,9 @@ def _load() -> Runtime:
         folder.parent / "frontend.py",
     ]
     source = "".join(path.read_text(encoding="utf-8") for path in paths)
-    names = (*_METHODS, "worker", "run_tiles", "set_float_mode")
-    *entries, worker, driver, mode = jit.compile_functions(f"{__package__}.entry", names, source)
+    names = (*_METHODS, "worker", "run_tiles", "set_float_mode", "fault_in", "touch_pages")
+    addresses = jit.compile_functions(f"{__package__}.entry", names, source)
+    *entries, worker, driver, mode, faults, touch = addresses
     methods = [
         _MethodDef(name.encode(), entry, _METH_FASTCALL, None)
         for name, entry in zip(_METHODS, entries, strict=True)
@@ -68,7 +70,8 @@ def _load() -> Runtime:
     aligned = pool.ctypes.data + -pool.ctypes.data % (8 * r.LINE)
     launch, measure, shortcut = map(ctypes.addressof, methods)
     set_float_mode = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(mode)
-    return Runtime(launch, measure, shortcut, worker, driver, aligned, set_float_mode)
+    fault_in = partial(ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)(faults), aligned, worker, touch)
+    return Runtime(launch, measure, shortcut, worker, driver, aligned, set_float_mode, fault_in)
 
 
 def load() -> Runtime:

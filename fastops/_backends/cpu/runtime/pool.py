@@ -2,7 +2,7 @@
 
 numba's own threading layers kill a forked child or abort when two threads call at once, and a
 Python pool takes a millisecond to wake. Here each thread has a share of the tiles, and steals
-from the others when it is done, so the caller never waits for a thread that is still asleep.
+from the others when it is done, so the caller never waits long for a thread that is still asleep.
 Workers spin briefly after a job and then park on a lock.
 """
 
@@ -40,6 +40,9 @@ _check_signals = c_function("PyErr_CheckSignals")
 _SPINS = 8000  # 0.1 to 0.5 ms
 # Waking a worker costs the caller some microseconds, so it waits for this much work.
 _WAKE_NANOSECONDS = 12_000
+# A stolen share lies in the wrong core's cache at the next call. So a worker that is waking keeps
+# its own for some times the job's estimate, which is about what one thread takes on cold caches.
+_PATIENCE, _MAX_PATIENCE_NANOSECONDS = 4, 200_000
 # A long job runs in stretches, which grow from an estimated length to a measured one.
 _FIRST_STRETCH_NANOSECONDS, _STRETCH_NANOSECONDS = 1_000_000, 20_000_000
 # Signals are checked this often. Getting the GIL from a busy thread takes 5 ms.
@@ -64,11 +67,14 @@ def _wake_children(pool: int, index: int, threads: int) -> None:
 
 
 @compiled
-def _work(pool: int, index: int) -> None:
+def _work(pool: int, index: int, patient: int) -> None:
+    """Run the thread's own share, and then others'; if `patient`, only those that have begun."""
     job, threads = words(pool)[r.POOL_JOB], words(pool)[r.POOL_THREADS]
     batch = words(job)[r.JOB_BATCH]
     for turn in range(threads):
         slot = _slot(pool, (index + turn) % threads)
+        if patient and turn and not atomic_read(slot, r.SLOT_BUSY):
+            continue
         end = words(slot)[r.SLOT_END]
         while atomic_read(slot, r.SLOT_NEXT) < end:
             first = atomic_add(slot, r.SLOT_NEXT, batch)
@@ -95,7 +101,7 @@ def serve(slot: int) -> None:
             # The caller closes the job, then waits for busy slots: one of us sees the other.
             atomic_swap(slot, r.SLOT_BUSY, 1)
             if index < atomic_read(pool, r.POOL_OPEN):
-                _work(pool, index)
+                _work(pool, index, words(pool)[r.POOL_PATIENT])
             atomic_swap(slot, r.SLOT_BUSY, 0)
         elif idle < _SPINS:
             idle += 1
@@ -143,6 +149,31 @@ def _should_wake(pool: int, job: int, threads: int) -> bool:
     return bool(unshared >= _WAKE_NANOSECONDS)
 
 
+if _PUBLIC_CLOCK:
+
+    @compiled
+    def _now() -> int:
+        cell = on_stack(8)
+        _clock(cell)
+        return int(words(cell)[0])
+
+else:
+
+    @compiled
+    def _now() -> int:
+        return int(_clock())
+
+
+@compiled
+def _await_start(pool: int, threads: int, deadline: int) -> None:
+    for index in range(1, threads):
+        slot = _slot(pool, index)
+        while atomic_read(slot, r.SLOT_NEXT) < words(slot)[r.SLOT_END] and _now() < deadline:
+            if atomic_read(slot, r.SLOT_BUSY):
+                break
+            pause()
+
+
 @compiled
 def _share_out(pool: int, job: int, bases: int, first: int, tiles: int) -> None:
     """Run so many of a job's tiles, and return when all threads are done with them."""
@@ -159,13 +190,18 @@ def _share_out(pool: int, job: int, bases: int, first: int, tiles: int) -> None:
         slot[r.SLOT_NEXT] = first + tiles * index // threads
         slot[r.SLOT_END] = first + tiles * (index + 1) // threads
     fields[r.POOL_JOB], fields[r.POOL_BASES], fields[r.POOL_THREADS] = job, bases, threads
+    fields[r.POOL_PATIENT] = wake
     atomic_swap(pool, r.POOL_OPEN, threads)
     atomic_add(pool, r.POOL_EPOCH, 1)
     if wake:
+        patience = min(_PATIENCE * words(job)[r.JOB_NANOSECONDS], _MAX_PATIENCE_NANOSECONDS)
+        deadline = _now() + patience
         for index in range(threads):
             if index == 0 or not atomic_read(_slot(pool, index), r.SLOT_ASLEEP):
                 _wake_children(pool, index, threads)
-    _work(pool, 0)
+        _work(pool, 0, 1)
+        _await_start(pool, threads, deadline)
+    _work(pool, 0, 0)
     atomic_swap(pool, r.POOL_OPEN, 0)
     waited = 0
     for index in range(1, threads):
@@ -176,21 +212,6 @@ def _share_out(pool: int, job: int, bases: int, first: int, tiles: int) -> None:
             else:  # the worker has lost its core: offer it ours
                 _acquire_timed(fields[r.POOL_NAP_LOCK], 20, 0)
     atomic_swap(pool, r.POOL_OWNED, 0)
-
-
-if _PUBLIC_CLOCK:
-
-    @compiled
-    def _now() -> int:
-        cell = on_stack(8)
-        _clock(cell)
-        return int(words(cell)[0])
-
-else:
-
-    @compiled
-    def _now() -> int:
-        return int(_clock())
 
 
 @compiled

@@ -3,6 +3,7 @@
 import platform
 
 CACHE_LINE = 128 if platform.machine() == "arm64" else 64  # only macOS names Arm that way
+HUGE_PAGE = 2 << 20  # Linux's, where ordinary pages have 4 KiB
 TAIL_ROWS = 16  # how many rows have their tails staged at once
 STACK_BYTES = 64 << 10  # the most scratch memory on a thread's stack, which may be small
 LONG_RUN = 2048  # elements; worth a prefetcher of its own
@@ -63,7 +64,7 @@ DIRECT, SPLAT, STAGED, COUNTER = range(4)
 LINE = 16
 POOL_OWNED, POOL_STARTED, POOL_UNSHARED_NANOSECONDS, POOL_NAP_LOCK = range(4)
 # POOL_OPEN is the number of slots that may join the job, and 0 between jobs.
-POOL_EPOCH, POOL_OPEN, POOL_JOB, POOL_BASES, POOL_THREADS = range(LINE, LINE + 5)
+POOL_EPOCH, POOL_OPEN, POOL_JOB, POOL_BASES, POOL_THREADS, POOL_PATIENT = range(LINE, LINE + 6)
 POOL_SLOTS = 2 * LINE
 # One slot a thread; the caller has the first.
 SLOT_NEXT, SLOT_END, SLOT_BUSY, SLOT_ASLEEP, SLOT_LOCK, SLOT_POOL, SLOT_INDEX = range(7)
