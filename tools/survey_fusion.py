@@ -2,7 +2,7 @@
 
     pip install -e '.[survey]' && python tools/survey_fusion.py
 
-The rule, which looks only at the plain functions: take every public Python function of `MODULES`.
+The rule, which looks only at the plain functions: take every public Python function of the modules.
 Give each required parameter a float64 array of `SHAPE`, with values from 0.05 to 0.95. The function
 counts if it then returns only arrays with the same two first axes, and if the results for any one
 pixel are the same when that pixel is passed alone with a copy of itself.
@@ -29,14 +29,21 @@ MODULES = {
     "scipy": "constants special",
     "matplotlib": "colors",
 }
+# Chosen later and counted apart, to see whether the first result holds elsewhere.
+FURTHER_MODULES = {
+    "colour": "models algebra.common difference adaptation temperature appearance contrast",
+    "thermofeel": "thermofeel",
+    "windpowerlib": "density temperature wind_speed power_output tools",
+}
 # These open files, or would take arrays as the length of a loop.
 SKIPPED = ("load", "stream", "get_", "lookup_", "retrieve_")
 SHAPE = (6, 5, 3)
+VERDICTS = ("runs", "refused", "DIFFERS")
 
 
 def candidates():
     seen = set()
-    for package, modules in MODULES.items():
+    for package, modules in (MODULES | FURTHER_MODULES).items():
         for module in modules.split():
             for name, function in inspect.getmembers(
                 importlib.import_module(f"{package}.{module}")
@@ -103,12 +110,12 @@ def main():
         if any(map(name.__contains__, sys.argv[1:] or [""])) and is_elementwise(function, args):
             verdict, reason = outcome(function, args)
             counts[name.partition(".")[0], verdict] += 1
-            counts["all", verdict] += 1
             print(f"{verdict:8}{name} {reason}", flush=True)
-    for package in [*MODULES, "all"]:
-        row = {verdict: counts[package, verdict] for verdict in ("runs", "refused", "DIFFERS")}
-        print(f"{package:12}{row}")
-    return int(counts["all", "DIFFERS"] > 0)
+    for group in (MODULES, FURTHER_MODULES):
+        for title, packages in [*((name, [name]) for name in group), ("all these", group)]:
+            row = {x: sum(counts[name, x] for name in packages) for x in VERDICTS}
+            print(f"{title:14}{row}")
+    return int(any(verdict == "DIFFERS" for _, verdict in +counts))
 
 
 if __name__ == "__main__":

@@ -117,31 +117,44 @@ def _interp(
     return ops.where(x > xs[-1], ys[-1] if right is None else right, y)
 
 
+def _is_small(shape: tuple[int, ...]) -> bool:
+    return bool(shape) and all(0 < length <= _MAX_CHANNELS for length in shape)
+
+
 def matmul(a: Any, b: Any) -> Any:
     """A product with a short vector or a small matrix, as colours are mixed, written out."""
     tape = (a if isinstance(a, Symbolic) else b).tape
     a, b = _table(tape, a), _table(tape, b)
-    if not (np.ndim(a) and 0 < np.ndim(b) <= 2 and all(0 < n <= _MAX_CHANNELS for n in b.shape)):
+    left, right = np.shape(a), np.shape(b)
+    on_right = len(right) <= 2 and _is_small(right)
+    if not (left and right and (on_right or _is_small(left[-2:]))):
         raise tape.refusal(
             f"a matrix product fuses only with a vector or matrix of up to {_MAX_CHANNELS} rows"
-            " and columns on its right; compute it outside the function"
+            " and columns; compute it outside the function"
         )
-    if a.shape[-1] != len(b):
-        raise tape.refusal(f"shapes {a.shape} and {b.shape} have no product", FastopsValueError)
+    if left[-1] != right[-2:][0]:
+        raise tape.refusal(f"shapes {left} and {right} have no product", FastopsValueError)
     dtype = np.result_type(a.dtype, b.dtype)
     wide = np.float32 if dtype == np.float16 else dtype  # NumPy sums these in float32 too
-    channels = [cast(as_recorded(tape, a).part((..., i)), wide) for i in range(len(b))]
+    whole, after = as_recorded(tape, a if on_right else b), () if on_right else (indexes.ALL,)
+    channels = [cast(whole.part((..., i, *after)), wide) for i in range(left[-1])]
 
     def mixed(weights: Any) -> Any:
         return cast(reduce(ops.add, map(ops.multiply, channels, weights)), dtype)
 
-    if b.ndim == 1:
-        return mixed(b)
-    return recorded.stack(tape, [mixed(b[:, j]) for j in range(b.shape[1])], -1)
+    if len(right if on_right else left) == 1:
+        return mixed(b if on_right else a)
+    if on_right:
+        return recorded.stack(tape, [mixed(b[:, j]) for j in range(right[1])], -1)
+    spread = (None,) * (len(left) > 2)  # each of a stack of matrices meets a whole row of `b`
+    rows = [[a[..., j, i, *spread] for i in range(left[-1])] for j in range(left[-2])]
+    return recorded.stack(tape, list(map(mixed, rows)), -2)
 
 
 @stands_for(np.dot)
 def _dot(tape: Tape, a: Any, b: Any, out: Any = None) -> Any:
+    if np.ndim(a) > 1 and np.ndim(b) > 2:
+        raise tape.refusal("np.dot of stacked matrices pairs each with each; write @ to broadcast")
     if np.ndim(a) and np.ndim(b):
         return into(out, matmul(a, b))
     return into(out, as_symbolic(tape, a) * as_symbolic(tape, b))

@@ -77,6 +77,19 @@ def test_mixing_channels_by_a_product():
     check(lambda x: (x @ MATRIX, np.dot(x, MATRIX[1]), x[..., [2, 0]]), RGB)
 
 
+def test_a_small_matrix_on_the_left(backend):
+    def function(x, planes, stacked):
+        columns = x[..., None]
+        mixed = np.matmul(MATRIX, columns).squeeze(-1)
+        return mixed, MATRIX[:2] @ planes, MATRIX[1] @ planes, stacked @ columns
+
+    stacked = RGB[..., None, :] // np.array([[3], [5]], np.uint8)
+    check(function, RGB, RGB[0].T, stacked, backend=backend)
+    for function in (lambda x: np.dot(MATRIX, x[..., None]), lambda x: x[0].T @ x[0]):
+        with refused(TypeError, "matri"):
+            fastops.fuse(function)(RGB)
+
+
 def test_a_stencil(backend):
     def smooth(u):
         v = u.copy()
