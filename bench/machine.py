@@ -32,7 +32,7 @@ _THREADS = (
     " OPENCV_FOR_THREADS_NUM POCL_MAX_PTHREAD_COUNT"
 )
 _PACKAGES = (
-    "numpy ml_dtypes numba pyopencl torch triton jax numexpr numkong onnxruntime opencv cupy"
+    "numpy ml_dtypes numba pyopencl torch triton jax numexpr numkong onnxruntime opencv cupy scipy"
 )
 
 

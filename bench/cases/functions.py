@@ -89,6 +89,39 @@ _GAMMA = Job(
 )
 
 
+def _special(name: str, in_torch: str | None, operands: int = 1) -> Job:
+    """One of SciPy's functions, fused, on float64 values from 1 to about 12."""
+    fused = fastops.fuse(lambda function, *args: function(*args))
+
+    def function() -> Any:
+        return getattr(library("scipy.special"), name)
+
+    def tensors(torch: Any, *args: Any) -> Any:
+        return getattr(torch.special, str(in_torch))(*args[:-1], out=args[-1])
+
+    return Job(
+        name,
+        lambda size: tuple(
+            abs(sample("float64", *matrix(size), spread=2, seed=i)) + 1.01 for i in range(operands)
+        ),
+        lambda *args: fused(function(), *args[:-2], out=args[-2], backend=args[-1]),
+        {"scipy": lambda _, *args: function()(*args)} | ({"torch": tensors} if in_torch else {}),
+        reference=lambda _, *args: function()(*args),
+        tolerance=1e-11,
+        by_row=(0, 1),
+    )
+
+
+_SPECIAL = [
+    _special("gamma", None),
+    _special("gammaln", "gammaln"),
+    _special("digamma", "digamma"),
+    _special("zeta", "zeta", 2),
+    _special("poch", None, 2),
+    _special("binom", None, 2),
+]
+
+
 def _case(group: str, job: Job, *targets: Any) -> Case:
     return Case(group, job.title, 24, partial(on_cpu, job), (speed(LEVEL, "peers"), *targets))
 
@@ -100,6 +133,7 @@ CASES = [
         for names, domain in _DOMAINS.items()
         for name in names.split()
     ),
+    *(Case("special", job.title, 22, partial(on_cpu, job)) for job in _SPECIAL),
     _case("short-forms", _GAMMA),
     *(_case("short-forms", _power(exponent)) for exponent in (2, 3, -1, 0.5)),
     *(_case("short-forms", _division(dtype)) for dtype in ("uint8", "int16", "int32", "int64")),
