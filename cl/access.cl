@@ -62,9 +62,7 @@ static inline int lanes_at(LAYOUT_SPACE const Layout *layout, uint position)
 // Whole vectors. On a GPU only an aligned one, of up to four words, moves in one instruction.
 #define ALIGNED(Words, at) (*(global Words *)(at))
 #define LOOSE(T, n, at) (((global struct __attribute__((packed)) { JOIN(T, n) value; } *)(at))->value)
-#define STREAM(T, n, x, at) { \
-    const union { JOIN(T, n) all; uint4 piece[sizeof(x) / 16]; } words = {x}; \
-    EACH(i, sizeof(x) / 16) __builtin_nontemporal_store(words.piece[i], (global uint4 *)(at) + i); }
+#define STREAM(T, n, x, at) __builtin_nontemporal_store(x, (global JOIN(T, n) *)(at))
 
 // Lane by lane, for the first `count` of `n`. `at` may use the lane's number, `i`.
 #define GATHER(T, n, y, at, count) { \

@@ -38,7 +38,14 @@ kernel void map(
 #else
         position[part] = vector * WIDTH;
 #endif
+#ifdef STREAMED_START
+        // A streamed store must be aligned to its size, so the first vector is cut short.
+        const uint skipped = (size_t)(STREAMED_START) / STREAMED_SIZE % WIDTH;
+        position[part] -= vector ? skipped : 0;
+        count[part] = min(lanes_at(layout, position[part]), (int)(WIDTH - (vector ? 0 : skipped)));
+#else
         count[part] = lanes_at(layout, position[part]);
+#endif
         whole &= count[part] == WIDTH;
     }
 

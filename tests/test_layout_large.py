@@ -15,7 +15,6 @@ import fastops
 from fastops._backends.cpu import staging, tiling
 from fastops._backends.cpu.runtime import records
 from fastops._backends.opencl import geometry
-from fastops._backends.opencl.kernels import BoundKernel
 from tests.support import Layout, broadcastable_to, writes_only_to
 
 SIZES = [np.uint8, np.uint16, np.uint32, np.uint64]
@@ -136,20 +135,15 @@ def test_non_temporal_stores_of_two_widths_and_in_place():
 @pytest.mark.parametrize("dtype", SIZES)
 def test_non_temporal_stores_on_pocl(dtype):
     device = next(x for x in fastops.devices() if "Portable" in x.platform.name)
-    x = numbers(geometry.LARGE_BYTES // 4 + 77, np.uint32)
+    x = numbers(geometry.LARGE_BYTES // 4 + 13, np.uint32)
     with fastops.config(backend="opencl", device=device, tuning="off"):
-        for offset, streams in [(8, False), (16, True), (48, True)]:
-            out = Layout((0,), (1,), offset=offset).place(np.zeros(x.shape, dtype))
-            with (
-                writes_only_to(out),
-                mock.patch.object(
-                    BoundKernel, "enqueue", autospec=True, side_effect=BoundKernel.enqueue
-                ) as enqueue,
-            ):
-                fastops.cast(x, dtype, out=out)
-            assert np.array_equal(out, x.astype(dtype))
-            (call,) = enqueue.call_args_list
-            assert call.args[0].kernel.source.count("STREAM(") == 1 + streams
+        assert fastops.plan(fastops.cast, x, dtype).source.count("STREAM(") > 1
+        for offset, cut in [(0, 0), (1, 0), (8, 13), (16, 13), (56, 1), (120, 12)]:
+            part = x[cut:]
+            out = Layout((0,), (1,), offset=offset).place(np.zeros(part.shape, dtype))
+            with writes_only_to(out):
+                fastops.cast(part, dtype, out=out)
+            assert np.array_equal(out, part.astype(dtype))
 
 
 @fastops.fuse

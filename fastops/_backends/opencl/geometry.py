@@ -15,7 +15,7 @@ from fastops._ir.sizes import ceil_div
 MAX_BYTES = (1 << 31) - (1 << 20)
 MAX_POSITIONS = 1 << 30
 LARGE_BYTES = 16 << 20  # past the caches
-STREAM_ALIGNMENT = 16  # and the size of each store; work-items in turn fill whole cache lines
+_LEAST_STREAMED = 16  # bytes of a vector; the next work-items fill the rest of its cache line
 _LONG_ROW = 32  # padding a shorter row wastes more than it saves
 
 
@@ -30,7 +30,7 @@ class Addressing(NamedTuple):
 
     "value"   one element on the host, passed in the layout
     "dense"   in the loop's own order
-    "stream"  dense and aligned, and written past a CPU's caches
+    "stream"  dense, and written past a CPU's caches
     "row"     contiguous within a vector
     "splat"   constant within a vector
     "lanes"   anything else, lane by lane
@@ -137,7 +137,7 @@ def lay_out(
 ) -> Geometry:
     """`starts` has each port's offset in its buffer, or None if it is passed by value.
 
-    `stream` is the caller's word that the one output starts at a multiple of STREAM_ALIGNMENT.
+    `stream` is the caller's word that the loop has one axis, and one output, of aligned elements.
     """
     tiled = in_tiles(loop, device)
     loop = tiled or loop
@@ -169,7 +169,7 @@ def lay_out(
         if port.role == "array" and port.group > 1:
             addressings.append(Addressing("splat"))
         elif port.group == 1 and not padded and list(access.strides) == gapless:
-            streamed = stream and i == program.inputs and vector >= STREAM_ALIGNMENT
+            streamed = stream and i == program.inputs and vector >= _LEAST_STREAMED
             addressings.append(
                 Addressing("stream" if streamed else "dense", trusted and start % vector == 0)
             )
@@ -197,4 +197,6 @@ def lay_out(
     if tiled:
         variant = variant._replace(tiled=True)
         positions = ceil_div(math.prod(outer), TILE_ROWS) * TILE_ROWS * length
+    if addressings[-1].mode == "stream":
+        positions += width  # its first vector may be short
     return Geometry(variant, numbers, ceil_div(positions, width * parts))

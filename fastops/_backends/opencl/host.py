@@ -1,7 +1,6 @@
 """Runs a piece on host arrays: lends or copies their memory to the device, and waits."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import pyopencl as cl
 
 from fastops._backends.opencl import transfers
 from fastops._backends.opencl.devices import driver_errors
-from fastops._backends.opencl.geometry import LARGE_BYTES, STREAM_ALIGNMENT
+from fastops._backends.opencl.geometry import LARGE_BYTES
 from fastops._backends.opencl.queued import QueuedPiece
 from fastops._backends.opencl.sessions import Session
 from fastops._errors import BackendError
@@ -39,20 +38,18 @@ class HostPiece(QueuedPiece):
         formulas: Formulas,
         copy: transfers.Copier,
     ) -> None:
-        super().__init__(session, loop, {}, settings, formulas)
-        self._settings, self._formulas, self._copy = settings, formulas, copy
-        size = loop.program.ports[-1].lane.size
-        self._may_stream = (
+        program = loop.program
+        # The output's elements are aligned: `_may_lend` has others copied to a buffer.
+        stream = (
             session.device.is_pocl_cpu
             and loop.traffic >= LARGE_BYTES
-            and [access.strides for access in loop.accesses[loop.program.inputs :]] == [(size,)]
-            and loop.program.group == 1
-            and loop.program.ports[-1].role == "array"
+            and [access.strides for access in loop.accesses[program.inputs :]]
+            == [(program.ports[-1].lane.size,)]
+            and program.group == 1
+            and program.ports[-1].role == "array"
         )
-
-    @cached_property
-    def _streaming(self) -> QueuedPiece:
-        return QueuedPiece(self._session, self.loop, {}, self._settings, self._formulas, True)
+        super().__init__(session, loop, {}, settings, formulas, stream)
+        self._copy = copy
 
     def run(self, arrays: Sequence[Any]) -> None:
         """However this ends, the device is done with the arrays' memory by then."""
@@ -60,9 +57,8 @@ class HostPiece(QueuedPiece):
         try:
             with driver_errors():
                 try:
-                    piece, loop = self._piece_for(arrays), self.loop
-                    windows = self._send(piece, arrays)
-                    done = piece.launch(b"", arrays, [w.buffer for w in windows.values()], [])
+                    loop, windows = self.loop, self._send(arrays)
+                    done = self.launch(b"", arrays, [w.buffer for w in windows.values()], [])
                     if not session.device.shares_memory:
                         done.wait()
                     wrote = True
@@ -78,16 +74,10 @@ class HostPiece(QueuedPiece):
             error.wrote = wrote
             raise
 
-    def _piece_for(self, arrays: Sequence[Any]) -> QueuedPiece:
-        """On a CPU, a large output that is aligned as NumPy's are is written past the caches."""
-        slot, offset, _ = self.loop.accesses[-1]
-        streams = self._may_stream and (arrays[slot].ctypes.data + offset) % STREAM_ALIGNMENT == 0
-        return self._streaming if streams else self
-
-    def _send(self, piece: QueuedPiece, arrays: Sequence[Any]) -> dict[int, _Window]:
+    def _send(self, arrays: Sequence[Any]) -> dict[int, _Window]:
         """A window for each port that takes a buffer. Ports on the same bytes share theirs."""
-        session, loop = self._session, piece.loop
-        memories = {port: piece.window(port, b"", arrays) for port, _ in piece.slots}
+        session, loop = self._session, self.loop
+        memories = {port: self.window(port, b"", arrays) for port, _ in self.slots}
         places = {port: (memory.ctypes.data, memory.size) for port, memory in memories.items()}
         known: dict[tuple[int, int], _Window] = {}
         for port, place in places.items():

@@ -1,5 +1,6 @@
 """Puts a program's body, loads and stores into the skeleton in cl/."""
 
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -163,11 +164,14 @@ def kernel_source(program: Program, device: Device, variant: Variant) -> str:
         for part in parts
         for i, result in enumerate(listing.results, program.inputs)
     ]
-    macros = {
+    macros: dict[str, int | str] = {
         "SIDE_BY_SIDE": int(whole_blocks(program, device)),
         "EXCHANGES": int(program.block > 1 and device.exchanges),
         **({"TILE_ROWS": TILE_ROWS, "TILE_VECTORS": TILE_VECTORS} if variant.tiled else {}),
     }
+    first, _ = outputs[0]
+    if first.addressing.mode == "stream":
+        macros |= {"STREAMED_START": first.start, "STREAMED_SIZE": first.port.lane.size}
     inner = "\n        ".join
     return whole_source(
         "map.cl",
@@ -189,7 +193,7 @@ def whole_source(
     program: Program,
     device: Device,
     variant: Variant,
-    own_macros: dict[str, int],
+    own_macros: Mapping[str, int | str],
     **gaps: str,
 ) -> str:
     """A skeleton with its gaps filled, after the macros and helpers that it needs."""
