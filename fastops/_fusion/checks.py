@@ -7,12 +7,15 @@ function's own error, before anything is written.
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from fastops._dispatch import operands
 from fastops._dispatch.dispatcher import Intercept
 from fastops._fusion.control_flow import is_checking, is_failing
 from fastops._fusion.graph import is_random
 from fastops._fusion.recorded import Recorded, Symbolic
 from fastops._fusion.running import run
+from fastops._fusion.selections import Positions, Selection
 from fastops._fusion.sites import current_frame
 from fastops._fusion.tape import Tape
 from fastops._ops.transfers import to_host
@@ -30,34 +33,50 @@ def _obstacle(tape: Tape) -> str:
     return ""
 
 
-def _value(x: Recorded) -> Any:
+def _value(x: Symbolic) -> Any:
+    if isinstance(x, Selection):
+        return _value(x.whole)[_value(x.mask)]
+    if isinstance(x, Positions):
+        return _value(x.mask).nonzero()
     found = run(x.tape, x, None, x.tape.backend)
-    if operands.is_lazy(found) and x.size != 1:
+    if operands.is_lazy(found) and found.size != 1:
         return found  # too large, perhaps, to compute for a message
     array = to_host(found.compute() if operands.is_lazy(found) else found)
-    return array[()] if x.is_scalar() else array
+    return array[()] if x.plain_type() is not np.ndarray else array
 
 
-def _truth(x: Recorded) -> bool:
-    frame = current_frame()
-    if not (frame and x.size == 1 and (is_checking(frame) or is_failing(frame))):
-        return Symbolic.__bool__(x)
-    if reason := _obstacle(x.tape):
-        raise x.tape.refusal(reason)
-    return bool(_value(x))
+def _reading(name: str, in_tests: bool) -> Callable[..., Any]:
+    """A method that needs values. It gets them for an error, and perhaps for a check."""
+    refuse = getattr(Symbolic, name, lambda x: Symbolic.__getattr__(x, name))
 
-
-def _shown_in_errors(name: str) -> Callable[..., Any]:
-    without_values = getattr(Recorded, name)
-
-    def method(x: Recorded, *args: Any) -> Any:
+    def method(x: Symbolic, *args: Any) -> Any:
         frame = current_frame()
-        if frame and x.tape.is_open and is_failing(frame) and not _obstacle(x.tape):
+        if not (frame and x.tape.is_open):
+            return refuse(x, *args)
+        if is_failing(frame) and not _obstacle(x.tape):
             return getattr(_value(x), name)(*args)
-        return without_values(x, *args)
+        if not (in_tests and type(x) is Recorded and x.size == 1 and is_checking(frame)):
+            return refuse(x, *args)
+        if reason := _obstacle(x.tape):
+            raise x.tape.refusal(reason)
+        return getattr(_value(x), name)(*args)
 
     return method
 
 
-_SHOWING = ("__format__", "__str__", "__repr__", "__float__", "__int__", "item")
-METHODS = {"__bool__": _truth} | {name: _shown_in_errors(name) for name in _SHOWING}
+METHODS = {
+    **{name: _reading(name, True) for name in ("__bool__", "__float__", "__int__", "item")},
+    **{
+        name: _reading(name, False)
+        for name in ("__format__", "__str__", "__repr__", "__round__", "__index__", "tolist")
+    },
+}
+
+
+def give_values(tape: Tape, error: Exception) -> None:
+    """For an error such as `ValueError("too small", x.min())`."""
+    own = [isinstance(arg, Symbolic) and arg.tape is tape for arg in error.args]
+    if any(own) and not _obstacle(tape):
+        error.args = tuple(
+            _value(x) if is_own else x for x, is_own in zip(error.args, own, strict=True)
+        )

@@ -57,24 +57,28 @@ class _Flow:
         twins = (x.opname == first.opname and x.positions == first.positions for x in self._steps)
         return list(twins).index(True)
 
-    def way_on(self, place: int) -> int | None:
-        """Where the code goes on after the test at `place`, if it can otherwise only raise."""
-        while len(self._following[place]) == 1:
+    def _ways_on(self, place: int) -> set[int] | None:
+        """Where the test at `place` leads, other than to a `raise`. None if it is no test."""
+        while len(following := self._following[place]) == 1 and following[0] > place:
             if self._steps[place].opname.startswith(_ENDS_STATEMENT):
                 return None
-            if self._following[place][0] <= place:
-                return None
-            (place,) = self._following[place]
+            place = following[0]
         if "_IF_" not in self._steps[place].opname:
             return None
-        ways = [self._landing(x) for x in self._following[place] if not self.only_raises(x)]
-        if len(ways) < 2:
-            return ways[0] if ways else _RETURNS_NONE
-        # With `and` or `or`, one way skips the rest of the test, and the other joins it later.
-        for rest, skip in (ways, ways[::-1]):
-            if rest > place and self.way_on(rest) == skip:
-                return skip
-        return None
+        return {self._landing(x) for x in following if not self.only_raises(x)}
+
+    def is_check(self, place: int) -> bool:
+        """Whether all ways from `place` that do not raise meet again, through tests alone."""
+        ways = {place}
+        while (further := self._ways_on(place)) is not None:
+            ways = (ways - {place}) | further
+            if len(ways) <= 1:
+                return True
+            # With `and` and `or`, the rest of the test lies before what follows it.
+            if not (ahead := [way for way in ways if way > place]):
+                break
+            place = min(ahead)
+        return False
 
 
 _flow_of = lru_cache(256)(_Flow)
@@ -83,7 +87,7 @@ _flow_of = lru_cache(256)(_Flow)
 @lru_cache(4096)
 def _is_check(code: CodeType, offset: int) -> bool:
     flow = _flow_of(code)
-    return flow.way_on(flow.place_of(offset)) is not None
+    return flow.is_check(flow.place_of(offset))
 
 
 def is_checking(frame: FrameType) -> bool:

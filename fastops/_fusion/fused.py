@@ -16,6 +16,7 @@ from fastops._errors import (
 )
 from fastops._fusion import overloads  # noqa: F401
 from fastops._fusion.arguments import detached, stand_ins
+from fastops._fusion.checks import give_values
 from fastops._fusion.interception import watched
 from fastops._fusion.running import run
 from fastops._fusion.tape import Tape, recording
@@ -84,6 +85,7 @@ class Fused:
         """Raise one of our errors in place of one from the function, if that is the cause."""
         if tape.refused and tape.refused is not error:
             raise tape.refused from error
+        give_values(tape, error)
         if isinstance(error, ZeroDivisionError):
             raise FastopsZeroDivisionError(f"{self.__name__}: {error}") from error
         # A built-in without a signature has checked its arguments itself.

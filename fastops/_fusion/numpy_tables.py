@@ -15,7 +15,7 @@ from fastops._ops import operators as ops
 from fastops._ops.casts import cast
 from fastops._ops.internal import take_unchecked
 
-_MAX_CHANNELS = 16  # the longest axis that a product or a look-up is written out along
+MAX_CHANNELS = 16  # the longest axis that a product or a look-up is written out along
 
 
 def _table(tape: Tape, given: Any) -> Any:
@@ -39,10 +39,10 @@ def take(
     tape.check_unlabelled("indexing")
     if axis is not None and type(indices) is int:
         return into(out, table.part(indexes.along(axis, indices)))
-    rows = table.ndim == 2 and axis in (0, -2) and table.shape[1] <= _MAX_CHANNELS
+    rows = table.ndim == 2 and axis in (0, -2) and table.shape[1] <= MAX_CHANNELS
     if not (rows or (table.ndim == 1 and axis in (None, 0, -1))):
         raise tape.refusal(
-            f"a table must have one axis, or up to {_MAX_CHANNELS} columns to look rows up in,"
+            f"a table must have one axis, or up to {MAX_CHANNELS} columns to look rows up in,"
             f" but this has shape {table.shape}"
         )
     indices = as_symbolic(tape, indices)
@@ -118,18 +118,18 @@ def _interp(
 
 
 def _is_small(shape: tuple[int, ...]) -> bool:
-    return bool(shape) and all(0 < length <= _MAX_CHANNELS for length in shape)
+    return bool(shape) and all(0 < length <= MAX_CHANNELS for length in shape)
 
 
 def matmul(a: Any, b: Any) -> Any:
     """A product with a short vector or a small matrix, as colours are mixed, written out."""
     tape = (a if isinstance(a, Symbolic) else b).tape
     a, b = _table(tape, a), _table(tape, b)
-    left, right = np.shape(a), np.shape(b)
+    left, right = (tuple(getattr(x, "shape", ())) for x in (a, b))
     on_right = len(right) <= 2 and _is_small(right)
     if not (left and right and (on_right or _is_small(left[-2:]))):
         raise tape.refusal(
-            f"a matrix product fuses only with a vector or matrix of up to {_MAX_CHANNELS} rows"
+            f"a matrix product fuses only with a vector or matrix of up to {MAX_CHANNELS} rows"
             " and columns; compute it outside the function"
         )
     if left[-1] != right[-2:][0]:

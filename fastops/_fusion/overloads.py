@@ -193,7 +193,7 @@ def _install() -> None:
     }
     for name in [*_ARITHMETIC, "pow", "matmul"]:
         methods[f"__i{name}__"] = _in_place(methods[f"__{name}__"])
-    for name, method in methods.items():
+    for name, method in (methods | checks.METHODS).items():
         setattr(Symbolic, name, method)
     of_whole_arrays = {
         "__getitem__": lambda self, key: subscript(self.tape, self, key),
@@ -206,7 +206,7 @@ def _install() -> None:
         "real": property(np.real),
         "imag": property(np.imag),
     }
-    for name, attribute in (of_whole_arrays | checks.METHODS).items():
+    for name, attribute in of_whole_arrays.items():
         setattr(Recorded, name, attribute)
     for name in ("shape", "strides", "dtype", "flat", "real", "imag"):
         setattr(Recorded, name, getattr(Recorded, name, property()).setter(_refuse_attribute))

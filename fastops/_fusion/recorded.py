@@ -72,6 +72,9 @@ class Symbolic(Tracer):
             options = tuple(tuple(x) if isinstance(x, tuple) else x for x in options)
         return record(self.tape, operation, options, [_weak(arg) for arg in args])
 
+    def __repr__(self) -> str:
+        return f"<array of {self.tape.name}, without values>"
+
     def plain_type(self) -> type[Any]:
         """Its type in the plain function."""
         return np.ndarray
@@ -89,7 +92,7 @@ class Symbolic(Tracer):
             return refusal(self.tape.name, message)
         return self.tape.refusal(message)
 
-    def __bool__(self) -> bool:
+    def __bool__(self) -> NoReturn:
         raise self._has_no_value(
             "an array has no values yet, so Python cannot branch on it (if, and, or, not, min,"
             " max); use np.where, &, |, ~, np.minimum or np.maximum"
@@ -132,9 +135,6 @@ class Recorded(Symbolic):
 
     def __init__(self, tape: Tape, place: int) -> None:
         self.tape, self.place = tape, place
-
-    def __repr__(self) -> str:
-        return f"<array of {self.tape.name}, without values>"
 
     def _inferred(self, ask: Callable[[int], Any]) -> Any:
         self.tape.check_open()

@@ -16,12 +16,7 @@ _Function = Callable[..., Any]
 
 def _times(logarithm: _Function) -> _Function:
     """`x * logarithm(y)`, but 0 where `x` is 0 and `y` is a number."""
-
-    def function(x: Any, y: Any) -> Any:
-        y = y if isinstance(y, Symbolic) else np.full_like(x, y)
-        return ops.where((x == 0) & ~ops.isnan(y), 0, x * logarithm(y))
-
-    return function
+    return lambda x, y: ops.where((x == 0) & ~ops.isnan(y), 0, x * logarithm(y))
 
 
 _UFUNCS: dict[str, _Function] = {
@@ -50,12 +45,12 @@ def for_ufunc(ufunc: np.ufunc) -> _Function | None:
     def widened(*args: Any, dtype: Any = None) -> Any:
         """They come in float32 and float64. Which one a type takes depends on the release."""
         tape = next(x.tape for x in args if isinstance(x, Symbolic))
-        given = [x if type(x) in (int, float) else as_symbolic(tape, x) for x in args]
-        kinds = [getattr(x, "dtype", type(x)) for x in given]
-        wanted = [None] * len(args) + [dtype]
-        dtype = ufunc.resolve_dtypes((*kinds, None), signature=tuple(wanted))[-1]
-        return _UFUNCS[name](
-            *(astype(x, dtype, copy=False) if isinstance(x, Symbolic) else x for x in given)
-        )
+        given = [as_symbolic(tape, x) for x in args]
+        kinds = [
+            type(x) if type(x) in (int, float) else y.dtype
+            for x, y in zip(args, given, strict=True)
+        ]
+        dtype = ufunc.resolve_dtypes((*kinds, None), signature=(*[None] * len(args), dtype))[-1]
+        return _UFUNCS[name](*(astype(x, dtype, copy=False) for x in given))
 
     return widened

@@ -1,123 +1,161 @@
-"""SciPy's splines at arrays without values. Each is evaluated as a polynomial in pieces.
+"""SciPy's splines at arrays without values, by the same recurrences as SciPy uses.
 
 Nothing here imports SciPy: the function that is recorded has done so.
 """
 
+import inspect
 import math
 import sys
 from collections.abc import Callable
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
-from fastops._fusion.numpy_tables import rising
-from fastops._fusion.recorded import Recorded, first_symbolic
+from fastops._fusion.numpy_tables import MAX_CHANNELS, rising
+from fastops._fusion.recorded import Recorded, first_symbolic, stack
+from fastops._fusion.selections import Selection
 from fastops._ops import operators as ops
 from fastops._ops.casts import cast
 from fastops._ops.internal import take_unchecked
 
 _Function = Callable[..., Any]
 _MODULE = "scipy.interpolate"
-_OUTSIDE = {0: True, 1: 0.0, 3: "clip"}  # by `ext` of `splev`
+# What a spline is outside its range: True goes on with the outer pieces, and a float is the result.
+_Outside = bool | float | str
+_BY_EXT: dict[int, _Outside] = {0: True, 1: 0.0, 3: "clip"}
 
 
-def _pieces(given: Recorded, breaks: Any, coefficients: Any, outside: Any) -> Any:
-    """`coefficients` has a row for each power, from 0, and a column for each piece.
+def _evaluated(
+    given: Recorded, breaks: Any, outside: _Outside, coefficients: Any, terms: _Function
+) -> Any:
+    """The sum of coefficients times weights. `terms(x, piece)` gives each place and its weight.
 
-    `outside` is True to go on with the outer pieces, "periodic", "clip", or a float for the result.
+    `coefficients` has one axis, or a second for the channels of the result.
     """
     tape, x = given.tape, cast(given, np.float64)
     breaks = rising(tape, breaks, "a spline")
-    if coefficients.ndim != 2 or coefficients.dtype != np.float64:
-        raise tape.refusal("only a spline with one real value fuses; make one for each channel")
+    if (
+        coefficients.dtype.kind == "c"
+        or coefficients.shape[1:] > (MAX_CHANNELS,)
+        or coefficients.ndim > 2
+    ):
+        raise tape.refusal(f"a spline fuses with one real value, or a row of up to {MAX_CHANNELS}")
     first, last = breaks[0], breaks[-1]
     if outside == "periodic":
         x, outside = first + (x - first) % (last - first), math.nan
     elif outside == "clip":
         x = ops.clip(x, first, last)
-    piece = np.searchsorted(breaks[1:-1], x, "right")
-    offset = x - take_unchecked(breaks, piece)
-    # Rising powers, as SciPy sums them.
-    result, power = take_unchecked(coefficients[0], piece), None
-    for row in coefficients[1:]:
-        power = offset if power is None else power * offset
-        result = result + take_unchecked(row, piece) * power
-    if type(outside) is float:
-        result = ops.where((x < first) | (x > last), outside, result)
-    return ops.where(ops.isnan(x), x, result).as_array()
+    weighted = terms(x, cast(np.searchsorted(breaks[1:-1], x, "right"), np.int32))
+
+    def channel(column: Any) -> Any:
+        table = np.array(column, np.float64)
+        total = reduce(add, (take_unchecked(table, place) * weight for place, weight in weighted))
+        if type(outside) is float:
+            total = ops.where((x < first) | (x > last), outside, total)
+        return ops.where(ops.isnan(x), x, total).as_array()
+
+    if coefficients.ndim == 1:
+        return channel(coefficients)
+    return stack(tape, list(map(channel, coefficients.T)), -1)
 
 
-def _of_basis(x: Recorded, spline: Any, derivative: int, outside: Any) -> Any:
-    knots, degree = spline.t[spline.k : len(spline.t) - spline.k], spline.k
-    if knots[0] == knots[1] or knots[-2] == knots[-1]:
-        raise x.tape.refusal("the first or last piece of this spline is empty; drop that knot")
-    breaks = np.unique(knots)
-    terms = [
-        spline(breaks[:-1], derivative + power) / math.factorial(power)
-        for power in range(max(degree - derivative, 0) + 1)
-    ]
-    return _pieces(x, breaks, np.array(terms), outside)
+def _in_basis(given: Recorded, tck: Any, derivative: int, outside: _Outside) -> Any:
+    """De Boor and Cox's recurrence, whose last steps differentiate."""
+    knots, coefficients, degree = np.array(tck[0], np.float64), np.asarray(tck[1]), tck[2]
+    breaks = knots[degree : len(knots) - degree]
+    if not 0 <= derivative <= degree or not 1 < len(breaks) <= len(coefficients) - degree + 1:
+        raise given.tape.refusal(
+            "a B-spline fuses with a coefficient for each basis function, and a derivative from 0"
+            " to its degree"
+        )
+    if degree and (breaks[0] == breaks[1] or breaks[-2] == breaks[-1]):
+        raise given.tape.refusal("the first or last piece of this spline is empty; drop that knot")
+
+    def terms(x: Any, piece: Any) -> list[tuple[Any, Any]]:
+        near = {
+            i: take_unchecked(knots, piece + (degree + i)) for i in range(1 - degree, degree + 1)
+        }
+        basis: list[Any] = [1.0]
+        for order in range(1, degree + 1):
+            lower, basis = basis, [0.0]
+            for i, value in enumerate(lower, 1):
+                start, end = near[i - order], near[i]
+                if order <= degree - derivative:
+                    share = value / (end - start)
+                    basis[-1:] = basis[-1] + share * (end - x), share * (x - start)
+                else:
+                    share = order * value / (end - start)
+                    basis[-1:] = basis[-1] - share, share
+        return [(piece + i, weight) for i, weight in enumerate(basis)]
+
+    return _evaluated(given, breaks, outside, coefficients, terms)
 
 
 def _splev(x: Recorded, tck: Any, der: int = 0, ext: int = 0) -> Any:
-    knots, coefficients, degree = tck
     if first_symbolic(tck) is not None:
-        raise x.tape.refusal(
-            "the knots and coefficients of a spline must have values; capture them"
-        )
-    if (
-        ext not in _OUTSIDE
-        or not 0 <= der <= degree
-        or (der and ext == 3)
-        or np.ndim(coefficients) > 1
-    ):
-        raise x.tape.refusal(
-            "splev fuses for a spline with one value, der up to its degree, and ext of 0 or 1, or"
-            " 3 without der"
-        )
-    spline = sys.modules[_MODULE].BSpline(knots, coefficients, degree)
-    return _of_basis(x, spline, der, _OUTSIDE[ext])
+        raise x.tape.refusal("a spline's knots and coefficients must have values; capture them")
+    if ext not in _BY_EXT or (der and ext == 3) or np.ndim(tck[1]) > 1:
+        raise x.tape.refusal("splev fuses for one value, with ext of 0 or 1, or 3 without der")
+    return _in_basis(x, tck, der, _BY_EXT[ext])
 
 
-def _outside(spline: Any, extrapolate: Any) -> Any:
+def _outside(x: Recorded, spline: Any, extrapolate: Any) -> _Outside:
+    if spline.axis:
+        raise x.tape.refusal("a spline fuses only along axis 0; transpose its values")
     mode = spline.extrapolate if extrapolate is None else extrapolate
-    return mode if mode == "periodic" else bool(mode) or math.nan
+    return "periodic" if mode == "periodic" else bool(mode) or math.nan
 
 
-def _b_spline(x: Recorded, spline: Any, nu: int = 0, extrapolate: Any = None) -> Any:
-    return _of_basis(x, spline, nu, _outside(spline, extrapolate))
+def _b_spline(self: Any, x: Recorded, nu: int = 0, extrapolate: Any = None) -> Any:
+    return _in_basis(x, self.tck, nu, _outside(x, self, extrapolate))
 
 
-def _polynomial(x: Recorded, spline: Any, nu: int = 0, extrapolate: Any = None) -> Any:
-    if not isinstance(spline, sys.modules[_MODULE].PPoly) or nu < 0:
-        raise x.tape.refusal("only a PPoly and its derivatives fuse; convert this spline to one")
-    terms = (spline.derivative(nu) if nu else spline).c[::-1]
-    return _pieces(x, spline.x, terms, _outside(spline, extrapolate))
+def _polynomial(self: Any, x: Recorded, nu: int = 0, extrapolate: Any = None) -> Any:
+    if not isinstance(self, sys.modules[_MODULE].PPoly):
+        raise x.tape.refusal("this spline cannot be fused; convert it to a PPoly")
+    if nu < 0:
+        raise x.tape.refusal("nu cannot be negative here; call the spline's antiderivative()")
+    breaks, rows = np.array(self.x), (self.derivative(nu) if nu else self).c[::-1]
+
+    def terms(x: Any, piece: Any) -> list[tuple[Any, Any]]:
+        offset, powers = x - take_unchecked(breaks, piece), [1.0]
+        while len(powers) < len(rows):
+            powers.append(powers[-1] * offset)
+        return [(piece + i * rows.shape[1], power) for i, power in enumerate(powers)]
+
+    coefficients = rows.reshape(-1, *rows.shape[2:])
+    return _evaluated(x, breaks, _outside(x, self, extrapolate), coefficients, terms)
 
 
-def _evaluator(original: _Function) -> tuple[_Function | None, int]:
-    """What stands for a function of SciPy's, and the place of `x` among its arguments."""
+def _evaluator(original: _Function) -> _Function | None:
     if not str(original.__module__).startswith(_MODULE):
-        return None, 0
+        return None
+    module = sys.modules[_MODULE]
     if original.__name__ == "splev":  # the public one takes a BSpline too, and then calls this
-        return _splev if original is not sys.modules[_MODULE].splev else None, 0
-    classes = {sys.modules[_MODULE].BSpline: _b_spline, sys.modules[_MODULE].PPoly: _polynomial}
-    return next((own for kind, own in classes.items() if original is kind.__call__), None), 1
+        return None if original is module.splev else _splev
+    return {module.BSpline.__call__: _b_spline, module.PPoly.__call__: _polynomial}.get(original)
 
 
 def substitute(original: _Function) -> _Function | None:
-    own, place = _evaluator(original)
+    """What to call in place of a function of SciPy's, if it evaluates a spline."""
+    own = _evaluator(original)
     if own is None:
         return None
 
     def evaluate(*args: Any, **kwargs: Any) -> Any:
-        if len(args) <= place or type(args[place]) is not Recorded:
-            return original(*args, **kwargs)
-        return own(args[place], *args[:place], *args[place + 1 :], **kwargs)
+        given = inspect.signature(own).bind(*args, **kwargs).arguments
+        x = given["x"]
+        if type(x) is Selection:
+            return Selection(own(**given | {"x": x.whole}), x.mask)
+        return own(**given) if type(x) is Recorded else original(*args, **kwargs)
 
     return evaluate
 
 
 def inherited_call(kind: type[Any]) -> Any:
-    """The `__call__` of a class such as `CubicSpline`, which has that of a base class."""
-    return kind.__call__ if kind.__module__.startswith(_MODULE) else None
+    """The `__call__` of a class such as `CubicSpline`, if it has that of one of SciPy's."""
+    return (
+        kind.__call__ if str(getattr(kind.__call__, "__module__", "")).startswith(_MODULE) else None
+    )

@@ -90,6 +90,11 @@ def test_a_small_matrix_on_the_left(backend):
             fastops.fuse(function)(RGB)
 
 
+def test_a_product_of_selected_pixels_names_the_mask():
+    with refused(TypeError, "x[mask]"):
+        fastops.fuse(lambda x: x[x[..., 0] > 9] @ MATRIX)(RGB)
+
+
 def test_a_stencil(backend):
     def smooth(u):
         v = u.copy()

@@ -66,7 +66,32 @@ def _loops(x):
     return x * 2
 
 
-CHECKING = [_any, _either, _both, _chained, _asserts, _returns_first, _calls, _loops]
+def _mixes(x, strict=True):
+    if not (x.ndim and (x.max() < 99 or (x.min() > 0 and strict))):
+        raise ValueError("unreached")
+    if x.any() and (float(x.min()) < 0 or (x > 99).any().item()) and strict:
+        raise ValueError(f"{x[x < -9]} at {np.where(x < -9)}, {x[0, :2].tolist()}")
+    return x * 2
+
+
+def _carries(x):
+    if x.min() < 0:
+        raise ValueError("%x" % (x < 0).sum(), round(x.min(), 2), x.max())  # noqa: UP031
+    return x * 2
+
+
+CHECKING = [
+    _mixes,
+    _carries,
+    _any,
+    _either,
+    _both,
+    _chained,
+    _asserts,
+    _returns_first,
+    _calls,
+    _loops,
+]
 
 
 @pytest.mark.parametrize("function", CHECKING)
@@ -134,6 +159,14 @@ def _ambiguous(x):
 def test_a_branch_is_refused(function):
     with refused(TypeError, "branch", "np.where"):
         fastops.fuse(function)(X)
+
+
+def test_a_branch_before_many_others_is_refused_too():
+    lines = ["def function(x, a=0):", "    if x.max() > 1: x = x / 255"]
+    lines += [f"    if a == {i} and a: x = x + 1" for i in range(60)]
+    exec("\n".join([*lines, "    return x"]), names := {})
+    with refused(TypeError, "branch"):
+        fastops.fuse(names["function"])(X)
 
 
 def test_a_check_sees_captured_arrays_as_they_were_and_later_steps_as_they_are():

@@ -51,6 +51,10 @@ def test_poles_and_other_special_values_are_scipys():
         assert_close(lambda *xs, f=function: [f(*xs)], EDGES[1:-1, None], EDGES[1:-1], rtol=1e-9)
 
 
+def test_a_number_takes_the_type_that_scipy_computes_in():
+    assert_close(lambda x: [special.xlogy(1e-50, x)], EDGES.astype(np.float32), atol=1e-44)
+
+
 def test_limits_where_scipy_has_none():
     inf, nan = np.inf, np.nan
     for function, rows in {
@@ -91,7 +95,8 @@ REPEATED = ([0, 0, 0, 1, 1, 1, 2.5, 4, 4, 4], [1, 2, -1, 5, 3, 0, 2, 0, 0, 0], 2
         interpolate.PchipInterpolator(KNOTS, HEIGHTS, extrapolate=False),
         interpolate.Akima1DInterpolator(KNOTS, HEIGHTS),
         interpolate.PPoly([[2.0]], [0, 1]),
-        interpolate.make_interp_spline(KNOTS, HEIGHTS, k=5),
+        interpolate.CubicSpline(KNOTS, HEIGHTS[:, None] * [1, 2, -3]),
+        interpolate.make_interp_spline(KNOTS, HEIGHTS[:, None] * [1, 2], k=5),
         interpolate.BSpline(*REPEATED, extrapolate=False),
         interpolate.UnivariateSpline(KNOTS, HEIGHTS, s=1, ext="zeros"),
     ],
@@ -100,6 +105,26 @@ REPEATED = ([0, 0, 0, 1, 1, 1, 2.5, 4, 4, 4], [1, 2, -1, 5, 3, 0, 2, 0, 0, 0], 2
 def test_splines(spline, backend):
     x = np.append(POINTS, [0, 1, 4])
     assert_close(lambda x: [spline(x), spline(x, 1)], x, backend=backend, rtol=1e-10, atol=1e-11)
+
+
+def test_a_b_spline_is_accurate_where_it_is_small():
+    bump = interpolate.BSpline.basis_element(np.linspace(0, 1, 7))
+    steps = interpolate.make_interp_spline([0, 0.5, 1], [3, np.inf, 2], k=0, check_finite=False)
+    x = np.array([0, 1e-5, 0.3, 0.5, 1 - 1e-5, 1])
+    assert_close(lambda x: [np.sqrt(bump(x)), steps(x)], x, rtol=1e-15)
+
+
+def test_splines_under_a_mask_by_keyword_and_of_a_subclass():
+    class Curve(interpolate.CubicSpline):
+        pass
+
+    def function(x):
+        y = np.zeros_like(x)
+        y[x > 0] = curve(x[x > 0])
+        return y, curve(x=x, nu=2)
+
+    curve = Curve(KNOTS, HEIGHTS)
+    assert_close(function, POINTS, atol=1e-11)
 
 
 def test_splev():
@@ -120,7 +145,9 @@ def test_a_spline_is_read_at_each_call_and_stays_scipys_on_real_arrays():
 @pytest.mark.parametrize(
     ("function", "word"),
     [
-        (interpolate.CubicSpline(KNOTS, np.ones((11, 3))), "each channel"),
+        (interpolate.CubicSpline(KNOTS, np.ones((11, 17))), "up to 16"),
+        (interpolate.CubicSpline(KNOTS, np.ones((3, 11)), axis=1), "axis 0"),
+        (lambda x: interpolate.BSpline(*REPEATED)(x, 3), "degree"),
         (interpolate.CubicSpline(KNOTS, HEIGHTS * 1j), "real"),
         (interpolate.BPoly([[1.0], [2]], [0, 1]), ", at "),
         (interpolate.PPoly([[1.0], [2]], [1, 0]), "rise"),
