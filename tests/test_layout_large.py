@@ -97,6 +97,19 @@ def test_kernels_read_a_channel_and_nothing_past_it(channels, dtype):
         assert np.array_equal(x, numbers(x.shape, dtype))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("dtype", SIZES)
+def test_short_rows_are_read_and_nothing_past_them(dtype):
+    for columns in (3, 9, 17, 24, 33, 70):
+        x = before_a_forbidden_page(numbers((staging.LARGE // columns + 5, columns + 1), dtype))
+        x, column = x[:, 1:], numbers((len(x), 1), dtype)
+        expected = x ^ column
+        assert np.array_equal(fastops.bitwise_xor(x, column, backend="cpu"), expected)
+        with writes_only_to(x := Layout((0, 1), (1, 1), padding=3).place(x)):
+            fastops.bitwise_xor(x, column, out=x, backend="cpu")  # no lane may be computed twice
+        assert np.array_equal(x, expected)
+
+
 @pytest.mark.parametrize(
     ("shape", "other"),
     [((211, 157, 3), (3,)), ((211, 157, 3), (211, 1, 1)), ((9001, 13), (9001, 1))],

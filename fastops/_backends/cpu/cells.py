@@ -45,22 +45,49 @@ def _windows(wanted: list[int], width: int, size: int, end: int) -> dict[int, li
     return found
 
 
+def _gathered(
+    out: Writer, src: str, size: int, parts: list[list[int]], loads: list[dict[int, list[int]]]
+) -> str:
+    """A register, with its type, whose one or two parts hold the elements at these offsets."""
+    lanes, count = len(parts[0]), len(parts) * len(parts[0])
+    part, whole = (out.vector(Lane("u", 8 * size), n) for n in (lanes, count))
+    value, idle = "poison", (next(iter(loads[0])), list[int]())
+    for windows in itertools.zip_longest(*(x.items() for x in loads), fillvalue=idle):
+        read = [
+            out.let(f"load {part}, ptr {_at(out, src, start)}, align 1") for start, _ in windows
+        ]
+        both = shuffle_mask(range(count))
+        loaded = out.let(f"shufflevector {part} {read[0]}, {part} {read[-1]}, {both}")
+        mask = shuffle_mask(
+            first + (count + (wanted[i] - start) // size if i in served else i)
+            for first, wanted, (start, served) in zip((0, lanes), parts, windows, strict=False)
+            for i in range(lanes)
+        )
+        value = out.let(f"shufflevector {whole} {value}, {whole} {loaded}, {mask}")
+    return f"{whole} {value}"
+
+
 def _shuffling_loop(out: Writer, size: int, offsets: Shape, apart: int) -> bool:
     """Fill each vector of the buffer from a few loads. False if element by element is as quick."""
-    # Bytes and halves cannot cross the 16-byte parts of a register in one instruction.
-    width = 16 if size < 4 else min(target.register_bytes(), 32)
-    lanes = width // size
-    rows = lanes // math.gcd(lanes, len(offsets))
+    # Bytes and halves cannot cross the 16-byte parts of a register in one instruction, so each
+    # part has loads of its own.
+    register = min(target.register_bytes(), 32)
+    width = 16 if size < 4 else register
+    lanes, parts = width // size, register // width
+    rows = parts * lanes // math.gcd(parts * lanes, len(offsets))
     every = [row * apart + offset for row in range(rows) for offset in offsets]
     end = max(every) + size
-    if end - min(every) < width or len(every) > _MAX_VECTORS * lanes or math.gcd(*every) % size:
+    if (
+        end - min(every) < width
+        or len(every) > _MAX_VECTORS * parts * lanes
+        or math.gcd(*every) % size
+    ):
         return False
     vectors = [every[i : i + lanes] for i in range(0, len(every), lanes)]
     loads = [_windows(wanted, width, size, end) for wanted in vectors]
     if 3 * sum(map(len, loads)) > len(every):
         return False
 
-    vector = out.vector(Lane("u", 8 * size), lanes)
     out.do(f"%last = sub i64 %rows, {rows}")
     out.do("%few = icmp slt i64 %last, 0")
     out.do("br i1 %few, label %single, label %several")
@@ -68,15 +95,9 @@ def _shuffling_loop(out: Writer, size: int, offsets: Shape, apart: int) -> bool:
     out.do("%first = phi i64 [0, %entry], [%first.next, %several]")
     # The last step overlaps the one before it.
     dst, src = _row_starts(out, out.let("call i64 @llvm.smin.i64(i64 %first, i64 %last)"))
-    for index, (wanted, windows) in enumerate(zip(vectors, loads, strict=True)):
-        value = "poison"
-        for start, served in windows.items():
-            loaded = out.let(f"load {vector}, ptr {_at(out, src, start)}, align 1")
-            mask = shuffle_mask(
-                lanes + (wanted[i] - start) // size if i in served else i for i in range(lanes)
-            )
-            value = out.let(f"shufflevector {vector} {value}, {vector} {loaded}, {mask}")
-        out.do(f"store {vector} {value}, ptr {_at(out, dst, index * width)}, align 1")
+    for i in range(0, len(vectors), parts):
+        value = _gathered(out, src, size, vectors[i : i + parts], loads[i : i + parts])
+        out.do(f"store {value}, ptr {_at(out, dst, i * width)}, align 1")
     out.do(f"%first.next = add i64 %first, {rows}")
     more = out.let("icmp slt i64 %first.next, %rows")
     out.do(f"br i1 {more}, label %several, label %done")

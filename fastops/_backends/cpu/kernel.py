@@ -5,6 +5,9 @@
 It visits the rows in turn, `run` vectors at a time. Each port has a step along a row: 1 if it
 is contiguous, 0 if it is constant, and 2 to 4 for one channel of interleaved input. Everything else
 (tails, other strides, short rows) is the driver's job, so one kernel serves most layouts.
+
+A kernel for `short_tails` never streams. Its last argument is by how many lanes the last vector of
+each row overlaps the one before it.
 """
 
 from fastops._backends.cpu import streaming, structs, target
@@ -59,7 +62,9 @@ def _close_loop(out: Writer, loop: str, counter: str, step: str, end: str, after
     out.do(f"br i1 {more}, label %{loop}, label %{after}, !llvm.loop !1")
 
 
-def kernel_source(program: Program, lanes: int, steps: tuple[int, ...]) -> str:
+def kernel_source(
+    program: Program, lanes: int, steps: tuple[int, ...], short_tails: bool = False
+) -> str:
     listing, ports, out = program.listing(target.features()), program.ports, Writer(lanes)
     reads = {step.attr: step.name for step in listing.walk() if step.op == "input"}
     splats = {i for i, step in enumerate(steps) if step == 0}
@@ -68,7 +73,10 @@ def kernel_source(program: Program, lanes: int, steps: tuple[int, ...]) -> str:
     out.label("entry")
     starts = [_word(out, "ptr", "%addresses", i) for i in range(len(ports))]
     strides = [_word(out, "i64", "%strides", i) for i in range(len(ports))]
-    out.do("%streaming = icmp ne i64 %stream, 0")
+    out.do(f"%streaming = icmp ne i64 {0 if short_tails else '%stream'}, 0")
+    if short_tails:
+        end = out.let(f"mul i64 {out.let('sub i64 %vectors, 1')}, {lanes}")
+        out.do(f"%final = sub i64 {end}, %stream")
     out.do("br label %turn")
 
     out.label("turn")
@@ -90,8 +98,13 @@ def kernel_source(program: Program, lanes: int, steps: tuple[int, ...]) -> str:
 
     out.label("body")
     out.do("%i = phi i64 [%first, %row], [%i.next, %body.end]")
+    index, unit = "%i", 1
+    if short_tails:
+        out.declarations["declare i64 @llvm.smin.i64(i64, i64)"] = None
+        column = out.let(f"mul i64 %i, {lanes}")
+        index, unit = out.let(f"call i64 @llvm.smin.i64(i64 {column}, i64 %final)"), lanes
     places = [
-        out.let(f"getelementptr [{span} x i8], ptr {row}, i64 %i")
+        out.let(f"getelementptr [{span // unit} x i8], ptr {row}, i64 {index}")
         for span, row in zip(spans, rows, strict=True)
     ]
     for i in sorted(reads.keys() - splats):

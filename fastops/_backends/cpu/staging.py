@@ -22,7 +22,7 @@ class Arrangement(NamedTuple):
 
     If it is `flat`, the kernel sees a tile as one long row. `patterns` has, by port, where the
     elements of a row lie, if the copy loop of a cell is to stage them. With `short_tails`,
-    a second pass over each tile computes the last vector of its short rows.
+    rows are short, and the last vector of each overlaps the one before it.
     """
 
     loop: Loop
@@ -138,7 +138,8 @@ def _fewer_lanes(loop: Loop, lanes: int, cost: int) -> int | None:
     moves = any(mode == r.STAGED and access.strides[-2] for mode, access in pairs)
     if not moves or max(_modes(loop, flat=False)) >= r.STAGED:
         return None
-    while lanes > columns:  # the last vector of a row overlaps the one before it
+    # The last vector of a row overlaps the one before it, and a narrower one repeats less.
+    while lanes > columns or (lanes > _MIN_LANES and 4 * (-columns % lanes) > columns):
         lanes //= 2
     return lanes
 
@@ -151,7 +152,8 @@ def arrange(loop: Loop, lanes: int, cost: int) -> Arrangement:
         fewer = _fewer_lanes(rows, lanes, cost)
         if fewer and (len(loop.shape) == 2 or columns > _CELL_COLUMNS or columns % 16 == 0):
             modes = _modes(rows, flat=False)
-            return Arrangement(rows, fewer, False, modes, {}, short_tails=columns % fewer != 0)
+            short_tails = program.group == 1 and columns % fewer != 0
+            return Arrangement(rows, fewer, False, modes, {}, short_tails)
         plain = program.group == 1 and all(port.role != "struct" for port in program.ports)
         if plain and (found := _as_cells(loop)):
             rows = _with_rows(found[0])

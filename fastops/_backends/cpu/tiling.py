@@ -12,7 +12,6 @@ from fastops._ir.sizes import at_least, at_most, ceil_div
 
 _STAGE_BYTES = 16 << 10  # staged tiles stay in the first-level cache
 _TRANSPOSE_BYTES = 256 << 10  # or the second, where longer runs on both sides matter more
-_REVISITED_ELEMENTS = 2048  # a tile that is passed over twice stays in the first too
 _WAYS = 8  # places that a core reads in turn, past the caches
 _STREAM_BYTES = 16 << 20  # past the caches, skip reading the lines that are overwritten
 _ZEN_CACHE_BYTES = 32 << 20  # the last level, which a few cores share
@@ -31,11 +30,15 @@ class Job(NamedTuple):
     source: str
 
 
-def _kernel(program: Program, lanes: int, steps: tuple[int, ...]) -> Compiled:
-    if (lanes, steps) not in program.kernels:
-        source = kernel_source(program, lanes, steps)
-        program.kernels[lanes, steps] = Compiled(jit.compile_ir(program.name, source), source)
-    return program.kernels[lanes, steps]  # type: ignore[no-any-return]
+def _kernel(arranged: staging.Arrangement) -> Compiled:
+    program, variant = (
+        arranged.loop.program,
+        (arranged.lanes, arranged.steps(), arranged.short_tails),
+    )
+    if variant not in program.kernels:
+        source = kernel_source(program, *variant)
+        program.kernels[variant] = Compiled(jit.compile_ir(program.name, source), source)
+    return program.kernels[variant]  # type: ignore[no-any-return]
 
 
 def _only_copies(program: Program) -> bool:
@@ -129,7 +132,7 @@ def make_job(loop: Loop, threads: int, driver: int) -> Job:
     lanes, cost = costs.shape_of_work(loop.program)
     loop, lanes, flat, modes, *_ = arranged = staging.arrange(loop, lanes, cost)
     program, (*outer, rows, columns) = loop.program, loop.shape
-    kernel = _kernel(program, lanes, arranged.steps())
+    kernel = _kernel(arranged)
 
     cost += 100 * sum(mode >= r.STAGED for mode in modes)
     nanoseconds, cut = cost * loop.size // 1000, max(_CUT, lanes)
@@ -138,9 +141,8 @@ def make_job(loop: Loop, threads: int, driver: int) -> Job:
     ways, alignment = ways_of(loop, threads), streaming.alignment_of(program)
     if alignment < r.CACHE_LINE:  # each place would be left in the middle of a line
         ways = min(ways, 1)
-    count = at_most(share, _REVISITED_ELEMENTS) if arranged.short_tails else share
-    height, width = _tile(loop, modes, flat, ways, count, cut)
-    stream = ways > 0 and r.STAGED not in modes[program.inputs :]
+    height, width = _tile(loop, modes, flat, ways, share, cut)
+    stream = ways > 0 and not arranged.short_tails and r.STAGED not in modes[program.inputs :]
     shifted = stream and height > 1 and width < columns and program.group == 1
     across = ceil_div(columns + shifted * r.CACHE_LINE, width)
     tiles = math.prod(outer) * ceil_div(rows, height) * across
@@ -164,6 +166,7 @@ def make_job(loop: Loop, threads: int, driver: int) -> Job:
         r.JOB_SHIFTED: shifted,
         r.JOB_BATCH: at_least(share // (height * width), 1),
         r.JOB_FLAT: flat,
+        r.JOB_SHORT_TAILS: arranged.short_tails,
         r.JOB_ONE_ROW: rows == 1
         and tiles == 1
         and max(modes) < r.STAGED

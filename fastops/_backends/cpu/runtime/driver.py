@@ -166,6 +166,10 @@ def _run_rows(at: int, starts: int, strides: int, scratch: int, rows: int, colum
     kernel, lanes, ways = job[r.JOB_KERNEL], job[r.JOB_LANES], job[r.JOB_WAYS]
     overlap = columns >= lanes and _safe_to_recompute(at, starts)
     moved, apart = starts + 8 * job[r.JOB_PORTS], strides + 8 * job[r.JOB_PORTS]
+    if overlap and job[r.JOB_SHORT_TAILS]:
+        vectors = -over(-columns, lanes)
+        call(kernel, rows, vectors, vectors, starts, strides, vectors * lanes - columns)
+        return
 
     # Stores are quicker within a cache line, and non-temporal ones must be.
     head = _lanes_to_alignment(at, starts, strides, rows)

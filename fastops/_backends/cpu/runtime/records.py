@@ -32,6 +32,7 @@ ARRAY_SLOT, ARRAY_LOW, ARRAY_HIGH, ARRAY_KIND, ARRAY_WRITTEN, ARRAY_FIELDS = ran
     JOB_SHIFTED,  # tiles start on the first output's cache lines, wherever its rows do
     JOB_BATCH,  # tiles that a thread claims at a time
     JOB_FLAT,  # the kernel sees a tile as one long row
+    JOB_SHORT_TAILS,  # the kernel itself overlaps the last vector of each row
     JOB_ONE_ROW,  # all of the job is one tile of one row, and nothing is staged
     JOB_STREAM,  # write past the caches, where the outputs' alignment allows
     JOB_ALIGNMENT,  # which that is
@@ -41,7 +42,7 @@ ARRAY_SLOT, ARRAY_LOW, ARRAY_HIGH, ARRAY_KIND, ARRAY_WRITTEN, ARRAY_FIELDS = ran
     JOB_THREADS,
     JOB_NANOSECONDS,
     JOB_HEADER,
-) = range(25)
+) = range(26)
 
 (
     PORT_SLOT,
