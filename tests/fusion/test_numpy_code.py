@@ -177,6 +177,8 @@ def test_a_mask_within_a_mask(backend):
     check(function, X, RGB, backend=backend)
     with refused(TypeError, "same mask"):
         fastops.fuse(lambda x: x[x > 0][x[x < 0] > 1])(X)
+    with refused(TypeError, "same mask"):
+        fastops.fuse(lambda x: np.place(-x, x < 1, x[x > 0][x[x > 0] < 1]) or x)(X)
 
 
 def test_tables(backend):
