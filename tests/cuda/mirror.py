@@ -84,6 +84,8 @@ def _fetched(result, dtypes):
         return type(result)(_fetched(x, dtypes) for x in result)
     if isinstance(result, dict):
         return {name: _fetched(x, dtypes) for name, x in result.items()}
+    if result is None:
+        return None
     host = fastops.to_host(result)
     return host.view(dtypes.pop(0)) if isinstance(host, np.ndarray) else host
 
