@@ -95,9 +95,14 @@ def _one_call(rng: np.random.Generator, max_power: int) -> Result:
     if min(stride for x in arrays for stride in x.strides) >= 0:  # PyTorch has no others
         tensors = [*map(peers.tensor, arrays), *(getattr(torch, t) for t in extra)]
         theirs["torch"] = partial(getattr(torch.Tensor, torch_name), *tensors)
-    seconds = _seconds(partial(getattr(fastops, name), *arrays, *extra, backend="cpu"))
-    times = {peer: _seconds(run) for peer, run in theirs.items()}
-    time.sleep(0.02)  # PyTorch's workers go on spinning
+    runs = {"fastops": partial(getattr(fastops, name), *arrays, *extra, backend="cpu")} | theirs
+    times = dict.fromkeys(runs, math.inf)
+    # New operands take tens of milliseconds to settle in the caches, at the cost of whoever goes
+    # first. So each contender has the better of two turns.
+    for _ in range(2):
+        times = {who: min(times[who], _seconds(run)) for who, run in runs.items()}
+        time.sleep(0.02)  # PyTorch's workers go on spinning
+    seconds = times.pop("fastops")
     shown = [f"{dtype}{list(x.shape)} {how}" for x, how in zip(arrays, layouts, strict=True)]
     peer = min(times, key=times.__getitem__)
     return Result(f"{name}({', '.join(shown + extra)})", seconds, peer, times[peer])
