@@ -66,15 +66,39 @@ def _wake_children(pool: int, index: int, threads: int) -> None:
             _release(words(slot)[r.SLOT_LOCK])
 
 
+if _PUBLIC_CLOCK:
+
+    @compiled
+    def _now() -> int:
+        cell = on_stack(8)
+        _clock(cell)
+        return int(words(cell)[0])
+
+else:
+
+    @compiled
+    def _now() -> int:
+        return int(_clock())
+
+
 @compiled
-def _work(pool: int, index: int, patient: int) -> None:
-    """Run the thread's own share, and then others'; if `patient`, only those that have begun."""
+def _await_start(slot: int, deadline: int) -> None:
+    end = words(slot)[r.SLOT_END]
+    while not atomic_read(slot, r.SLOT_BUSY) and atomic_read(slot, r.SLOT_NEXT) < end:
+        if _now() >= deadline:
+            return
+        pause()
+
+
+@compiled
+def _work(pool: int, index: int) -> None:
     job, threads = words(pool)[r.POOL_JOB], words(pool)[r.POOL_THREADS]
-    batch = words(job)[r.JOB_BATCH]
+    batch, deadline = words(job)[r.JOB_BATCH], words(pool)[r.POOL_DEADLINE]
     for turn in range(threads):
-        slot = _slot(pool, (index + turn) % threads)
-        if patient and turn and not atomic_read(slot, r.SLOT_BUSY):
-            continue
+        owner = (index + turn) % threads
+        slot = _slot(pool, owner)
+        if deadline and owner:
+            _await_start(slot, deadline)
         end = words(slot)[r.SLOT_END]
         while atomic_read(slot, r.SLOT_NEXT) < end:
             first = atomic_add(slot, r.SLOT_NEXT, batch)
@@ -101,7 +125,7 @@ def serve(slot: int) -> None:
             # The caller closes the job, then waits for busy slots: one of us sees the other.
             atomic_swap(slot, r.SLOT_BUSY, 1)
             if index < atomic_read(pool, r.POOL_OPEN):
-                _work(pool, index, words(pool)[r.POOL_PATIENT])
+                _work(pool, index)
             atomic_swap(slot, r.SLOT_BUSY, 0)
         elif idle < _SPINS:
             idle += 1
@@ -149,31 +173,6 @@ def _should_wake(pool: int, job: int, threads: int) -> bool:
     return bool(unshared >= _WAKE_NANOSECONDS)
 
 
-if _PUBLIC_CLOCK:
-
-    @compiled
-    def _now() -> int:
-        cell = on_stack(8)
-        _clock(cell)
-        return int(words(cell)[0])
-
-else:
-
-    @compiled
-    def _now() -> int:
-        return int(_clock())
-
-
-@compiled
-def _await_start(pool: int, threads: int, deadline: int) -> None:
-    for index in range(1, threads):
-        slot = _slot(pool, index)
-        while atomic_read(slot, r.SLOT_NEXT) < words(slot)[r.SLOT_END] and _now() < deadline:
-            if atomic_read(slot, r.SLOT_BUSY):
-                break
-            pause()
-
-
 @compiled
 def _share_out(pool: int, job: int, bases: int, first: int, tiles: int) -> None:
     """Run so many of a job's tiles, and return when all threads are done with them."""
@@ -190,18 +189,15 @@ def _share_out(pool: int, job: int, bases: int, first: int, tiles: int) -> None:
         slot[r.SLOT_NEXT] = first + tiles * index // threads
         slot[r.SLOT_END] = first + tiles * (index + 1) // threads
     fields[r.POOL_JOB], fields[r.POOL_BASES], fields[r.POOL_THREADS] = job, bases, threads
-    fields[r.POOL_PATIENT] = wake
+    patience = min(_PATIENCE * words(job)[r.JOB_NANOSECONDS], _MAX_PATIENCE_NANOSECONDS)
+    fields[r.POOL_DEADLINE] = _now() + patience if wake else 0
     atomic_swap(pool, r.POOL_OPEN, threads)
     atomic_add(pool, r.POOL_EPOCH, 1)
     if wake:
-        patience = min(_PATIENCE * words(job)[r.JOB_NANOSECONDS], _MAX_PATIENCE_NANOSECONDS)
-        deadline = _now() + patience
         for index in range(threads):
             if index == 0 or not atomic_read(_slot(pool, index), r.SLOT_ASLEEP):
                 _wake_children(pool, index, threads)
-        _work(pool, 0, 1)
-        _await_start(pool, threads, deadline)
-    _work(pool, 0, 0)
+    _work(pool, 0)
     atomic_swap(pool, r.POOL_OPEN, 0)
     waited = 0
     for index in range(1, threads):

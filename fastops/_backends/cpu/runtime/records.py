@@ -64,8 +64,9 @@ DIRECT, SPLAT, STAGED, COUNTER = range(4)
 # The pool. Fields that different threads write lie on different cache lines.
 LINE = 16
 POOL_OWNED, POOL_STARTED, POOL_UNSHARED_NANOSECONDS, POOL_NAP_LOCK = range(4)
-# POOL_OPEN is the number of slots that may join the job, and 0 between jobs.
-POOL_EPOCH, POOL_OPEN, POOL_JOB, POOL_BASES, POOL_THREADS, POOL_PATIENT = range(LINE, LINE + 6)
+# POOL_OPEN is the number of slots that may join the job, and 0 between jobs. Until
+# POOL_DEADLINE, no share is stolen from a worker that has not begun.
+POOL_EPOCH, POOL_OPEN, POOL_JOB, POOL_BASES, POOL_THREADS, POOL_DEADLINE = range(LINE, LINE + 6)
 POOL_SLOTS = 2 * LINE
 # One slot a thread; the caller has the first.
 SLOT_NEXT, SLOT_END, SLOT_BUSY, SLOT_ASLEEP, SLOT_LOCK, SLOT_POOL, SLOT_INDEX = range(7)
