@@ -2,13 +2,14 @@
 
 import platform
 import re
+from unittest import mock
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
 import fastops
-from fastops._backends.cpu import target
+from fastops._backends.cpu import jit, target
 
 pytestmark = pytest.mark.skipif(
     platform.machine() != "x86_64", reason="LLVM has only the host's target"
@@ -57,3 +58,13 @@ def test_and_those_of_a_kernel_that_reduces(dtype):
     scaled = fastops.fuse(lambda x: (x / x.max(-1, keepdims=True)).astype(dtype))
     plan = fastops.plan(scaled, np.ones((4, 4096), np.float32), backend="cpu")
     assert without_streaming(plan) == []
+
+
+@pytest.mark.skipif(target.register_bytes() == 16, reason="the stack is aligned to that already")
+def test_spilled_vectors_are_aligned():
+    """Or one may lie across two pages, depending on where the thread's stack happens to be."""
+    spills = fastops.fuse(lambda x: np.sin(x) ** x + np.log(x) * 0.7215)
+    with mock.patch.object(jit, "_cached", wraps=jit._cached) as compiled:
+        fastops.plan(spills, np.ones(4096, np.float32), backend="cpu")
+    source = compiled.call_args.args[1]
+    assert re.search(r"andq\s+\$-(32|64), %rsp", assembly(source, CPUS[0]))

@@ -58,3 +58,29 @@ with ThreadPoolExecutor(8) as pool:
 def test_callers_share_launches_and_recycled_memory():
     printed = run_python("-c", MIXED, FASTOPS_THREADS="3", FASTOPS_BACKEND="cpu")
     assert printed.split() == list("01234567")
+
+
+STALLED = """
+import ctypes, threading, time
+from fastops._backends.cpu.runtime.loader import load
+
+run, (pool, worker, _) = load().fault_in.func, load().fault_in.args
+taken, outcomes = threading.Event(), []
+
+@ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
+def driver(job, address, first, last):
+    if first == 0:
+        outcomes.append(taken.wait(20))
+    elif first == 3:  # the last tile of the caller's share
+        taken.set()
+
+for _ in range(2):  # the second time, the worker is asleep
+    taken.clear()
+    run(pool, worker, ctypes.cast(driver, ctypes.c_void_p).value, 0, 8, 2)
+    time.sleep(0.3)
+print(*outcomes)
+"""
+
+
+def test_a_worker_that_was_asleep_takes_over_from_a_stalled_caller():
+    assert run_python("-c", STALLED).split() == ["True", "True"]

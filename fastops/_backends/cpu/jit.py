@@ -104,7 +104,9 @@ def compile_ir(name: str, source: str) -> int:
     """The address of the function `@entry` in LLVM source. It must be `nounwind`."""
     # The source was written for this target, whatever numba has been told since.
     pinned = f'nounwind "target-cpu"="{target().cpu}" "target-features"="{target().flags}"'
-    whole = source.replace("nounwind", pinned)
+    # Only with a frame pointer does LLVM align the vectors that it spills. One that lies across
+    # two pages makes a kernel up to three times slower.
+    whole = source.replace("nounwind", f'{pinned} "frame-pointer"="all"')
     (address,) = _cached(
         name, whole, lambda to: _compiler().from_ir(whole.replace("@entry(", f"@{to}("))
     )
