@@ -38,7 +38,7 @@ def _value(x: Symbolic) -> Any:
         return _value(x.whole)[_value(x.mask)]
     if isinstance(x, Positions):
         return _value(x.mask).nonzero()
-    found = run(x.tape, x, None, x.tape.backend)
+    found = run(x.tape, x)
     if operands.is_lazy(found) and found.size != 1:
         return found  # too large, perhaps, to compute for a message
     array = to_host(found.compute() if operands.is_lazy(found) else found)

@@ -68,7 +68,7 @@ class Fused:
                 raise
             finally:
                 recording.tape = tape.caller
-            return run(tape, returned, out, backend)
+            return run(tape, returned, out)
         finally:
             tape.close()
 

@@ -38,32 +38,30 @@ def _results(tape: Tape, returned: Any) -> tuple[tuple[int, ...], Nesting]:
     return tuple(places), nesting
 
 
-def run(tape: Tape, returned: Any, out: Any, backend: Any) -> Any:
+def run(tape: Tape, returned: Any, out: Any = None) -> Any:
     """Compute the arrays without values in `returned`, and give them in the same containers."""
     results, nesting = _results(tape, returned)
     tape.settle(results, out)
     operation = operation_of(tape.name, tuple(tape.nodes), results, tape.reshapes)
-    args = tuple(tape.operands)
+    args, backend = tuple(tape.operands), tape.backend
     if type(operation) is Reshaping and tape.foreign and any(map(operands.is_lazy, args)):
         with naming(tape.name):
             found = operation.lazily(args, out, backend)
     elif type(backend) is Intercept:
-        _intercept(tape, operation, nesting, out, backend)
+        _intercept(tape, operation, nesting, out)
     else:
         found = call(operation, args, (), out, backend)
     return found if nesting is ... else rebuilt(nesting, found if len(results) > 1 else [found])
 
 
-def _intercept(
-    tape: Tape, operation: Operation, nesting: Nesting, out: Any, backend: Any
-) -> NoReturn:
+def _intercept(tape: Tape, operation: Operation, nesting: Nesting, out: Any) -> NoReturn:
     """Hand `plan` or `validate` the request, with all that was captured fixed in it."""
     args = list(tape.operands)
     for given, position, _, _ in tape.captures.values():
         if isinstance(args[position], np.ndarray) and not isinstance(given, np.ndarray):
             args[position] = args[position].copy()  # a tensor may give its memory up
     try:
-        call(operation, tuple(args), () if nesting is ... else (nesting,), out, backend)
+        call(operation, tuple(args), () if nesting is ... else (nesting,), out, tape.backend)
     except Intercepted as intercepted:
         intercepted.request = intercepted.request._replace(scalars=frozenset(tape.fixed))
         raise

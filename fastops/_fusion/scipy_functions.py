@@ -30,7 +30,7 @@ _UFUNCS: dict[str, _Function] = {
     "log1p": ops.log1p,
     "xlogy": _times(ops.log),
     "xlog1py": _times(ops.log1p),
-    **internal.SPECIAL,
+    **{name: internal.function_of(operation) for name, operation in internal.SPECIAL.items()},
 }
 
 

@@ -15,10 +15,10 @@ from fastops._trace.trace import Scalar, Traced, combine
 
 
 def _function(name: str, rule: rules.Rule, arity: int) -> Callable[..., Any]:
-    return _calling(Ufunc(name, rule, arity))
+    return function_of(Ufunc(name, rule, arity))
 
 
-def _calling(operation: Ufunc) -> Callable[..., Any]:
+def function_of(operation: Ufunc) -> Callable[..., Any]:
     def function(*args: Any, dtype: Any = None) -> Any:
         return call(operation, args, (dtype, False, "K"), None, None)
 
@@ -37,13 +37,13 @@ def _view(operands: Any, dtype: Format | None) -> Traced:
     return combine(target, load(store(x.value, x.format), target), x)
 
 
-def _special(name: str, lanes: rules.Lanes, arity: int = 1) -> Callable[..., Any]:
-    return _function(name, rules.in_float64(lanes), arity)
+def _special(name: str, lanes: rules.Lanes, arity: int = 1) -> Ufunc:
+    return Ufunc(name, rules.in_float64(lanes), arity)
 
 
 # By the names of SciPy's ufuncs.
 SPECIAL = {
-    "ndtr": _function("ndtr", rules.floating(gaussian.ndtr), 1),
+    "ndtr": Ufunc("ndtr", rules.floating(gaussian.ndtr), 1),
     "gamma": _special("gamma", gamma.gamma),
     "gammaln": _special("gammaln", gamma.log_gamma),
     "psi": _special("psi", gamma.digamma),
@@ -52,7 +52,7 @@ SPECIAL = {
     "_riemann_zeta": _special("riemann_zeta", zeta.riemann),
     "_zeta": _special("hurwitz_zeta", zeta.hurwitz, 2),
 }
-take_unchecked = _calling(TAKE_UNCHECKED)
+take_unchecked = function_of(TAKE_UNCHECKED)
 view = _function("view", _view, 1)  # the same bits as `dtype`
 # NumPy takes a single exponent of 0.5 as `sqrt`, which gives NaN for -inf and keeps -0. `**` does
 # so in every type, and `np.power` in float32 and float64.

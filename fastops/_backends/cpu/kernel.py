@@ -62,9 +62,7 @@ def _close_loop(out: Writer, loop: str, counter: str, step: str, end: str, after
     out.do(f"br i1 {more}, label %{loop}, label %{after}, !llvm.loop !1")
 
 
-def kernel_source(
-    program: Program, lanes: int, steps: tuple[int, ...], short_tails: bool = False
-) -> str:
+def kernel_source(program: Program, lanes: int, steps: tuple[int, ...], short_tails: bool) -> str:
     listing, ports, out = program.listing(target.features()), program.ports, Writer(lanes)
     reads = {step.attr: step.name for step in listing.walk() if step.op == "input"}
     splats = {i for i, step in enumerate(steps) if step == 0}

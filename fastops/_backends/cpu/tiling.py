@@ -31,10 +31,8 @@ class Job(NamedTuple):
 
 
 def _kernel(arranged: staging.Arrangement) -> Compiled:
-    program, variant = (
-        arranged.loop.program,
-        (arranged.lanes, arranged.steps(), arranged.short_tails),
-    )
+    program = arranged.loop.program
+    variant = arranged.lanes, arranged.steps(), arranged.short_tails
     if variant not in program.kernels:
         source = kernel_source(program, *variant)
         program.kernels[variant] = Compiled(jit.compile_ir(program.name, source), source)

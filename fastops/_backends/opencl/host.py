@@ -57,13 +57,13 @@ class HostPiece(QueuedPiece):
         try:
             with driver_errors():
                 try:
-                    loop, windows = self.loop, self._send(arrays)
+                    windows = self._send(arrays)
                     done = self.launch(b"", arrays, [w.buffer for w in windows.values()], [])
                     if not session.device.shares_memory:
                         done.wait()
                     wrote = True
-                    outputs = range(loop.program.inputs, len(loop.accesses))
-                    events = [self._receive(loop, port, windows[port], done) for port in outputs]
+                    outputs = range(self.loop.program.inputs, len(self.loop.accesses))
+                    events = [self._receive(port, windows[port], done) for port in outputs]
                     # On a CPU, each wait costs a good part of a kernel's time: there is only one.
                     for event in reversed(events):
                         event.wait()
@@ -84,7 +84,7 @@ class HostPiece(QueuedPiece):
             if place in known:
                 continue
             memory, ports = memories[port], [i for i in places if places[i] == place]
-            if self._may_lend(loop, ports, memory, list(known.values())):
+            if self._may_lend(ports, memory, list(known.values())):
                 access = _FLAGS.READ_WRITE if ports[-1] >= loop.program.inputs else _FLAGS.READ_ONLY
                 buffer = cl.Buffer(session.context, access | _FLAGS.USE_HOST_PTR, hostbuf=memory)
                 known[place] = _Window(memory, buffer, lent=True)
@@ -94,16 +94,14 @@ class HostPiece(QueuedPiece):
                     transfers.upload(session, known[place].buffer, memory, self._copy)
         return {port: known[place] for port, place in places.items()}
 
-    def _may_lend(
-        self, loop: Loop, ports: list[int], memory: transfers.Bytes, others: list[_Window]
-    ) -> bool:
+    def _may_lend(self, ports: list[int], memory: transfers.Bytes, others: list[_Window]) -> bool:
         """Whether the device may use the memory of these ports where it lies.
 
         OpenCL lets a driver work on a copy of lent memory, as Intel's do. Mapping an output back
         would then undo another thread's writes to its gaps, and buffers that overlap are
         undefined. PoCL always works in place on a CPU.
         """
-        device, program = self._session.device, loop.program
+        device, loop, program = self._session.device, self.loop, self.loop.program
         if not device.shares_memory or memory.ctypes.data % program.ports[ports[0]].alignment:
             return False
         return device.is_pocl_cpu or not (
@@ -111,9 +109,9 @@ class HostPiece(QueuedPiece):
             or any(other.lent and np.may_share_memory(memory, other.memory) for other in others)
         )
 
-    def _receive(self, loop: Loop, port: int, window: _Window, done: cl.Event) -> cl.Event:
+    def _receive(self, port: int, window: _Window, done: cl.Event) -> cl.Event:
         """Bring an output to the host. It is there once the event is complete."""
-        session, (memory, buffer, lent) = self._session, window
+        session, loop, (memory, buffer, lent) = self._session, self.loop, window
         if lent and session.device.is_pocl_cpu:
             return done  # it has worked in place, and each further command wakes all its threads
         if lent:

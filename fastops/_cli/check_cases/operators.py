@@ -7,7 +7,7 @@ import numpy as np
 import fastops
 from fastops._cli.check_cases.cases import Batch, Case, case, sample
 from fastops._lowering.math.powers import SHORT_EXPONENTS
-from fastops._ops.internal import SPECIAL
+from fastops._ops.internal import SPECIAL, function_of
 from fastops._ops.operator_table import OPERATORS, Operator
 
 
@@ -48,11 +48,8 @@ def transcendentals() -> Iterator[Batch]:
         x = sample(dtype)
         exponents = np.resize(np.array(list(SHORT_EXPONENTS), dtype), x.size)
         yield from _rows(dtype, True, case("power", x, exponents))
-    a, b = sample("float64"), sample("float64", second=True)
-    yield [
-        Case(fastops.fuse(function), (a, b) if name in ("poch", "binom", "_zeta") else (a,), {})
-        for name, function in SPECIAL.items()
-    ]
+    operands = sample("float64"), sample("float64", second=True)
+    yield [Case(fastops.fuse(function_of(x)), operands[: x.arity], {}) for x in SPECIAL.values()]
     # Narrower types are computed in float32, so those that models use can stand for all.
     names = ("exp", "log", "rsqrt", "tanh", "erf", "sigmoid", "silu", "gelu")
     for dtype in ("bfloat16", "float16"):

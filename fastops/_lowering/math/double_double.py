@@ -9,6 +9,7 @@ from fastops._ir.values import F64, Value, const, fma, rarely, select
 from fastops._lowering.arithmetic import is_finite
 from fastops._lowering.math.exponential import long_exp, normal_reach, scaled
 from fastops._lowering.math.logarithm import long_log
+from fastops._lowering.math.series import exact_product
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +34,12 @@ class DoubleDouble:
     def __sub__(self, other: Operand) -> DoubleDouble:
         return self + -_lifted(other)
 
+    def __rsub__(self, other: float) -> DoubleDouble:
+        return -self + other
+
     def __mul__(self, given: Operand) -> DoubleDouble:
         other = _lifted(given)
-        product = self.high * other.high
-        low = fma(self.high, other.high, -product)
+        product, low = exact_product(self.high, other.high)
         for high, part in ((self.high, other.low), (other.high, self.low)):
             low = low if part is None else fma(high, part, low)
         return DoubleDouble(product, low)

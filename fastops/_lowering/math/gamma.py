@@ -2,7 +2,7 @@
 
 Each argument is reflected if it is negative, and then raised to where Stirling's series converges.
 Logarithms are summed in double-double, so factorials and binomials that fit the type are exact.
-Special values are SciPy's.
+Poles give SciPy's results.
 """
 
 import math
@@ -26,10 +26,6 @@ _DIGAMMA = [b / (2 * k) for k, b in enumerate(BERNOULLI[:9], 1)]
 def _is_reflected(x: DoubleDouble) -> Value:
     """Just below zero the shift does as well, and spares the sine a subnormal argument."""
     return (x.high < -0.5) | x.high.eq(0)
-
-
-def _one_minus(x: DoubleDouble) -> DoubleDouble:
-    return -x + 1
 
 
 def _paired_factors(y: DoubleDouble) -> list[DoubleDouble]:
@@ -64,7 +60,7 @@ def _shifted(y: DoubleDouble) -> _Reduced:
 def _reflected(x: DoubleDouble) -> _Reduced:
     """gamma(x) gamma(1 - x) is pi / sin(pi x)."""
     flips = _is_reflected(x)
-    z, power, rest, negative, _ = _shifted(choose(flips, _one_minus(x), x))
+    z, power, rest, negative, _ = _shifted(choose(flips, 1 - x, x))
     sine, cosine = sin_and_cos_pi(x)
     pole = sine.eq(0)
     divisor = select(pole, cosine, sine / math.pi)
@@ -119,7 +115,7 @@ def _digamma(y: DoubleDouble) -> DoubleDouble:
 
 def digamma(x: Value) -> Value:
     given, flips = DoubleDouble(x), x < -0.5
-    result = _digamma(choose(flips, _one_minus(given), given))
+    result = _digamma(choose(flips, 1 - given, given))
     sine, cosine = sin_and_cos_pi(given)
     reflected = (result - DoubleDouble(cosine) * math.pi / sine).rounded()
     found = rarely(flips, select(sine.eq(0), math.nan, reflected), result.rounded())

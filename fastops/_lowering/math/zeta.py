@@ -1,4 +1,4 @@
-"""Riemann's and Hurwitz's zeta functions on float64 lanes, with SciPy's special values.
+"""Riemann's and Hurwitz's zeta functions on float64 lanes. Poles give SciPy's results.
 
 The first terms are summed one by one, and the rest by the Euler-Maclaurin formula.
 """
@@ -43,7 +43,7 @@ def hurwitz(s: Value, q: Value) -> Value:
     positive = _sum(order, choose(q > 0, given, given - floor(q)))
     # The terms below zero are, but for their sign, the difference of two more such sums.
     sign = select(rint(s * 0.5).eq(s * 0.5), const(1, F64), -1)
-    near, far = (_sum(order, x) * sign for x in (DoubleDouble(ceil(q) - q), -given + 1))
+    near, far = (_sum(order, x) * sign for x in (DoubleDouble(ceil(q) - q), 1 - given))
     below_zero = select(rint(s).eq(s), (positive + near - far).rounded(), math.nan)
     result = rarely(q <= 0, select(rint(q).eq(q), math.inf, below_zero), positive.rounded())
     result = select(q < math.inf, result, select(is_nan(q), q, 0))
