@@ -89,7 +89,7 @@ _GAMMA = Job(
 )
 
 
-def _special(name: str, in_torch: str | None, operands: int = 1) -> Job:
+def _special(name: str, in_torch: bool, operands: int = 1) -> Job:
     """One of SciPy's functions, fused, on float64 values from 1 to about 12."""
     fused = fastops.fuse(lambda function, *args: function(*args))
 
@@ -97,28 +97,33 @@ def _special(name: str, in_torch: str | None, operands: int = 1) -> Job:
         return getattr(library("scipy.special"), name)
 
     def tensors(torch: Any, *args: Any) -> Any:
-        return getattr(torch.special, str(in_torch))(*args[:-1], out=args[-1])
+        return getattr(torch.special, name)(*args[:-1], out=args[-1])
 
+    idioms: dict[str, Any] = {"scipy": lambda _, *args: function()(*args)}
+    if name != "binom":  # which JAX lacks
+        idioms["jax"] = lambda _, *args: getattr(library("jax.scipy.special"), name)(*args[:-1])
+    if in_torch:
+        idioms["torch"] = idioms["torch.compile"] = tensors
     return Job(
         name,
         lambda size: tuple(
             abs(sample("float64", *matrix(size), spread=2, seed=i)) + 1.01 for i in range(operands)
         ),
         lambda *args: fused(function(), *args[:-2], out=args[-2], backend=args[-1]),
-        {"scipy": lambda _, *args: function()(*args)} | ({"torch": tensors} if in_torch else {}),
-        reference=lambda _, *args: function()(*args),
+        idioms,
+        reference=idioms["scipy"],
         tolerance=1e-11,
         by_row=(0, 1),
     )
 
 
 _SPECIAL = [
-    _special("gamma", None),
-    _special("gammaln", "gammaln"),
-    _special("digamma", "digamma"),
-    _special("zeta", "zeta", 2),
-    _special("poch", None, 2),
-    _special("binom", None, 2),
+    _special("gamma", in_torch=False),
+    _special("gammaln", in_torch=True),
+    _special("digamma", in_torch=True),
+    _special("zeta", in_torch=True, operands=2),
+    _special("poch", in_torch=False, operands=2),
+    _special("binom", in_torch=False, operands=2),
 ]
 
 
