@@ -1,4 +1,4 @@
-"""The CPU back end: LLVM vector kernels, run by loops and a thread pool written in numba."""
+"""The CPU back end: LLVM vector kernels, run by compiled loops and a thread pool."""
 
 from fastops import _interrupts
 

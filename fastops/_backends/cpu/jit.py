@@ -107,17 +107,23 @@ def compile_ir(name: str, source: str) -> int:
     # Only with a frame pointer does LLVM align the vectors that it spills. One that lies across
     # two pages makes a kernel up to three times slower.
     whole = source.replace("nounwind", f'{pinned} "frame-pointer"="all"')
-    (address,) = _cached(
-        name, whole, lambda to: _compiler().from_ir(whole.replace("@entry(", f"@{to}("))
-    )
+
+    def build(symbol: str) -> bytes:
+        named = whole.replace("@entry(", f"@{symbol}(")
+        return bytes(_compiler().from_ir(named, simplify_first=True))
+
+    (address,) = _cached(name, whole, build)
     return address
 
 
-def compile_functions(module: str, names: Sequence[str], source: str) -> list[int]:
-    """The addresses of a module's `compiled` functions. `source` must cover all that they call."""
+def compile_functions(write: Callable[[str], str], names: Sequence[str], source: str) -> list[int]:
+    """The address of each `prefix + name` in the LLVM source that `write(prefix)` gives.
+
+    Only a miss calls `write`, so `source` must cover all that its result depends on.
+    """
 
     def build(symbol: str) -> bytes:
-        return bytes(_compiler().from_functions(module, {name: symbol + name for name in names}))
+        return bytes(_compiler().from_ir(write(symbol), simplify_first=False))
 
     # The code reads Python's objects, whose layouts differ between versions and builds. The
     # suffix of extension modules names the ABI, as in ".cpython-314t-x86_64-linux-gnu.so".

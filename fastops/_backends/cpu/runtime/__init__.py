@@ -1,1 +1,1 @@
-"""The code that numba compiles once: outer loops, the thread pool and the entry points."""
+"""The code that is compiled once: outer loops, the thread pool and the entry points."""

@@ -4,7 +4,6 @@ from fastops._backends.cpu.runtime import records as r
 from fastops._backends.cpu.runtime.intrinsics import (
     c_function,
     call,
-    compiled,
     copier,
     copy_bytes,
     on_stack,
@@ -12,6 +11,7 @@ from fastops._backends.cpu.runtime.intrinsics import (
     words,
     zero_bytes,
 )
+from fastops._backends.cpu.runtime.translator import compiled, unrolled
 
 _allocate, _free = c_function("PyMem_RawMalloc"), c_function("PyMem_RawFree")
 _copy8, _copy16, _copy32, _copy64 = (copier(bits) for bits in (8, 16, 32, 64))
@@ -44,7 +44,7 @@ def _copy_row(dst: int, dst_step: int, src: int, src_step: int, count: int, size
             copy_bytes(dst + i * dst_step, src + i * src_step, size)
 
 
-@compiled
+@unrolled
 def _stage(at: int, place: int, buffer: int, rows: int, columns: int, inward: bool) -> None:
     """Copy a tile between a port's array and its buffer."""
     port = words(at)
@@ -273,7 +273,9 @@ def run_tiles(at: int, bases: int, first: int, last: int) -> int:
                     words(staged)[i] = place
         staged_rows = rows
 
-        height, width = (1, rows * columns) if job[r.JOB_FLAT] else (rows, columns)
+        height, width = rows, columns
+        if job[r.JOB_FLAT]:
+            height, width = 1, rows * columns
         _run_rows(at, starts, strides, scratch, height, width)
 
         for i in range(inputs, ports):

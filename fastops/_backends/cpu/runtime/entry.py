@@ -4,7 +4,6 @@ from fastops._backends.cpu.runtime import records as r
 from fastops._backends.cpu.runtime.driver import port_at, run_tiles
 from fastops._backends.cpu.runtime.faults import fault_in, touch_pages
 from fastops._backends.cpu.runtime.intrinsics import (
-    compiled,
     on_stack,
     swap_float_mode,
     words,
@@ -20,6 +19,7 @@ from fastops._backends.cpu.runtime.pool import (
 )
 from fastops._backends.cpu.runtime.shortcut import shortcut
 from fastops._backends.cpu.runtime.sizes import measure
+from fastops._backends.cpu.runtime.translator import compiled
 
 __all__ = [
     "fault_in",

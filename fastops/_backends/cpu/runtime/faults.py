@@ -1,8 +1,9 @@
 """Faults in fresh pages on the pool's threads, each page on one of them."""
 
 from fastops._backends.cpu.runtime import records as r
-from fastops._backends.cpu.runtime.intrinsics import compiled, on_stack, words
+from fastops._backends.cpu.runtime.intrinsics import on_stack, words
 from fastops._backends.cpu.runtime.pool import run_job, start_workers
+from fastops._backends.cpu.runtime.translator import compiled
 
 _NANOSECONDS = 50_000  # for the system to clear a huge page, at the least
 

@@ -1,65 +1,40 @@
-"""What the runtime needs that numba's Python lacks: raw memory, atomics and C calls."""
+"""What the runtime needs that Python lacks: raw memory, atomics and C calls."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from fastops._backends.cpu import frontend, jit
+from fastops._backends.cpu import jit
 from fastops._backends.cpu.runtime.records import CACHE_LINE
+from fastops._backends.cpu.runtime.translator import WORD, Intrinsic, stack_cell, word_at
 from fastops._backends.cpu.target import architecture
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-_I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_I1, _I8, _I32 = ir.IntType(1), ir.IntType(8), ir.IntType(32)
 _X86 = architecture() == "x86_64"
 _ARM = jit.target().is_arm
 
-
-def compiled(function: _Function) -> _Function:
-    """A function of the runtime, on integers. None can raise or allocate, so none needs Python."""
-    returns = function.__annotations__["return"] is not None
-    return cast(_Function, frontend.translate(function, returns))
+_define: Any = Intrinsic  # so that a type checker lets the runtime call one
 
 
-def _define(emit: Callable[..., Any], result: Any = types.int64) -> Any:
-    """Make an intrinsic of `emit(builder, *integers)`."""
-
-    def typer(context: Any, *args: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            value = emit(builder, *cgutils.unpack_tuple(builder, values[0]))
-            return _I64(0) if value is None else value
-
-        return result(types.StarArgTuple([types.int64] * len(args))), generate
-
-    return intrinsic(typer)
-
-
-def _pointer(builder: Any, address: Any, element: Any = _I64) -> Any:
+def _pointer(builder: Any, address: Any, element: Any) -> Any:
     return builder.inttoptr(address, element.as_pointer())
-
-
-def _field(builder: Any, address: Any, index: Any) -> Any:
-    return builder.gep(_pointer(builder, address), [index])
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+    return builder.call(builder.module.declare_intrinsic(name, fnty=signature), args)
 
 
 def c_function(name: str) -> Any:
     """A function of CPython's, with words for its arguments and result."""
-    return _define(lambda builder, *args: _call(builder, name, _I64, *args))
+    return _define(lambda builder, *args: _call(builder, name, WORD, *args))
 
 
-def _call_address(builder: Any, address: Any, *args: Any, result: Any = _I64) -> Any:
-    signature = ir.FunctionType(result, [_I64] * len(args))
+def _call_address(builder: Any, address: Any, *args: Any, result: Any = WORD) -> Any:
+    signature = ir.FunctionType(result, [WORD] * len(args))
     value = builder.call(_pointer(builder, address, signature), args)
-    return value if result is _I64 else None
+    return value if result is WORD else None
 
 
 def copier(bits: int) -> Any:
@@ -75,13 +50,18 @@ def copier(bits: int) -> Any:
 
 def _copy_bytes(builder: Any, target: Any, source: Any, count: Any) -> None:
     target, source = _pointer(builder, target, _I8), _pointer(builder, source, _I8)
-    cgutils.raw_memcpy(builder, target, source, count, 1)
+    _call(builder, "llvm.memcpy.p0.p0.i64", ir.VoidType(), target, source, count, _I1(0))
+
+
+def _zero_bytes(builder: Any, target: Any, count: Any) -> None:
+    target = _pointer(builder, target, _I8)
+    _call(builder, "llvm.memset.p0.i64", ir.VoidType(), target, _I8(0), count, _I1(0))
 
 
 def _on_stack(builder: Any, count: Any) -> Any:
     memory = builder.alloca(_I8, count)
     memory.align = CACHE_LINE
-    return builder.ptrtoint(memory, _I64)
+    return builder.ptrtoint(memory, WORD)
 
 
 def _pause(builder: Any) -> None:
@@ -99,34 +79,37 @@ def _drain_stores(builder: Any) -> None:
 def _swap_float_mode(builder: Any, mode: Any) -> Any:
     """Set the thread's control register for floats, and return what it held."""
     if _ARM:
-        previous = _call(builder, "llvm.aarch64.get.fpcr", _I64)
+        previous = _call(builder, "llvm.aarch64.get.fpcr", WORD)
         _call(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), mode)
         return previous
     if not _X86:
         return None
-    cell = cgutils.alloca_once(builder, _I32)
+    cell = stack_cell(builder, _I32)
     address = builder.bitcast(cell, _I8.as_pointer())
     _call(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), address)
-    previous = builder.zext(builder.load(cell), _I64)
+    previous = builder.zext(builder.load(cell), WORD)
     builder.store(builder.trunc(mode, _I32), cell)
     _call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), address)
     return previous
 
 
-words = _define(_pointer, types.CPointer(types.int64))
-read_int = _define(lambda b, address: b.sext(b.load(_pointer(b, address, _I32)), _I64))
+words = _define(lambda builder, address: address)  # says that a number is about to be indexed
+read_int = _define(lambda b, address: b.sext(b.load(_pointer(b, address, _I32)), WORD))
 call = _define(partial(_call_address, result=ir.VoidType()))
 call_for_word = _define(_call_address)
 # `a // b` for a power of two. A few real divisions take as long as a small kernel.
-over = _define(lambda builder, a, b: builder.ashr(a, builder.cttz(b, ir.IntType(1)(1))))
+over = _define(lambda builder, a, b: builder.ashr(a, builder.cttz(b, _I1(1))))
+product_overflows = _define(
+    lambda b, x, y: b.zext(b.extract_value(b.smul_with_overflow(x, y), 1), WORD)
+)
 copy_bytes = _define(_copy_bytes)
-zero_bytes = _define(lambda b, address, n: cgutils.memset(b, _pointer(b, address, _I8), n, 0))
+zero_bytes = _define(_zero_bytes)
 on_stack = _define(_on_stack)  # freed when the calling function returns
 pause = _define(_pause)
 drain_stores = _define(_drain_stores)  # non-temporal stores are not ordered by atomics
 swap_float_mode = _define(_swap_float_mode)
 
 # Each takes a record's address and a field's index.
-atomic_read = _define(lambda b, at, i: b.load_atomic(_field(b, at, i), "seq_cst", 8))
-atomic_swap = _define(lambda b, at, i, x: b.atomic_rmw("xchg", _field(b, at, i), x, "seq_cst"))
-atomic_add = _define(lambda b, at, i, x: b.atomic_rmw("add", _field(b, at, i), x, "seq_cst"))
+atomic_read = _define(lambda b, at, i: b.load_atomic(word_at(b, at, i), "seq_cst", 8))
+atomic_swap = _define(lambda b, at, i, x: b.atomic_rmw("xchg", word_at(b, at, i), x, "seq_cst"))
+atomic_add = _define(lambda b, at, i, x: b.atomic_rmw("add", word_at(b, at, i), x, "seq_cst"))

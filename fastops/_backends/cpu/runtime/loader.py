@@ -16,6 +16,7 @@ from fastops._settings import MAX_THREADS
 
 _METH_FASTCALL = 0x80
 _METHODS = ("launch", "measure", "shortcut")
+_EXPORTS = (*_METHODS, "worker", "run_tiles", "set_float_mode", "fault_in", "touch_pages")
 
 
 class _MethodDef(ctypes.Structure):
@@ -46,19 +47,19 @@ class Runtime(NamedTuple):
 _lock = _forks.safe_lock()
 
 
+def _write(prefix: str) -> str:
+    # A process that finds the code in the cache is spared these imports.
+    from fastops._backends.cpu.runtime import entry, translator
+
+    return translator.translate({prefix + name: getattr(entry, name) for name in _EXPORTS})
+
+
 @cache
 def _load() -> Runtime:
     abi.check()
-    folder = Path(__file__).parent
-    paths = [
-        *sorted(folder.glob("*.py")),
-        folder.parent / "compiler.py",
-        folder.parent / "frontend.py",
-    ]
+    paths = sorted(Path(__file__).parent.glob("*.py"))
     source = "".join(path.read_text(encoding="utf-8") for path in paths)
-    names = (*_METHODS, "worker", "run_tiles", "set_float_mode", "fault_in", "touch_pages")
-    addresses = jit.compile_functions(f"{__package__}.entry", names, source)
-    *entries, worker, driver, mode, faults, touch = addresses
+    *entries, worker, driver, mode, faults, touch = jit.compile_functions(_write, _EXPORTS, source)
     methods = [
         _MethodDef(name.encode(), entry, _METH_FASTCALL, None)
         for name, entry in zip(_METHODS, entries, strict=True)

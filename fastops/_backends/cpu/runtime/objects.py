@@ -1,7 +1,8 @@
 """Compiled code that reads and makes Python objects, by the offsets in `abi`."""
 
 from fastops._backends.cpu.runtime import abi
-from fastops._backends.cpu.runtime.intrinsics import c_function, compiled, read_int, words
+from fastops._backends.cpu.runtime.intrinsics import c_function, read_int, words
+from fastops._backends.cpu.runtime.translator import compiled
 
 new_bool, new_bytes = c_function("PyBool_FromLong"), c_function("PyBytes_FromStringAndSize")
 take, drop = c_function("Py_IncRef"), c_function("Py_DecRef")

@@ -16,13 +16,13 @@ from fastops._backends.cpu.runtime.intrinsics import (
     atomic_swap,
     c_function,
     call,
-    compiled,
     drain_stores,
     on_stack,
     pause,
     swap_float_mode,
     words,
 )
+from fastops._backends.cpu.runtime.translator import compiled
 
 # CPython's portable threads and locks need no GIL.
 _start_thread = c_function("PyThread_start_new_thread")

@@ -16,7 +16,7 @@ ARRAY_SLOT, ARRAY_LOW, ARRAY_HIGH, ARRAY_KIND, ARRAY_WRITTEN, ARRAY_FIELDS = ran
 # A job: one loop nest, cut into tiles. Its ports follow the header, then each outer axis as its
 # length and a stride per port.
 (
-    JOB_DRIVER,  # reached by address, so that numba does not optimise it again in each caller
+    JOB_DRIVER,  # reached by address, since the pool runs other kinds of job too
     JOB_KERNEL,
     JOB_LANES,
     JOB_GROUP,

@@ -4,13 +4,13 @@ from fastops._backends.cpu.runtime import abi
 from fastops._backends.cpu.runtime import records as r
 from fastops._backends.cpu.runtime.intrinsics import (
     call_for_word,
-    compiled,
     on_stack,
     read_int,
     words,
 )
 from fastops._backends.cpu.runtime.objects import call_object, content, data, drop, take
 from fastops._backends.cpu.runtime.sizes import sizes_or
+from fastops._backends.cpu.runtime.translator import compiled
 
 
 @compiled

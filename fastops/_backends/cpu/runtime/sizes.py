@@ -2,15 +2,16 @@
 
 from fastops._backends.cpu.runtime import abi
 from fastops._backends.cpu.runtime import records as r
-from fastops._backends.cpu.runtime.intrinsics import compiled, copy_bytes, words
+from fastops._backends.cpu.runtime.intrinsics import copy_bytes, product_overflows, words
 from fastops._backends.cpu.runtime.objects import content, data, drop, new_bytes, take
+from fastops._backends.cpu.runtime.translator import compiled
 
 
 @compiled
 def _apply(op: int, a: int, b: int) -> int:
     if op == r.MULTIPLY:
         # A product that would overflow becomes a number that no guard admits.
-        return a * b if abs(float(a) * float(b)) < 1.5 * 2.0**62 else 1 << 62
+        return 1 << 62 if product_overflows(a, b) else a * b
     if op == r.ADD:
         return a + b
     if op == r.SUBTRACT:
