@@ -98,6 +98,17 @@ def test_kernels_read_a_channel_and_nothing_past_it(channels, dtype):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("dtype", [np.int32, np.float32, np.float64])
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_kernels_widen_a_channel_of_bytes_and_read_nothing_past_it(channels, dtype):
+    for shape in [(65_537,), (131, 777)]:
+        x = before_a_forbidden_page(numbers((*shape, channels), np.uint8))[..., -1]
+        assert np.array_equal(fastops.cast(x, dtype, backend="cpu"), x.astype(dtype))
+        both = fastops.fuse(lambda x: x.astype(dtype) + (x >> 3))  # widened, and also not
+        assert np.array_equal(both(x, backend="cpu"), both.__wrapped__(x))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 @pytest.mark.parametrize("dtype", SIZES)
 def test_short_rows_are_read_and_nothing_past_them(dtype):
     for columns in (3, 9, 17, 24, 33, 70):

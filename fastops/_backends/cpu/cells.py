@@ -11,6 +11,7 @@ from functools import lru_cache
 from fastops._backends.cpu import jit, target
 from fastops._backends.cpu.emit import Writer, shuffle_mask
 from fastops._backends.cpu.movers import HEAD
+from fastops._backends.cpu.vectors import at
 from fastops._ir.loop import Shape
 from fastops._ir.values import Lane
 
@@ -25,24 +26,26 @@ def offsets_of(shape: Shape, strides: Shape) -> Shape:
     return tuple(map(sum, itertools.product(*steps)))
 
 
-def _at(out: Writer, address: str, offset: int | str) -> str:
-    return out.let(f"getelementptr i8, ptr {address}, i64 {offset}")
-
-
 def _row_starts(out: Writer, row: str) -> tuple[str, str]:
     dst, src = (out.let(f"mul i64 {row}, %{side}_row") for side in ("dst", "src"))
-    return _at(out, "%dst", dst), _at(out, "%src", src)
+    return at(out, "%dst", dst), at(out, "%src", src)
 
 
-def _windows(wanted: list[int], width: int, size: int, end: int) -> dict[int, list[int]]:
-    """Loads of `width` bytes that cover the offsets, up to `end`, with the lanes they serve."""
-    found: dict[int, list[int]] = {}
-    start = None
-    for lane in sorted(range(len(wanted)), key=wanted.__getitem__):
-        if start is None or wanted[lane] + size > start + width:
-            start = min(wanted[lane], end - width)
-        found.setdefault(start, []).append(lane)
-    return found
+def _windows(wanted: list[int], width: int, size: int, within: range) -> dict[int, list[int]]:
+    """Loads of `width` bytes that cover the offsets, with the lanes that each serves."""
+
+    def aligned_to(alignment: int) -> dict[int, list[int]]:
+        found: dict[int, list[int]] = {}
+        start = None
+        for lane in sorted(range(len(wanted)), key=wanted.__getitem__):
+            if start is None or wanted[lane] + size > start + width:
+                start = wanted[lane] - wanted[lane] % alignment
+                start = min(max(start, within.start), within.stop - width)
+            found.setdefault(start, []).append(lane)
+        return found
+
+    # At NumPy's own alignment, a load of 16 bytes never lies across two cache lines.
+    return min(aligned_to(16), aligned_to(size), key=len)
 
 
 def _gathered(
@@ -53,9 +56,7 @@ def _gathered(
     part, whole = (out.vector(Lane("u", 8 * size), n) for n in (lanes, count))
     value, idle = "poison", (next(iter(loads[0])), list[int]())
     for windows in itertools.zip_longest(*(x.items() for x in loads), fillvalue=idle):
-        read = [
-            out.let(f"load {part}, ptr {_at(out, src, start)}, align 1") for start, _ in windows
-        ]
+        read = [out.let(f"load {part}, ptr {at(out, src, start)}, align 1") for start, _ in windows]
         both = shuffle_mask(range(count))
         loaded = out.let(f"shufflevector {part} {read[0]}, {part} {read[-1]}, {both}")
         mask = shuffle_mask(
@@ -76,15 +77,11 @@ def _shuffling_loop(out: Writer, size: int, offsets: Shape, apart: int) -> bool:
     lanes, parts = width // size, register // width
     rows = parts * lanes // math.gcd(parts * lanes, len(offsets))
     every = [row * apart + offset for row in range(rows) for offset in offsets]
-    end = max(every) + size
-    if (
-        end - min(every) < width
-        or len(every) > _MAX_VECTORS * parts * lanes
-        or math.gcd(*every) % size
-    ):
+    within = range(min(every), max(every) + size)
+    if len(within) < width or len(every) > _MAX_VECTORS * parts * lanes or math.gcd(*every) % size:
         return False
     vectors = [every[i : i + lanes] for i in range(0, len(every), lanes)]
-    loads = [_windows(wanted, width, size, end) for wanted in vectors]
+    loads = [_windows(wanted, width, size, within) for wanted in vectors]
     if 3 * sum(map(len, loads)) > len(every):
         return False
 
@@ -97,7 +94,7 @@ def _shuffling_loop(out: Writer, size: int, offsets: Shape, apart: int) -> bool:
     dst, src = _row_starts(out, out.let("call i64 @llvm.smin.i64(i64 %first, i64 %last)"))
     for i in range(0, len(vectors), parts):
         value = _gathered(out, src, size, vectors[i : i + parts], loads[i : i + parts])
-        out.do(f"store {value}, ptr {_at(out, dst, i * width)}, align 1")
+        out.do(f"store {value}, ptr {at(out, dst, i * width)}, align 1")
     out.do(f"%first.next = add i64 %first, {rows}")
     more = out.let("icmp slt i64 %first.next, %rows")
     out.do(f"br i1 {more}, label %several, label %done")
@@ -116,8 +113,8 @@ def _compiled(size: int, offsets: Shape, apart: int | None, inward: bool) -> int
     dst, src = _row_starts(out, "%row")
     for i, offset in enumerate(offsets):
         to, source = (i * size, offset) if inward else (offset, i * size)
-        x = out.let(f"load i{8 * size}, ptr {_at(out, src, source)}, align 1")
-        out.do(f"store i{8 * size} {x}, ptr {_at(out, dst, to)}, align 1")
+        x = out.let(f"load i{8 * size}, ptr {at(out, src, source)}, align 1")
+        out.do(f"store i{8 * size} {x}, ptr {at(out, dst, to)}, align 1")
     out.do("%row.next = add i64 %row, 1")
     out.do(f"br i1 {out.let('icmp slt i64 %row.next, %rows')}, label %single, label %done")
     out.label("done")

@@ -4,7 +4,7 @@ import itertools
 import struct
 from collections.abc import Iterable
 
-from fastops._backends.cpu import folds, jit, structs, subroutines, tables, target
+from fastops._backends.cpu import folds, jit, structs, subroutines, tables, target, vectors
 from fastops._ir.program import Instruction, Port, Program
 from fastops._ir.values import F32, U8, Lane
 
@@ -247,7 +247,7 @@ class Writer:
         if lane.bits == 16 and target.has("avx2") and self.lanes >= count:
             # LLVM misses this instruction when one factor is the same throughout the loop.
             name = "avx512.pmulhu.w.512" if count == 32 else "avx2.pmulhu.w"
-            return structs.by_register(self, f"llvm.x86.{name}", lane, count, a, b)
+            return vectors.by_register(self, f"llvm.x86.{name}", lane, count, a, b)
         double = Lane("u", 2 * lane.bits)
         vector, wide = self.vector(lane), self.vector(double)
         a, b = (self.let(f"zext {vector} {x} to {wide}") for x in (a, b))
@@ -280,16 +280,6 @@ class Writer:
         self._values[name] = (
             (self._unpack(x, count, port.group), self.lanes) if packed else (x, count)
         )
-
-    def load_channel(self, name: int, lane: Lane, address: str, step: int) -> None:
-        """Load every `step`th element, in two overlapping halves so as to read none after them."""
-        half, early = self.lanes // 2 * step, step - 1
-        vector = self.vector(lane, half)
-        second = self.let(f"getelementptr {_scalar(lane)}, ptr {address}, i64 {half - early}")
-        low, high = (self.let(f"load {vector}, ptr {x}, align 1") for x in (address, second))
-        mask = shuffle_mask([*range(0, half, step), *range(half + early, 2 * half, step)])
-        picked = self.let(f"shufflevector {vector} {low}, {vector} {high}, {mask}")
-        self._values[name] = picked, self.lanes
 
     def _unpack(self, x: str, count: int, group: int) -> str:
         """Split each field in two, until there is one a lane."""

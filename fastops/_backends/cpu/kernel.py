@@ -10,13 +10,14 @@ A kernel for `short_tails` never streams. Its last argument is by how many lanes
 each row overlaps the one before it.
 """
 
-from fastops._backends.cpu import streaming, structs, target
+from fastops._backends.cpu import channels, streaming, structs, target
 from fastops._backends.cpu.emit import Writer
 from fastops._backends.cpu.runtime.records import CACHE_LINE
 from fastops._ir.program import Port, Program
 
 PREFETCH_BYTES = 2048
 _SIGNATURE = "i64 %rows, i64 %vectors, i64 %run, ptr %addresses, ptr %strides, i64 %stream"
+_ENTRY = f"define void @entry({_SIGNATURE}) nounwind {{"
 
 
 def vector_bytes(port: Port, lanes: int) -> int:
@@ -62,9 +63,19 @@ def _close_loop(out: Writer, loop: str, counter: str, step: str, end: str, after
     out.do(f"br i1 {more}, label %{loop}, label %{after}, !llvm.loop !1")
 
 
+def _for_short_rows(body: list[str]) -> list[str]:
+    """An entry that takes each row in one run, and unrolls rows of two or three vectors."""
+    lines = [f"define internal void @rows({_SIGNATURE}) alwaysinline nounwind {{", *body, "}"]
+    lines += [_ENTRY, "switch i64 %vectors, label %any [i64 2, label %two i64 3, label %three]"]
+    for label, count in (("two", "2"), ("three", "3"), ("any", "%vectors")):
+        arguments = _SIGNATURE.replace("%vectors", count).replace("%run", count)
+        lines += [f"{label}:", f"call void @rows({arguments})", "ret void"]
+    return [*lines, "}"]
+
+
 def kernel_source(program: Program, lanes: int, steps: tuple[int, ...], short_tails: bool) -> str:
     listing, ports, out = program.listing(target.features()), program.ports, Writer(lanes)
-    reads = {step.attr: step.name for step in listing.walk() if step.op == "input"}
+    reads = {step.attr: step for step in listing.walk() if step.op == "input"}
     splats = {i for i, step in enumerate(steps) if step == 0}
     spans = [vector_bytes(port, lanes) * step for port, step in zip(ports, steps, strict=True)]
 
@@ -91,7 +102,7 @@ def kernel_source(program: Program, lanes: int, steps: tuple[int, ...], short_ta
         for start, stride in zip(starts, strides, strict=True)
     ]
     for i in sorted(splats & reads.keys()):
-        out.load(reads[i], ports[i], rows[i], splat=True)
+        out.load(reads[i].name, ports[i], rows[i], splat=True)
     out.do("br label %body")
 
     out.label("body")
@@ -107,9 +118,9 @@ def kernel_source(program: Program, lanes: int, steps: tuple[int, ...], short_ta
     ]
     for i in sorted(reads.keys() - splats):
         if steps[i] > 1:
-            out.load_channel(reads[i], ports[i].lane, places[i], steps[i])
+            channels.load(out, listing, reads[i], places[i], steps[i])
         else:
-            out.load(reads[i], ports[i], places[i], splat=False)
+            out.load(reads[i].name, ports[i], places[i], splat=False)
         _prefetch(out, places[i], spans[i])
     if out.structs and not structs.is_encoder(program):
         for first in structs.in_slices(out, program, listing.instructions):
@@ -132,6 +143,9 @@ def kernel_source(program: Program, lanes: int, steps: tuple[int, ...], short_ta
     _close_loop(out, "turn", "%first", "%run", "%vectors", "done")
     out.label("done")
     out.do("ret void")
-    metadata = ["!0 = !{i32 1}", '!1 = distinct !{!1, !{!"llvm.loop.unroll.disable"}}']
-    head = f"define void @entry({_SIGNATURE}) nounwind {{"
-    return "\n".join([head, *out.lines, "}", *out.declarations, *metadata])
+    if short_tails:
+        functions, unrolling = _for_short_rows(out.lines), "runtime.disable"
+    else:
+        functions, unrolling = [_ENTRY, *out.lines, "}"], "disable"
+    metadata = ["!0 = !{i32 1}", f'!1 = distinct !{{!1, !{{!"llvm.loop.unroll.{unrolling}"}}}}']
+    return "\n".join([*functions, *out.declarations, *metadata])

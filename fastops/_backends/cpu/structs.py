@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from fastops._backends.cpu import target
+from fastops._backends.cpu import target, vectors
 from fastops._ir.folds import operations
 from fastops._ir.program import Instruction, Port, Program
 from fastops._ir.structs import Pattern
-from fastops._ir.values import F32, I32, U8, U16, U32, Lane
+from fastops._ir.values import F32, U8, U16, U32, Lane
 
 if TYPE_CHECKING:
     from fastops._backends.cpu.emit import Writer
@@ -45,50 +45,6 @@ def shape_of_work(program: Program) -> tuple[int, int]:
     return max(lanes, program.group), 170 * count // words
 
 
-def _constants(out: Writer, lane: Lane, numbers: Sequence[int]) -> str:
-    return f"<{', '.join(out.constant(lane, number, 1)[1:-1] for number in numbers)}>"
-
-
-def _mix(out: Writer, lane: Lane, count: int, a: str, b: str, indexes: Sequence[int]) -> str:
-    """Choose from the lanes of two vectors of `count`."""
-    vector, mask = out.vector(lane, count), _constants(out, I32, indexes)
-    return out.let(
-        f"shufflevector {vector} {a}, {vector} {b}, {out.vector(I32, len(indexes))} {mask}"
-    )
-
-
-def by_register(out: Writer, intrinsic: str, lane: Lane, count: int, *args: str) -> str:
-    """Apply an intrinsic that takes and gives `count` lanes to whole vectors."""
-    vector, whole = out.vector(lane, count), out.vector(lane)
-    out.declarations[f"declare {vector} @{intrinsic}({', '.join([vector] * len(args))})"] = None
-    pieces = []
-    for first in range(0, out.lanes, count):
-        parts = [f"{vector} {out.shuffle(whole, x, range(first, first + count))}" for x in args]
-        pieces.append(out.let(f"call {vector} @{intrinsic}({', '.join(parts)})"))
-    return _join(out, lane, count, pieces)
-
-
-def _join(out: Writer, lane: Lane, count: int, pieces: Sequence[str]) -> str:
-    """One vector from a power of two of them, each of `count` lanes."""
-    if len(pieces) == 1:
-        return pieces[0]
-    pairs = zip(pieces[::2], pieces[1::2], strict=True)
-    return _join(
-        out, lane, 2 * count, [_mix(out, lane, count, *pair, range(2 * count)) for pair in pairs]
-    )
-
-
-def _at(out: Writer, address: str, offset: int) -> str:
-    return f"ptr {out.let(f'getelementptr i8, ptr {address}, i64 {offset}')}, align 1"
-
-
-def _load(out: Writer, lane: Lane, count: int, address: str, offsets: Sequence[int]) -> str:
-    """`count` adjacent values from each offset, as one vector."""
-    vector = out.vector(lane, count)
-    pieces = [out.let(f"load {vector}, {_at(out, address, offset)}") for offset in offsets]
-    return _join(out, lane, count, pieces)
-
-
 def _own_lanes(out: Writer, step: int) -> range:
     return range(out.first, out.first + out.lanes, step)
 
@@ -113,20 +69,20 @@ def field(out: Writer, step: Instruction) -> tuple[str, int]:
         return _transposed(out, step.lane, address, port.lane.size, step.attr.base), out.lanes
     places = _places(out, port, step.attr, _own_lanes(out, step.attr.run(port.group)))
     count = _adjacent(places, step.lane.size)
-    return _load(out, step.lane, count, address, places[::count]), len(places)
+    return vectors.load(out, step.lane, count, address, places[::count]), len(places)
 
 
 def _transposed(out: Writer, lane: Lane, address: str, size: int, offset: int) -> str:
     """A word of each lane's own struct. Four neighbouring words share their loads and shuffles."""
     lanes, (start, word) = out.lanes, divmod(offset // 4, 4)
     rows = [
-        _load(out, lane, 4, address, [i * size + 16 * start for i in range(first, lanes, 4)])
+        vectors.load(out, lane, 4, address, [i * size + 16 * start for i in range(first, lanes, 4)])
         for first in range(4)
     ]
 
     def within_quads(a: str, b: str, indexes: Sequence[int]) -> str:
         spread = [quad + i for quad in range(0, lanes, 4) for i in indexes]
-        return _mix(out, lane, lanes, a, b, spread)
+        return vectors.mix(out, lane, lanes, a, b, spread)
 
     half, odd = word & 2, 2 * (word & 1)
     pairs = [
@@ -143,13 +99,13 @@ def store(out: Writer, port: Port, struct: Instruction, address: str) -> None:
         count = _adjacent(places, value.lane.size)
         for first in range(0, len(lanes), count):
             piece = out.shuffle(out.vector(value.lane), x, lanes[first : first + count])
-            place = _at(out, address, places[first])
-            out.do(f"store {out.vector(value.lane, count)} {piece}, {place}")
+            place = vectors.at(out, address, places[first])
+            out.do(f"store {out.vector(value.lane, count)} {piece}, ptr {place}, align 1")
 
 
 def by_lane(out: Writer, step: Instruction) -> tuple[str, int]:
     numbers = [step.attr.at(i) for i in _own_lanes(out, step.attr.run(out.lanes))]
-    return _constants(out, step.lane, numbers), len(numbers)
+    return vectors.constants(out, step.lane, numbers), len(numbers)
 
 
 def exchange(out: Writer, step: Instruction) -> tuple[str, int]:
@@ -211,7 +167,7 @@ def pick(out: Writer, step: Instruction) -> tuple[str, int]:
     }
     order = (start + i for _, start in sorted(halves.items()) for i in range(16))
     every_byte = out.vector(U8, lanes * size)
-    result = out.shuffle(every_byte, _join(out, U8, 32, found), order)
+    result = out.shuffle(every_byte, vectors.join(out, U8, 32, found), order)
     return out.let(f"bitcast {every_byte} {result} to {out.vector(step.lane)}"), lanes
 
 
@@ -224,7 +180,7 @@ def _woven(out: Writer, planes: Sequence[str]) -> list[str]:
         [half + first + i + other for half in (0, 16) for i in range(8) for other in (0, 32)]
         for first in (0, 8)
     ]
-    return [_fenced(out, _mix(out, U8, 32, a, b, mask)) for a, b in pairs for mask in masks]
+    return [_fenced(out, vectors.mix(out, U8, 32, a, b, mask)) for a, b in pairs for mask in masks]
 
 
 def _fenced(out: Writer, register: str) -> str:

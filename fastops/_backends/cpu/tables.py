@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fastops._backends.cpu import structs, target
+from fastops._backends.cpu import target, vectors
 from fastops._ir.program import Instruction
 from fastops._ir.values import I32, MASK, U8, Lane
 
@@ -65,7 +65,7 @@ def _in_registers(out: Writer, table: str, index: str) -> str:
         size, intrinsic, count = 16, "llvm.x86.avx2.pshuf.b", 32
     low = out.let(f"and {vector} {index}, {out.constant(U8, size - 1)}")
     found = [
-        structs.by_register(out, intrinsic, U8, count, part(first, size), low)
+        vectors.by_register(out, intrinsic, U8, count, part(first, size), low)
         for first in range(0, 256, size)
     ]
     while len(found) > 1:
