@@ -15,6 +15,8 @@ import fastops
 from fastops._backends.cpu import staging, tiling
 from fastops._backends.cpu.runtime import records
 from fastops._backends.opencl import geometry
+from fastops._ir.loop import Access, Loop
+from fastops._ir.program import copy_of_bytes
 from tests.support import Layout, broadcastable_to, writes_only_to
 
 SIZES = [np.uint8, np.uint16, np.uint32, np.uint64]
@@ -27,6 +29,12 @@ MOVES = {
     "transposed": ((515, 263), C2, F2),
     "transposed, powers of two": ((512, 256), C2, F2),
     "transposed, thin": ((9001, 9), C2, F2),
+    "transposed, thinner": ((14_001, 5), C2, F2),
+    "transposed, with a short axis": (
+        (2, 3001, 11),
+        Layout((0, 1, 2), (1,) * 3),
+        Layout((2, 1, 0), (1,) * 3),
+    ),
     "transposed and reversed": ((301, 263), C2, Layout((1, 0), (-1, -1), offset=1)),
     "reversed": ((70_001,), Layout((0,), (1,)), Layout((0,), (-1,))),
     "every other": ((70_001,), Layout((0,), (1,)), Layout((0,), (2,))),
@@ -63,6 +71,23 @@ def test_cpu_copy_loops(shape, first, second, dtype):
     for threads, source, target in ((1, first, second), (5, second, first)):
         with fastops.config(threads=threads):
             check_move(x, source, target, "cpu")
+
+
+@pytest.mark.parametrize("dtype", SIZES)
+@pytest.mark.parametrize(("shape", "first", "second"), MOVES.values(), ids=MOVES)
+def test_cpu_copy_loops_of_smaller_arrays(shape, first, second, dtype):
+    x = numbers([n // 5 if n == max(shape) else n for n in shape], dtype)
+    assert staging.SMALL < x.size < staging.LARGE
+    check_move(x, first, second, "cpu")
+    check_move(x, second, first, "cpu")
+
+
+def test_a_transposed_axis_that_is_short_does_not_make_tiny_tiles():
+    for length, rows in ((2, 9001), (200, 200)):
+        source, out = np.ones((3, 9001, length), np.uint8).T, np.ones((length, 9001, 3), np.uint8)
+        accesses = Access(0, 0, source.strides), Access(1, 0, out.strides)
+        arranged = staging.arrange(Loop(copy_of_bytes(), out.shape, accesses), 64, 0)
+        assert arranged.loop.shape[-2:] == (rows, 3)
 
 
 @pytest.mark.opencl

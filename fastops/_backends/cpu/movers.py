@@ -5,6 +5,7 @@
 Strides are in bytes. The driver has a general loop that does the same one element at a time.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 
 from fastops._backends.cpu import jit
@@ -17,6 +18,7 @@ HEAD = (
 _STRIDES = ("%dst_row", "%dst_column", "%src_row", "%src_column")
 # LLVM turns strides up to this many elements into shuffles.
 _SHORT = 4
+_SIDES = {1: 16, 2: 8, 4: 8, 8: 4}  # of the largest block to transpose, by element size
 
 
 def _nest(name: str, rows: str, columns: str, step: int, body: list[str]) -> list[str]:
@@ -61,9 +63,8 @@ def _element_loop(size: int, strides: tuple[str, ...], columns: str) -> list[str
     return _nest("each", "%rows", columns, 1, body)
 
 
-def _transposing_loop(size: int) -> list[str]:
+def _transposing_loop(size: int, side: int) -> list[str]:
     """From a source that is contiguous down its columns, in square blocks held in registers."""
-    side = {1: 16, 2: 8, 4: 8, 8: 4}[size]
     vector = f"<{side} x i{8 * size}>"
     # The last block overlaps the one before it. The inner loop follows the source.
     body = [
@@ -105,22 +106,24 @@ def _transposing_loop(size: int) -> list[str]:
 
 
 @lru_cache(1024)
-def _compiled(size: int, strides: tuple[str, ...] | None, columns: str) -> int:
-    lines = _element_loop(size, strides, columns) if strides else _transposing_loop(size)
+def _compiled(write: Callable[..., list[str]], *arguments: object) -> int:
     declarations = [
         "declare i64 @llvm.smin.i64(i64, i64)",
         "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)",
     ]
-    return jit.compile_ir("copy", "\n".join([HEAD, *lines, "}", *declarations]))
+    return jit.compile_ir("copy", "\n".join([HEAD, *write(*arguments), "}", *declarations]))
 
 
-def mover(size: int, strides: tuple[int, int, int, int], columns: int) -> int:
+def mover(size: int, strides: tuple[int, int, int, int], rows: int, columns: int) -> int:
     """The address of a loop for these strides, or 0 if the general one is as good."""
     _, dst_column, src_row, src_column = strides
     short = [abs(stride) <= _SHORT * size for stride in strides]
     if columns > _SHORT:
         if dst_column == size == src_row and not short[3]:
-            return _compiled(size, None, "")
+            side = _SIDES[size]
+            while side > _SHORT and (side > rows or side > columns):
+                side //= 2
+            return _compiled(_transposing_loop, size, side)
         if dst_column == src_column or not (short[1] and short[3]):
             return 0
         short[0] = short[2] = False
@@ -128,4 +131,4 @@ def mover(size: int, strides: tuple[int, int, int, int], columns: int) -> int:
         str(stride) if fixed else name
         for stride, fixed, name in zip(strides, short, _STRIDES, strict=True)
     )
-    return _compiled(size, known, str(columns) if columns <= _SHORT else "%columns")
+    return _compiled(_element_loop, size, known, str(columns) if columns <= _SHORT else "%columns")

@@ -9,8 +9,10 @@ from fastops._ir.loop import Access, Loop, Shape
 from fastops._ir.program import Port
 from fastops._ir.sizes import ceil_div
 
-LARGE = 1 << 16  # elements; smaller arrays do not repay compiling a copy loop or another kernel
+SMALL = 1 << 12  # elements; so few do not repay compiling a copy loop or another kernel
+LARGE = 1 << 16  # nor do fewer than these repay a copy loop for one shape of cell
 _SHORT_ROW = 512  # below this, tails cost more than staging
+_SMALL_TILE = 256  # elements; finding fewer takes longer than computing them
 _MIN_LANES = 8
 _CHEAP_PICOSECONDS = 500  # an element; such work is computed twice sooner than it is staged
 _MAX_CHANNELS = 4  # a kernel picks one from so many with shuffles
@@ -49,15 +51,13 @@ def _with_rows(loop: Loop) -> Loop:
             loop.program, (1, *shape), tuple(a._replace(strides=(0, *a.strides)) for a in accesses)
         )
     best = len(shape) - 2
-    if shape[-1] * shape[best] < 256:
+    if shape[-1] * shape[best] < _SMALL_TILE:
         best = max(range(len(shape) - 1), key=shape.__getitem__)
     for access, port in zip(accesses, loop.program.ports, strict=True):
-        if (
-            access.slot >= 0
-            and abs(access.strides[-1]) > 64
-            and port.lane.size in access.strides[:-1]
-        ):
-            best = access.strides.index(port.lane.size)
+        transposed = access.slot >= 0 and abs(access.strides[-1]) > r.CACHE_LINE
+        if transposed and port.lane.size in access.strides[:-1]:
+            axis = access.strides.index(port.lane.size)
+            best = axis if shape[-1] * shape[axis] >= _SMALL_TILE else best
     order = [*(axis for axis in range(len(shape) - 1) if axis != best), best, len(shape) - 1]
     accesses = tuple(a._replace(strides=tuple(a.strides[axis] for axis in order)) for a in accesses)
     return Loop(loop.program, tuple(shape[axis] for axis in order), accesses)
@@ -74,7 +74,7 @@ def _reads_channel(loop: Loop, index: int) -> bool:
     access, port, program = loop.accesses[index], loop.program.ports[index], loop.program
     if index >= program.inputs or port.role != "array" or program.group > 1:
         return False
-    if not _channels(access, port) or loop.size < LARGE or loop.shape[-1] < _SHORT_ROW:
+    if not _channels(access, port) or loop.size <= SMALL or loop.shape[-1] < _SHORT_ROW:
         return False
     down, across = access.strides[-2:]
     return not 0 < abs(down) < across  # rows that share cache lines are staged together
@@ -148,14 +148,16 @@ def arrange(loop: Loop, lanes: int, cost: int) -> Arrangement:
     """`lanes` and `cost` are those of `costs.shape_of_work`."""
     program, rows = loop.program, _with_rows(loop)
     columns = rows.shape[-1]
-    if len(loop.shape) > 1 and columns < _SHORT_ROW and loop.size >= LARGE:
+    if len(loop.shape) > 1 and columns < _SHORT_ROW and loop.size > SMALL:
         fewer = _fewer_lanes(rows, lanes, cost)
-        if fewer and (len(loop.shape) == 2 or columns > _CELL_COLUMNS or columns % 16 == 0):
+        large = loop.size >= LARGE
+        may_be_cells = large and len(loop.shape) > 2 and columns < _CELL_COLUMNS
+        if fewer and not may_be_cells:
             modes = _modes(rows, flat=False)
             short_tails = program.group == 1 and columns % fewer != 0
             return Arrangement(rows, fewer, False, modes, {}, short_tails)
         plain = program.group == 1 and all(port.role != "struct" for port in program.ports)
-        if plain and (found := _as_cells(loop)):
+        if large and plain and (found := _as_cells(loop)):
             rows = _with_rows(found[0])
             return Arrangement(rows, lanes, True, _modes(rows, flat=True), found[1])
     longest = min(_SHORT_ROW, ceil_div(8 * _SHORT_ROW, len(program.ports)))
@@ -172,7 +174,7 @@ def copy_loop(arranged: Arrangement, index: int, pitch: int) -> int:
         return 0
     if arranged.patterns:
         return cells.mover(size, arranged.patterns[index], down, inward)
-    if loop.size < LARGE:
+    if loop.size <= SMALL:
         return 0
     strides = (pitch, size, down, across) if inward else (down, across, pitch, size)
-    return movers.mover(size, strides, loop.shape[-1])
+    return movers.mover(size, strides, *loop.shape[-2:])
