@@ -186,6 +186,10 @@ def _encode_through_half(x: Value, format: Format, saturate: bool) -> Value:
     size = half.bits & 0x7FFF
     limited = smaller(size, (format.max_code + (not saturate)) << dropped).view(U16)
     rounded = limited + increment(limited, dropped, half.bits < 0, NEAREST)
+    if not saturate and format.nan_code == format.max_code + 1:
+        # NaN has been limited to its own code. As signed integers, -0 to -inf come before it.
+        negative = half.bits <= FLOAT16.max_code + 1 - 0x8000
+        return ((rounded >> dropped) | select(negative, const(0x80, U16), 0)).to(U8)
     code = ((rounded << (8 - dropped)) | (half & 0x8000)) >> 8
     broken = is_nan(x) if x.op == "number" else size > FLOAT16.max_code + 1
     return select(broken, format.nan_code, code).to(U8)

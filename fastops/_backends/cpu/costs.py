@@ -10,9 +10,10 @@ _BATCH_NANOSECONDS = 15_000  # short, so that one stalled core holds up little
 _THREAD_NANOSECONDS = 2_500  # the least work worth another thread
 
 
-def _narrows_through_half(steps: list[Instruction]) -> bool:
-    """Whether the work goes on in 16-bit lanes after a conversion to float16."""
-    return any(arg.op == "to_half" for step in steps for arg in step.args if step.op == "and")
+def _narrows_through_half(program: Program, steps: list[Instruction]) -> bool:
+    """Whether a result of one byte is made by way of float16."""
+    outputs = program.ports[program.inputs :]
+    return any(x.lane.size == 1 for x in outputs) and any(x.op == "to_half" for x in steps)
 
 
 def _bytes_computed(steps: Iterable[Instruction]) -> int:
@@ -43,7 +44,7 @@ def shape_of_work(program: Program) -> tuple[int, int]:
         # In these two cases each step waits for the last, so more vectors run side by side.
         if program.block > 1:
             lanes = 16 * register // max(widest, 4)
-        elif narrowest == 1 and len(steps) < 200 and _narrows_through_half(steps):
+        elif len(steps) < 200 and _narrows_through_half(program, steps):
             lanes *= 2
         moved = sum(port.lane.size / port.group for port in program.ports)
         cost = max(_bytes_computed(steps) / (6 * register), moved / 50)
