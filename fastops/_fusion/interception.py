@@ -122,6 +122,14 @@ def _unwatched(callee: Any, module: Any) -> Any:
     return callee if is_standard else partial(_guarded, callee)
 
 
+def _call_method(kind: type) -> Any:
+    """The `__call__` that an instance has, without running a descriptor."""
+    for base in kind.__mro__:
+        if "__call__" in vars(base):
+            return vars(base)["__call__"]
+    return None
+
+
 class _Hook:
     """Rewritten code calls it through operators, which need no call instruction of their own."""
 
@@ -146,7 +154,7 @@ class _Hook:
         if kind is BuiltinMethodType and type(owner := callee.__self__) in (np.ndarray, np.ufunc):
             substitute = _BY_ID.get(id(getattr(type(owner), callee.__name__, None)))
             return partial(substitute, owner) if substitute else partial(_guarded, callee)
-        method = vars(kind).get("__call__") or splines.inherited_call(kind)
+        method = _call_method(kind)
         if type(method) is FunctionType and type(watching := self + method) is FunctionType:
             return callee if watching is method else MethodType(watching, callee)
         # Before 3.13, `with` and `assert` put an argument where other calls have the callee.

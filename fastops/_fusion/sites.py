@@ -67,28 +67,26 @@ def _enter(frame: FrameType) -> tuple[CodeType, _Sites | Site | None]:
     return code, sites
 
 
-def current_site(skip: int = 1) -> Site:
-    """`skip` counts the callers that are known to be the library's."""
-    frame: FrameType | None = sys._getframe(skip)
+def _users_frame(skip: int) -> tuple[FrameType, _Sites] | None:
+    frame: FrameType | None = sys._getframe(skip + 1)
     while frame:
         _, sites = _codes.get(id(frame.f_code)) or _enter(frame)
-        if type(sites) is _Sites:
-            return sites[frame.f_lasti]
-        if sites:
-            break
+        if sites is not None:
+            return (frame, sites) if type(sites) is _Sites else None
         frame = frame.f_back
-    return _NOWHERE
+    return None
+
+
+def current_site(skip: int = 1) -> Site:
+    """`skip` counts the callers that are known to be the library's."""
+    found = _users_frame(skip)
+    return found[1][found[0].f_lasti] if found else _NOWHERE
 
 
 def current_frame() -> FrameType | None:
     """The frame that `current_site` describes."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame:
-        _, sites = _codes.get(id(frame.f_code)) or _enter(frame)
-        if sites is not None:
-            return frame if type(sites) is _Sites else None
-        frame = frame.f_back
-    return None
+    found = _users_frame(1)
+    return found[0] if found else None
 
 
 def refusal(name: str, message: str, kind: type[FastopsError] = FastopsTypeError) -> FastopsError:

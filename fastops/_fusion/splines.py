@@ -152,10 +152,3 @@ def substitute(original: _Function) -> _Function | None:
         return own(**given) if type(x) is Recorded else original(*args, **kwargs)
 
     return evaluate
-
-
-def inherited_call(kind: type[Any]) -> Any:
-    """The `__call__` of a class such as `CubicSpline`, if it has that of one of SciPy's."""
-    return (
-        kind.__call__ if str(getattr(kind.__call__, "__module__", "")).startswith(_MODULE) else None
-    )

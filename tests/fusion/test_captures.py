@@ -269,6 +269,21 @@ def test_methods_read_their_instance_at_each_call():
     assert pickle.loads(pickle.dumps(scaler.scaled))(ONES).tolist() == [30] * 4
 
 
+def test_an_inherited_call_is_followed():
+    class Layer:
+        def __call__(self, x):
+            y = np.asarray(x) * self.weights
+            self.weights += 1
+            return y + self.weights
+
+    class Small(Layer):
+        weights = np.arange(4, dtype=np.float32)
+
+    layer = Small()
+    assert fastops.fuse(lambda x: layer(x))(ONES).tolist() == [1, 3, 5, 7]
+    assert fastops.fuse(layer)(ONES).tolist() == [3, 5, 7, 9]
+
+
 def test_the_function_may_change_its_own_state():
     count = 0
 
