@@ -122,3 +122,13 @@ def test_the_wrong_direction_is_refused():
         fastops.cast_up(np.float32([1]), np.int32)
     with refused(TypeError, "cast_down", "int4", "int8"):
         fastops.cast_down(np.zeros(1, fastops.int4), np.int8)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint16, np.int16])
+def test_a_broadcast_float_is_truncated_and_clamped_like_any_other(dtype, backend):
+    added = fastops.fuse(lambda zeros, x: zeros + x.astype(dtype))
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    cases = [(np.nan, 0), (np.inf, high), (3e9, high), (-3e9, low), (100.9, 100), (-0.9, 0)]
+    for x, expected in cases:
+        result = added(np.zeros(99, dtype), np.array(x, np.float32), backend=backend)
+        assert result.tolist() == [expected] * 99

@@ -13,14 +13,15 @@ from fastops._ir.values import F32, LANES, MASK, U8, U64, const, either, primiti
 from tests.support import ROOT, assert_same_bits
 
 NVIDIA = ("ptx", "fp8")
+ONE_EMITTER = (*NVIDIA, "to_int")  # the tests of casts check these against the oracle
 # Whole numbers, so that each is exact in every lane, and no quotient or shift is undefined.
 A, B = np.random.default_rng(0).integers(1, 100, (2, 200), np.uint8)
 
 
 def every_use():
-    """Each primitive that a CPU may have, on 32-bit lanes of each kind that it takes."""
+    """Each primitive that both emitters write, on 32-bit lanes of each kind that it takes."""
     for op, row in LANEWISE.items():
-        for name in row.operands.split() if row.feature not in NVIDIA else ():
+        for name in row.operands.split() if row.feature not in ONE_EMITTER else ():
             yield op, MASK if name == "b" else LANES.get(name) or LANES[f"{name}32"]
 
 

@@ -8,9 +8,11 @@ from fastops._ir.values import (
     MASK,
     Value,
     clamp,
+    either,
     is_nan,
     larger,
     leading_zeros,
+    primitive,
     select,
     smaller,
 )
@@ -60,8 +62,13 @@ def from_float(x: Value, target: Format, saturate: bool, rounding: Rounding) -> 
     x = x.loose
     if target.bits <= 16:
         # The bounds are whole and exact, so clamping before rounding is the same as after.
-        x = clamp(select(is_nan(x), 0, x) if target.signed else x, target.min, target.max)
-        return small_integer(x, rounding).to(lane_of(target))
+        x = select(is_nan(x), 0, x) if target.signed else x
+        result = small_integer(clamp(x, target.min, target.max), rounding)
+        if x.lane == F32 and rounding.mode == "toward_zero":
+            # The instructions that narrow integers also clamp them, for nothing.
+            whole = primitive("to_int", select(x > target.max, target.max, x))
+            result = either("to_int", clamp(whole, target.min, target.max), result)
+        return result.to(lane_of(target))
     # The largest value may not be a float, but the power of two after it is.
     whole = x if rounding.mode == "toward_zero" else to_whole(x, rounding)
     top = float(target.max + 1)

@@ -180,6 +180,9 @@ class Writer:
             case "from_half":
                 narrow = self.let(f"bitcast {vector} {args[0]} to {half}")
                 return self._convert("fpext", half, narrow, lane)
+            case "to_int":
+                name = "llvm.x86.avx.cvtt.ps2dq.256"
+                return vectors.by_register(self, name, (source, lane), 8, *args)
             case "mul_hi":
                 return self._multiply_high(lane, *args)
         raise NotImplementedError(op)
@@ -247,7 +250,7 @@ class Writer:
         if lane.bits == 16 and target.has("avx2") and self.lanes >= count:
             # LLVM misses this instruction when one factor is the same throughout the loop.
             name = "avx512.pmulhu.w.512" if count == 32 else "avx2.pmulhu.w"
-            return vectors.by_register(self, f"llvm.x86.{name}", lane, count, a, b)
+            return vectors.by_register(self, f"llvm.x86.{name}", (lane, lane), count, a, b)
         double = Lane("u", 2 * lane.bits)
         vector, wide = self.vector(lane), self.vector(double)
         a, b = (self.let(f"zext {vector} {x} to {wide}") for x in (a, b))

@@ -65,7 +65,7 @@ def _in_registers(out: Writer, table: str, index: str) -> str:
         size, intrinsic, count = 16, "llvm.x86.avx2.pshuf.b", 32
     low = out.let(f"and {vector} {index}, {out.constant(U8, size - 1)}")
     found = [
-        vectors.by_register(out, intrinsic, U8, count, part(first, size), low)
+        vectors.by_register(out, intrinsic, (U8, U8), count, part(first, size), low)
         for first in range(0, 256, size)
     ]
     while len(found) > 1:

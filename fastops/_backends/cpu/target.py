@@ -30,6 +30,7 @@ def features() -> frozenset[str]:
         "short_lanes": arm or has("f16c"),
         "round": arm or has("sse4.1"),
         "pick": has("avx2"),
+        "to_int": register_bytes() == 32,
         "calls": True,
         "keeps_nan": True,
         "saturate": True,

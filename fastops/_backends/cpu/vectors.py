@@ -23,15 +23,19 @@ def mix(out: Writer, lane: Lane, count: int, a: str, b: str, indexes: Sequence[i
     )
 
 
-def by_register(out: Writer, intrinsic: str, lane: Lane, count: int, *args: str) -> str:
-    """Apply an intrinsic that takes and gives `count` lanes to whole vectors."""
-    vector, whole = out.vector(lane, count), out.vector(lane)
-    out.declarations[f"declare {vector} @{intrinsic}({', '.join([vector] * len(args))})"] = None
-    pieces = []
+def by_register(
+    out: Writer, intrinsic: str, lanes: tuple[Lane, Lane], count: int, *args: str
+) -> str:
+    """Apply an intrinsic on `count` lanes to whole vectors. `lanes` are what it takes and gives."""
+    (source, result), pieces = lanes, []
+    vector, callee = out.vector(source, count), f"{out.vector(result, count)} @{intrinsic}"
+    out.declarations[f"declare {callee}({', '.join([vector] * len(args))})"] = None
     for first in range(0, out.lanes, count):
-        parts = [f"{vector} {out.shuffle(whole, x, range(first, first + count))}" for x in args]
-        pieces.append(out.let(f"call {vector} @{intrinsic}({', '.join(parts)})"))
-    return join(out, lane, count, pieces)
+        own = [i % out.lanes for i in range(first, first + count)]  # a short vector is repeated
+        parts = [f"{vector} {out.shuffle(out.vector(source), x, own)}" for x in args]
+        pieces.append(out.let(f"call {callee}({', '.join(parts)})"))
+    whole = join(out, result, count, pieces)
+    return out.shuffle(out.vector(result, max(count, out.lanes)), whole, range(out.lanes))
 
 
 def join(out: Writer, lane: Lane, count: int, pieces: Sequence[str]) -> str:
