@@ -9,7 +9,7 @@ import pytest
 from llvmlite import ir
 
 import fastops
-from fastops._backends.cpu import emit, jit
+from fastops._backends.cpu import emit, jit, target
 from fastops._backends.cpu.runtime import intrinsics
 from tests.support import run_python
 
@@ -58,6 +58,8 @@ def test_each_python_has_its_own_compiled_runtime(monkeypatch):
 )
 def test_arm_kernels_avoid_the_maximum_that_passes_a_signalling_nan(function, monkeypatch):
     monkeypatch.setattr(emit, "jit", SimpleNamespace(target=lambda: ARM))
+    features = target.features() - {"to_int"}  # an x86 instruction
+    monkeypatch.setattr(target, "features", lambda: features)
     plan = fastops.plan(fastops.fuse(function), np.ones(64, np.float32), backend="cpu")
     assembly = arm_assembly(plan.source)
     assert "fcmg" in assembly and not re.search("fm(ax|in)nm", assembly)

@@ -26,7 +26,8 @@ def used():
         return len(maps.readlines()), psutil.Process().memory_info().rss
 
 name, number = "n" * len(f"fastops_{_storage.digest()}"), 0x0123_4567_89AB_CDEF
-model = compiler.from_ir(SOURCE.replace("NUMBER", str(number)).replace("entry", name))
+source = SOURCE.replace("NUMBER", str(number)).replace("entry", name)
+model = compiler.from_ir(source, simplify_first=True)
 
 def copy(symbol, i):
     renamed = model.replace(name.encode(), symbol.encode())
