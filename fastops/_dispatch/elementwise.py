@@ -11,7 +11,7 @@ from fastops._dispatch.independence import is_independent
 from fastops._dispatch.layout import View, order_of_copy, order_of_result
 from fastops._dispatch.operation import Operation, Options
 from fastops._dispatch.schedule import Arguments, Schedule
-from fastops._dispatch.sources import Sources
+from fastops._dispatch.sources import Sources, count_arrays_read, fits_kernel
 from fastops._dispatch.stage_programs import StagePrograms
 from fastops._dispatch.stages import schedule_stages
 from fastops._errors import FastopsTypeError, FastopsValueError, naming
@@ -77,9 +77,17 @@ class _Graph:
         for first, shape in enumerate(shapes):
             if shapes.index(shape) == first:
                 members = [i for i, other in enumerate(shapes) if other == shape]
-                program = self.program(tuple((i, not targets[i].dtype.isnative) for i in members))
-                moved |= sources.map(program, shape, [targets[i] for i in members])
+                moved |= self._map(sources, members, targets)
         return moved
+
+    def _map(self, sources: Sources, members: list[int], targets: list[View]) -> set[int]:
+        """Fill these targets, which have one shape, in one kernel if that takes their arrays."""
+        program = self.program(tuple((i, not targets[i].dtype.isnative) for i in members))
+        half = len(members) // 2
+        if half and not fits_kernel(program, count_arrays_read(program)):
+            moved = self._map(sources, members[:half], targets)
+            return moved | self._map(sources, members[half:], targets)
+        return sources.map(program, targets[members[0]].shape, [targets[i] for i in members])
 
 
 def trace_of(args: Arguments) -> Trace:

@@ -88,7 +88,7 @@ class Sources:
             if source.table or source.axes != plain_axes(len(view.shape)):
                 moved.add(view.slot)
             views.append(_placed(view, source, len(shape)))
-        check_ports(program, sum(bool(source.axes or source.table) for source in program.sources))
+        check_ports(program, count_arrays_read(program))
         self.schedule.map(program, shape, [*views, *outputs])
         return moved
 
@@ -99,13 +99,21 @@ def _copy_of_table(itemsize: int) -> Program:
     return Program("copy", [(read(port, Source(None, table=True)), port)])
 
 
-def check_ports(program: Program, arrays_read: int) -> None:
+def count_arrays_read(program: Program) -> int:
+    return sum(bool(source.axes or source.table) for source in program.sources)
+
+
+def fits_kernel(program: Program, arrays_read: int) -> bool:
     ports = len(program.ports)
-    arrays = arrays_read + ports - program.inputs
-    if arrays > MAX_ARRAYS or ports > 4 * MAX_ARRAYS:
+    return arrays_read + ports - program.inputs <= MAX_ARRAYS and ports <= 4 * MAX_ARRAYS
+
+
+def check_ports(program: Program, arrays_read: int) -> None:
+    if not fits_kernel(program, arrays_read):
         raise FastopsValueError(
-            f"one call takes at most {MAX_ARRAYS} arrays, in and out, and {4 * MAX_ARRAYS}"
-            f" with its numbers; this has {arrays} and {ports}. Split it up"
+            f"a kernel takes at most {MAX_ARRAYS} arrays, in and out, and {4 * MAX_ARRAYS} with its"
+            f" numbers; this reads {arrays_read} arrays and {program.inputs - arrays_read} numbers"
+            " at once. Split it up"
         )
 
 

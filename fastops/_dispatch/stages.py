@@ -24,7 +24,8 @@ from fastops._dispatch.placement import (
     view_over,
 )
 from fastops._dispatch.reduced_blocks import block_views, cut_blocks
-from fastops._dispatch.sources import Sources, check_ports
+from fastops._dispatch.schedule import MAX_ARRAYS
+from fastops._dispatch.sources import Sources, check_ports, fits_kernel
 from fastops._dispatch.stage_programs import StagePrograms
 from fastops._ir.loop import Loop, Shape
 from fastops._ir.program import Program, inputs_of
@@ -46,6 +47,11 @@ class _Stage(NamedTuple):
     program: Program
     outputs: list[tuple[View, Placement]]
     others: list[_Output]
+
+
+def _count_arrays_read(stage: _Stage) -> int:
+    leaves = [stage.space.leaves[i] for i in stage.program.sources]
+    return sum(bool(flat(leaf.placement)) for leaf in leaves)
 
 
 def schedule_stages(
@@ -131,11 +137,16 @@ class _Scheduler:
                 if error.within:
                     excluded.add(error.within)
                     continue
-                alone = self._plan(outputs[:1]) if len(outputs) > 1 else None
-                return alone and alone._replace(others=outputs[1:])
+                return self._plan_first(1, outputs) if len(outputs) > 1 else None
+            if len(outputs) > 1 and not fits_kernel(stage.program, _count_arrays_read(stage)):
+                return self._plan_first(len(outputs) // 2, outputs)
             if not stage.space.fused or self._row_loop(stage):
                 return stage
             excluded.update(x for x, _ in stage.space.fused)
+
+    def _plan_first(self, count: int, outputs: list[_Output]) -> _Stage | None:
+        stage = self._plan(outputs[:count])
+        return stage and stage._replace(others=stage.others + outputs[count:])
 
     def _place(self, outputs: list[_Output], excluded: set[Derived]) -> _Stage:
         shape = outputs[0].view.shape
@@ -165,7 +176,7 @@ class _Scheduler:
         axes = [*stage.space.kept, *stage.space.row]
         leaves = self._leaf_views(stage.space, axes)
         views = [leaves[i] for i in stage.program.sources]
-        check_ports(stage.program, sum(bool(view.shape) for view in views))
+        check_ports(stage.program, _count_arrays_read(stage))
         views += [view_over(view, placement, axes) for view, placement in stage.outputs]
         return views, tuple(axis.length for axis in axes)
 
@@ -236,7 +247,14 @@ class _Scheduler:
                 self._schedule.map(self._programs.empty(x), target.shape, [target])
             return
         ordered = any(is_ordered(x.value.lane) for x in group)
-        if placed := self._place_terms(group, shape, ordered):
+        placed = self._place_terms(group, shape, ordered)
+        # The first pass reads the leaves, and a later one the totals so far.
+        read = max(len(placed[0].leaves) if placed else 0, len(group))
+        if (half := len(group) // 2) and read + len(group) > MAX_ARRAYS:
+            self._reduce_apart(group[:half])
+            self._reduce_apart(group[half:])
+            return
+        if placed:
             space, terms = placed
             views = self._leaf_views(space, flat(space.root))
         else:
