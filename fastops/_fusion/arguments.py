@@ -3,11 +3,13 @@
 import array
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fastops._dispatch import operands
+from fastops._errors import FastopsValueError
 from fastops._fusion.containers import container, contents
 from fastops._fusion.recorded import Recorded, Symbolic, as_recorded
 from fastops._fusion.tape import Tape
@@ -32,6 +34,7 @@ class _Tuple(_Arithmetic, tuple[Any, ...]):
     plain = tuple
 
 
+_List.__name__, _Tuple.__name__ = "list", "tuple"  # errors name what the user has passed
 SEQUENCES = (_List, _Tuple)
 _OPERANDS = (int, float, np.number, np.bool_, Recorded, _Arithmetic)
 
@@ -103,8 +106,11 @@ def stand_ins(
 ) -> tuple[list[Any], dict[str, Any]]:
     given = [stand_in(tape, arg) for arg in args]
     keywords = kwargs and {name: stand_in(tape, value) for name, value in kwargs.items()}
-    if not tape.arguments:  # then the sequences of numbers are the arrays
-        given = [as_recorded(tape, x) if isinstance(x, _Arithmetic) else x for x in given]
+    if not tape.arguments and not tape.outer:  # then the sequences of numbers are the arrays
+        for i, x in enumerate(given):
+            if isinstance(x, _Arithmetic):
+                with suppress(FastopsValueError):  # a ragged one stays a sequence
+                    given[i] = as_recorded(tape, x)
     return given, keywords
 
 

@@ -320,7 +320,7 @@ def _place_of(tape: Tape, given: Any) -> int:
     position = getattr(given, "reserved", {}).get(tape) if isinstance(given, list | tuple) else None
     if position is None:
         return tape.capture(given)
-    array, earlier = np.asarray(given), tape.operands[position]
+    array, earlier = tape.adopt(given), tape.operands[position]
     if earlier is not None and constant(earlier) != constant(array):  # the list has been changed
         return tape.capture(array)
     tape.operands[position] = array

@@ -37,6 +37,8 @@ def check(function, *args, backend="cpu", kernels=None, **kwargs):
             assert_alike(arg, old, "an argument")
     with np.errstate(all="ignore"):
         assert_alike(got, function(*before, **kwargs))
+    outer = fastops.fuse(lambda *args, **kwargs: fused(*args, **kwargs))
+    assert_alike(outer(*args, backend=backend, **kwargs), got, "inside another fused function")
     if kernels:  # a profile would not do: on the CPU it has one event for a whole call
         assert kernels_run(fused, *args, backend=backend, **kwargs) == (kernels, 0)
     return got

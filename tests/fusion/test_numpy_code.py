@@ -47,6 +47,25 @@ def test_a_list_of_numbers_is_a_list_and_an_operand():
     )
 
 
+def _polynomials(x, rows):
+    return sum(c * x**power for row in rows for power, c in enumerate(row))
+
+
+def test_a_ragged_list_is_a_list_and_no_operand():
+    rows = [[1.0, 2.0], [3.0]]
+    check(_polynomials, X, rows)
+    check(_polynomials, 2.0, rows)
+    for x in (X, 2.0):
+        with refused(ValueError, "no array of this list", "inhomogeneous"):
+            fastops.fuse(lambda a, b: fastops.add(a, b))(x, rows)
+
+
+def test_an_inner_fused_function_takes_sequences_of_arrays():
+    inner = fastops.fuse(lambda pair, terms: pair[0] * pair[1] + terms[0] * terms[1])
+    got = fastops.fuse(lambda x, y: inner((x, y + 1), [y, 2.0]))(X, Y)
+    assert_same_bits(got, X * (Y + 1) + Y * 2.0)
+
+
 def test_in_place_operators_keep_the_type(backend):
     def function(x, b):
         y = x * 2
