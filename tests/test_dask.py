@@ -109,6 +109,27 @@ def test_several_results_of_several_shapes_share_their_tasks():
     assert_computes(only, -X)
 
 
+def _smooth(u):
+    v = u.copy()
+    v[1:-1, 1:-1] = (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]) / 4
+    return v
+
+
+def test_results_whose_shapes_do_not_broadcast():
+    def function(x, row, y, plain):
+        return x + row, y * 2, _smooth(x), x - 1, x[:2] * row, plain + 1
+
+    got = fastops.fuse(function)(lazy(), ROW, lazy(X.T), X[:5, :4])
+    for result, expected in zip(got, function(X, ROW, X.T, X[:5, :4]), strict=True):
+        assert_computes(result, expected)
+
+
+def test_an_unread_operand_need_not_broadcast():
+    fused = fastops.fuse(lambda x, unread: x + 1)
+    assert_computes(fused(lazy(), X.T), X + 1)
+    assert_computes(fused(X, lazy(X.T)), X + 1)
+
+
 def test_a_lazy_number_as_the_scale():
     scale = abs(lazy()).max() / 127
     assert_computes(

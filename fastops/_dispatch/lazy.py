@@ -1,6 +1,7 @@
 """Calls on dask arrays: checked now on the whole shapes, and run later chunk by chunk."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -53,7 +54,12 @@ def _by_elements(
             "a dask array cannot be a table, or run along two axes at once; compute it first"
         )
     plain = [i for i, own in axes.items() if own == plain_axes(len(own))]
-    broadcast([whole.args[i].shape for i in plain])
+    try:
+        broadcast([whole.args[i].shape for i in plain])
+    except FastopsValueError:
+        if results := _by_shapes(request, schedule, run):
+            return tuple(results) if schedule.finish else results[0]
+        raise
     grid = common_grid([request.args[i] for i in plain], list(axes.values()))
     _check_chunk(whole, axes, grid)
     cut = [cut_to_grid(request.args[i], own, grid) for i, own in axes.items()]
@@ -64,6 +70,24 @@ def _by_elements(
         return tuple(_result(blocks, view, i) for i, view in enumerate(schedule.results))
     (view,) = schedule.results
     return blocks if _result_chunks(view, grid) == grid else _result(blocks, view, None)
+
+
+def _by_shapes(request: Request, schedule: Schedule, run: Callable[[Request], Any]) -> list[Array]:
+    """The results of a call whose operands share no grid, from one call for each shape of result.
+
+    It gives nothing if that would be the same call again.
+    """
+    shapes = [view.shape for view in schedule.results]
+    results: dict[int, Any] = {}
+    for shape in dict.fromkeys(shapes):
+        members = [i for i, other in enumerate(shapes) if other == shape]
+        operation, args = request.operation.only(members, request.args)
+        if operation is request.operation and all(map(operator.is_, args, request.args)):
+            return []
+        found = run(request._replace(operation=operation, args=tuple(args)))
+        results.update(zip(members, found if len(members) > 1 else [found], strict=True))
+    ordered = (results[i] for i in range(len(shapes)))
+    return [x if operands.is_lazy(x) else from_array(x, -1, name=False) for x in ordered]
 
 
 def _by_rows(request: Request, schedule: Schedule, run: Callable[[Request], Any]) -> list[Array]:

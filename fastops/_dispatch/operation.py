@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -50,6 +50,10 @@ class Operation:
     ) -> Any:
         """The lazy results of a valid call on dask arrays, where it is not just elementwise."""
         raise FastopsTypeError("this takes no dask array; compute the array, or use its map_blocks")
+
+    def only(self, results: Sequence[int], args: Arguments) -> tuple[Operation, Arguments]:
+        """The call that gives just these results. It gets None for what it does not read."""
+        return self, args
 
     def inline(self, args: Arguments, options: Options) -> Any:
         """Apply the operation to traced values."""

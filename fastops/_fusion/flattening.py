@@ -63,7 +63,7 @@ def flatten(graph: Graph, results: Sequence[int]) -> Flat:
             inputs: list[Any] = [i if i is None else values[i] for i in node[3:]]
             values.append(flattener.translated(place, inputs))
     found = tuple(flattener.in_channels(values[place]) for place in results)
-    return Flat(_needed(flattener.flat.nodes, found), found, tuple(flattener.pusher.windows))
+    return Flat(needed(flattener.flat.nodes, found), found, tuple(flattener.pusher.windows))
 
 
 def leaves(value: Value) -> Iterator[int]:
@@ -74,7 +74,7 @@ def leaves(value: Value) -> Iterator[int]:
         yield value
 
 
-def _needed(nodes: list[Node], results: Sequence[Value]) -> tuple[Node, ...]:
+def needed(nodes: Sequence[Node], results: Sequence[Value]) -> tuple[Node, ...]:
     """Blank out what the results do not depend on, such as the whole of what was then indexed."""
     live = {leaf for result in results for leaf in leaves(result)}
     for place in reversed(range(len(nodes))):

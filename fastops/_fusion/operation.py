@@ -1,6 +1,6 @@
 """The operation that a recorded graph stands for. It is lowered only when a kernel is missing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from fastops._errors import naming
 from fastops._formats.scalars import Format
 from fastops._fusion import indexes
 from fastops._fusion.containers import rebuilt
-from fastops._fusion.flattening import Flat, Pieces, Value, flatten, leaves
+from fastops._fusion.flattening import Flat, Pieces, Value, flatten, leaves, needed
 from fastops._fusion.graph import (
     CONSTANT,
     ITEM,
@@ -80,6 +80,14 @@ class Replay(Elementwise):
         results = tuple(np.asarray(x) if np.isscalar(x) else x for x in pieces)
         return results if len(results) > 1 else results[0]
 
+    def only(self, results: Sequence[int], args: Arguments) -> tuple[Operation, tuple[Any, ...]]:
+        """Each piece counts as a result here, and `args` must hold the windows too."""
+        places = tuple(self._pieces[i] for i in results)
+        nodes = needed(self._flat.nodes, places)
+        used = {node[1] for node in nodes if node[0] == OPERAND}
+        kept = tuple(arg if position in used else None for position, arg in enumerate(args))
+        return replay(self.name, Flat(nodes, places)), kept
+
     def _with_windows(self, args: Arguments, indexed: Any) -> list[Any]:
         extended = list(args)
         for position, index in self._flat.windows:
@@ -131,16 +139,15 @@ class Replay(Elementwise):
 
     def lazily(self, args: Arguments, out: Any, backend: Any) -> Any:
         """Call it on dask arrays, whose own indexing and concatenation follow their chunks."""
-        used = {node[1] for node in self._flat.nodes if node[0] == OPERAND}
-        args = self._with_windows(args, indexes.applied)
-        args = [arg if position in used else None for position, arg in enumerate(args)]
-        inner = replay(self.name, Flat(self._flat.nodes, tuple(self._pieces)))
-        found = call(inner, tuple(args), (), out, backend)
+        from dask.array import concatenate  # with query planning on, NumPy's does not reach it
+
+        inner, args = self.only(range(len(self._pieces)), self._with_windows(args, indexes.applied))
+        found = call(inner, args, (), out, backend)
         pieces = dict(zip(self._pieces, found if type(found) is tuple else [found], strict=True))
 
         def joined(value: Value) -> Any:
             if isinstance(value, Pieces):
-                return np.concatenate([joined(part) for part in value.parts], value.axis)
+                return concatenate([joined(part) for part in value.parts], value.axis)
             return pieces[value]
 
         results = tuple(map(joined, self._flat.results))
