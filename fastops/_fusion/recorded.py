@@ -320,7 +320,11 @@ def _place_of(tape: Tape, given: Any) -> int:
     position = getattr(given, "reserved", {}).get(tape) if isinstance(given, list | tuple) else None
     if position is None:
         return tape.capture(given)
-    array, earlier = tape.adopt(given), tape.operands[position]
+    try:
+        array = np.asarray(given)
+    except ValueError:  # it is ragged; `adopt` says so, but is too slow for every call
+        array = tape.adopt(given)
+    earlier = tape.operands[position]
     if earlier is not None and constant(earlier) != constant(array):  # the list has been changed
         return tape.capture(array)
     tape.operands[position] = array
