@@ -8,7 +8,7 @@ import numpy as np
 
 from fastops._dispatch import operands
 from fastops._dispatch.independence import is_independent
-from fastops._dispatch.layout import View, order_of_copy, order_of_result
+from fastops._dispatch.layout import View, group_by_shape, order_of_copy, order_of_result
 from fastops._dispatch.operation import Operation, Options
 from fastops._dispatch.schedule import Arguments, Schedule
 from fastops._dispatch.sources import Sources, count_arrays_read, fits_kernel
@@ -73,11 +73,9 @@ class _Graph:
                 is_independent, sources, self.trace.derived, self.results
             )
             return schedule_stages(sources, self.stages, self.trace.derived, self.results, targets)
-        shapes, moved = [view.shape for view in targets], set()
-        for first, shape in enumerate(shapes):
-            if shapes.index(shape) == first:
-                members = [i for i, other in enumerate(shapes) if other == shape]
-                moved |= self._map(sources, members, targets)
+        moved = set()
+        for members in group_by_shape(targets):
+            moved |= self._map(sources, members, targets)
         return moved
 
     def _map(self, sources: Sources, members: list[int], targets: list[View]) -> set[int]:

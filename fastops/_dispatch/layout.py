@@ -77,6 +77,14 @@ def broadcast(shapes: Sequence[Shape]) -> Shape:
     return tuple(reversed(result))
 
 
+def group_by_shape(views: Sequence[View]) -> Iterator[list[int]]:
+    """For each different shape, the positions of the views that have it."""
+    shapes = [view.shape for view in views]
+    for first, shape in enumerate(shapes):
+        if shapes.index(shape) == first:
+            yield [i for i, other in enumerate(shapes) if other == shape]
+
+
 def order_of_copy(view: View) -> list[int]:
     """The axis order that `astype` gives its result."""
     return sorted(range(len(view.shape)), key=lambda axis: -abs(view.strides[axis]))

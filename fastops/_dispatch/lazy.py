@@ -10,7 +10,7 @@ from dask.array import Array, from_array, map_blocks
 
 from fastops._dispatch import operands
 from fastops._dispatch.elementwise import Elementwise
-from fastops._dispatch.layout import View, broadcast
+from fastops._dispatch.layout import View, broadcast, group_by_shape
 from fastops._dispatch.lazy_grid import (
     Chunks,
     check_unknown_axes,
@@ -77,16 +77,14 @@ def _by_shapes(request: Request, schedule: Schedule, run: Callable[[Request], An
 
     It gives nothing if that would be the same call again.
     """
-    shapes = [view.shape for view in schedule.results]
     results: dict[int, Any] = {}
-    for shape in dict.fromkeys(shapes):
-        members = [i for i, other in enumerate(shapes) if other == shape]
+    for members in group_by_shape(schedule.results):
         operation, args = request.operation.only(members, request.args)
         if operation is request.operation and all(map(operator.is_, args, request.args)):
             return []
         found = run(request._replace(operation=operation, args=tuple(args)))
         results.update(zip(members, found if len(members) > 1 else [found], strict=True))
-    ordered = (results[i] for i in range(len(shapes)))
+    ordered = (results[i] for i in sorted(results))
     return [x if operands.is_lazy(x) else from_array(x, -1, name=False) for x in ordered]
 
 
