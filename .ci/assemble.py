@@ -14,7 +14,7 @@ import pyopencl as cl
 
 import fastops
 from fastops._cli.check_cases import GROUPS, Case, run_batch
-from tests.test_device_limits import altered
+from tests.opencl.support import altered
 
 CLANG, PTXAS = sys.argv[1:]
 GPU = {"is_cpu": False, "is_pocl_cpu": False, "shares_memory": False}

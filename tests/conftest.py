@@ -11,10 +11,11 @@ from hypothesis import HealthCheck, settings
 
 import fastops
 from fastops import _settings
+from fastops._dispatch import dispatcher
 from tests.cuda import fakes, mirror
 from tests.cuda.libraries import LIBRARIES, has_gpu
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.blocks.support", "tests.opencl.oclgrind")
 
 # An example may compile a kernel, so no example has a deadline.
 settings.register_profile(
@@ -57,7 +58,9 @@ def _lacking():
 
 def pytest_collection_modifyitems(config, items):
     # These are left out rather than skipped, since CI has no GPU and allows no skip.
-    left_out = ["fake_cuda" if has_gpu() else "cuda"] + ["full"] * (not config.getoption("--full"))
+    left_out = ["fake_cuda" if has_gpu() else "cuda"]
+    if not config.getoption("--full"):
+        left_out.append("full")
     wanted = {item: not any(map(item.get_closest_marker, left_out)) for item in items}
     if config.getoption("--cuda"):  # these would count what OpenCL does, after warming up CUDA
         wanted |= {item: False for item in items if re.search(_COUNTING, item.name)}
@@ -100,6 +103,16 @@ def pytest_make_collect_report():
 @pytest.fixture(scope="session", params=["cpu", pytest.param("opencl", marks=pytest.mark.opencl)])
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def prepared(monkeypatch):
+    """The requests for which a launch had to be prepared."""
+    requests, prepare = [], dispatcher._prepare
+    monkeypatch.setattr(
+        dispatcher, "_prepare", lambda r, **more: requests.append(r) or prepare(r, **more)
+    )
+    return requests
 
 
 @pytest.fixture(scope="session", autouse=True)

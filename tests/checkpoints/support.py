@@ -136,3 +136,32 @@ def load_gguf(path):
     types = {t.name: t.tensor_type.name for t in reader.tensors}
     values = {t.name: gguf.quants.dequantize(t.data, t.tensor_type) for t in reader.tensors}
     return types, values, {key: field.contents() for key, field in reader.fields.items()}
+
+
+FP4 = np.float32([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
+
+
+Q, K, V = (f"model.layers.0.self_attn.{letter}_proj.weight" for letter in "qkv")
+
+
+def decoded(tensors, name, scheme):
+    """By the formats' descriptions, in float64."""
+    scale = tensors[f"{name}_scale"].astype(np.float64)
+    scale = np.exp2(scale - 127) if scheme.startswith("mx") else scale
+    if name in tensors:
+        values = tensors[name].astype(np.float64)
+    else:
+        data = tensors[f"{name}_packed"].view(np.uint8)
+        nibbles = np.stack([data & 15, data >> 4], -1).reshape(*data.shape[:-1], -1)
+        values = nibbles - 8.0 if scheme == "int4" else FP4[nibbles]
+    tile = (128, 128) if scheme == "fp8_block" else (1, values.shape[-1] // scale.shape[-1])
+    scale = scale.repeat(tile[0], -2).repeat(tile[1], -1)[tuple(map(slice, values.shape))]
+    return values * scale / tensors.get(f"{name}_global_scale", 1)
+
+
+UP, EXPERTS = "blk.0.ffn_up.weight", "blk.0.ffn_up_exps.weight"
+
+
+def write_imatrix(path, vectors):
+    counts = {f"{name}.counts": np.ones((len(x), 1), np.float32) for name, x in vectors.items()}
+    write_gguf(path, {f"{name}.in_sum2": x for name, x in vectors.items()} | counts)

@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 from fastops import checkpoints
 from tests.checkpoints.support import (
     BF16,
+    FP4,
     FP8,
     INDEX,
     assert_refused,
@@ -27,7 +28,6 @@ from tests.support import assert_same_bits
 
 N, K, GROUP = 136, 128, 32
 RANDOM = np.random.default_rng(0)
-FP4 = np.float32([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 NIBBLES, ZEROS = RANDOM.integers(16, size=(N, K)), RANDOM.integers(16, size=(N, K // GROUP))
 BYTES = (NIBBLES[:, ::2] | (NIBBLES[:, 1::2] << 4)).astype(np.uint8)
 CODES = (50 * RANDOM.standard_normal((N, K))).astype(FP8)

@@ -7,16 +7,18 @@ from safetensors.numpy import save_file
 import fastops
 from fastops import checkpoints
 from tests.checkpoints.support import (
+    UP,
+    Q,
     assert_refused,
+    decoded,
     load,
     load_gguf,
     relative_error,
     weights,
     write_folder,
     write_gguf,
+    write_imatrix,
 )
-from tests.checkpoints.test_quantize import Q, decoded
-from tests.checkpoints.test_quantize_gguf import UP, write_imatrix
 from tests.support import assert_same_bits
 
 pytestmark = pytest.mark.parametrize("scheme", ["int4", "iq4_nl"])

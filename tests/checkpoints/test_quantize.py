@@ -14,8 +14,12 @@ from tests.checkpoints.support import (
     BF16,
     FP8,
     INDEX,
+    K,
+    Q,
+    V,
     assert_refused,
     contents,
+    decoded,
     llama,
     load,
     read_json,
@@ -24,10 +28,8 @@ from tests.checkpoints.support import (
     weights,
     write_folder,
 )
-from tests.checkpoints.test_dequantize import FP4
 from tests.support import assert_same_bits, refused
 
-Q, K, V = (f"model.layers.0.self_attn.{letter}_proj.weight" for letter in "qkv")
 DOWN = "model.layers.0.mlp.down_proj.weight"
 # The tensors of a (192, 256) weight, and the most error that normal values may have.
 SCHEMES = {
@@ -42,21 +44,6 @@ SCHEMES = {
         0.088,
     ),
 }
-
-
-def decoded(tensors, name, scheme):
-    """By the formats' descriptions, in float64."""
-    scale = tensors[f"{name}_scale"].astype(np.float64)
-    scale = np.exp2(scale - 127) if scheme.startswith("mx") else scale
-    if name in tensors:
-        values = tensors[name].astype(np.float64)
-    else:
-        data = tensors[f"{name}_packed"].view(np.uint8)
-        nibbles = np.stack([data & 15, data >> 4], -1).reshape(*data.shape[:-1], -1)
-        values = nibbles - 8.0 if scheme == "int4" else FP4[nibbles]
-    tile = (128, 128) if scheme == "fp8_block" else (1, values.shape[-1] // scale.shape[-1])
-    scale = scale.repeat(tile[0], -2).repeat(tile[1], -1)[tuple(map(slice, values.shape))]
-    return values * scale / tensors.get(f"{name}_global_scale", 1)
 
 
 def config_of(folder):

@@ -9,12 +9,15 @@ from safetensors.numpy import save_file
 
 from fastops import checkpoints
 from tests.checkpoints.support import (
+    EXPERTS,
+    UP,
     assert_refused,
     load_gguf,
     relative_error,
     run,
     weights,
     write_gguf,
+    write_imatrix,
 )
 
 # The most error that normal values may have, and llama.cpp's name for the file.
@@ -23,7 +26,6 @@ FORMATS |= {"q5_0": (0.043, "Q5_0"), "q5_1": (0.039, "Q5_1"), "q2_k": (0.3, "Q2_
 FORMATS |= {"q3_k": (0.155, "Q3_K_S"), "q4_k": (0.073, "Q4_K_S"), "q5_k": (0.037, "Q5_K_S")}
 FORMATS |= {"q6_k": (0.018, "Q6_K"), "iq4_nl": (0.078, "IQ4_NL"), "iq4_xs": (0.079, "IQ4_XS")}
 FORMATS |= {"gguf_mxfp4": (0.116, "MXFP4_MOE")}
-UP, EXPERTS = "blk.0.ffn_up.weight", "blk.0.ffn_up_exps.weight"
 
 
 @pytest.mark.parametrize("scheme", FORMATS)
@@ -66,11 +68,6 @@ def test_a_mix():
         expected |= {f"blk.{i}.attn_v.weight": "Q6_K", f"blk.{i}.ffn_down.weight": "Q6_K"}
     expected |= {"blk.3.attn_q.weight": "Q8_0", "blk.4.attn_q.weight": "BF16"}
     assert load_gguf("out.gguf")[0] == expected
-
-
-def write_imatrix(path, vectors):
-    counts = {f"{name}.counts": np.ones((len(x), 1), np.float32) for name, x in vectors.items()}
-    write_gguf(path, {f"{name}.in_sum2": x for name, x in vectors.items()} | counts)
 
 
 def write_old_imatrix(path, vectors):

@@ -6,8 +6,8 @@ import pytest
 import fastops
 from fastops._backends.opencl import tuner
 from fastops._backends.opencl.geometry import Tuning
+from tests.opencl.support import altered
 from tests.support import Layout, assert_same_bits, writes_only_to
-from tests.test_device_limits import altered
 
 pytestmark = pytest.mark.opencl
 

@@ -10,8 +10,8 @@ from numexpr.tests import test_numexpr
 
 import fastops
 from tests.operators import array_api
+from tests.operators.support import evaluate
 from tests.support import run_together
-from tests.test_transcendental import evaluate
 
 both_widths = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 

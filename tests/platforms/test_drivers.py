@@ -9,8 +9,8 @@ import pytest
 import fastops
 from fastops._backends.opencl import devices
 from fastops._backends.opencl.faulty_drivers import fault_of
+from tests.opencl.support import altered
 from tests.support import assert_same_bits, kinds, refused, run_python
-from tests.test_device_limits import altered
 
 # What each reports: its platform's version, and the start of its device's.
 WHEEL = (

@@ -1,5 +1,7 @@
 """What the tests of reductions share."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
 import fastops
@@ -48,3 +50,12 @@ def kernels_run(function, *args, **options):
     schedule = schedule_of(function, *args, **options)
     arrays_made = sum(not array.compute for array in schedule.new_arrays)
     return len(schedule.loops), arrays_made - len(schedule.results)
+
+
+# Each function takes this, or fastops. The tests of exp and rsqrt are elsewhere.
+ORACLE = SimpleNamespace(
+    **{name: getattr(oracle, name) for name in NAMES},
+    exp=fastops.exp,
+    rsqrt=fastops.rsqrt,
+    cast=arrays.cast,
+)

@@ -1,28 +1,19 @@
 """Reductions and reshapes inside fused functions: the oracle's bits, in few kernels."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastops
-from tests.oracle import arrays, samples
+from tests.opencl.support import altered
 from tests.oracle import quantization as affine
 from tests.oracle import reductions as oracle
-from tests.reductions.support import NAMES, kernels_run, schedule_of, spread
+from tests.oracle import samples
+from tests.reductions.support import ORACLE, kernels_run, schedule_of, spread
 from tests.support import assert_matches, assert_same_bits, kinds, layouts, refused
-from tests.test_device_limits import altered
 
 FP8 = "float8_e4m3fn"
-# Each function takes this, or fastops. The tests of exp and rsqrt are elsewhere.
-ORACLE = SimpleNamespace(
-    **{name: getattr(oracle, name) for name in NAMES},
-    exp=fastops.exp,
-    rsqrt=fastops.rsqrt,
-    cast=arrays.cast,
-)
 
 
 def check(function, *args, backend="cpu", kernels=None):

@@ -9,10 +9,10 @@ import pytest
 import fastops
 from fastops._backends.opencl import tuner
 from fastops._backends.opencl.geometry import Tuning
+from tests.opencl.support import altered
 from tests.oracle import reductions as oracle
 from tests.reductions.support import check, spread
 from tests.support import assert_same_bits, run_python
-from tests.test_device_limits import altered
 
 # Short rows, rows with tails, a few long ones, rows side by side, and several axes.
 CASES = [

@@ -10,9 +10,9 @@ import pytest
 
 import fastops
 from fastops._backends.opencl import kernels
+from tests.opencl.oclgrind import check, simulate
+from tests.opencl.support import altered
 from tests.reductions.support import spread
-from tests.test_device_limits import altered
-from tests.test_oclgrind import check, simulate
 
 
 @pytest.mark.oclgrind

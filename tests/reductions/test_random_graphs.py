@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import fastops
-from tests.reductions.support import spread
-from tests.reductions.test_fused import ORACLE
+from tests.reductions.support import ORACLE, spread
 from tests.support import Layout, assert_matches
 
 _LENGTHS = [1, 2, 3, 4, 6, 8, 12, 16, 24, 33, 64, 96, 300, 1024, 40_000]

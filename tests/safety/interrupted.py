@@ -155,7 +155,7 @@ def every_step(keyboard, count, backend):
 def staged_calls(keyboard, count, backend):
     """The same on a device with its own memory, whose transfers go through pinned buffers."""
     from fastops._backends.opencl import transfers
-    from tests.test_device_limits import altered
+    from tests.opencl.support import altered
 
     transfers._CHUNK = 1 << 19
     with altered(shares_memory=False):

@@ -6,8 +6,8 @@ import pytest
 
 import fastops
 from fastops._backends.opencl import devices
+from tests.opencl.support import altered, numbers
 from tests.support import assert_same_bits, kinds, run_python
-from tests.test_device_limits import altered, numbers
 
 pytestmark = pytest.mark.opencl
 

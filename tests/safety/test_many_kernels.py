@@ -15,11 +15,12 @@ define i64 @entry(i64 %i) nounwind {
 }
 """
 
-MANY = """
+MANY = (
+    f"SOURCE = {SOURCE!r}\n"
+    + """
 import ctypes, psutil, sys
 from fastops import _storage
 from fastops._backends.cpu import compiler, jit
-from tests.safety.test_many_kernels import SOURCE
 
 def used():
     with open("/proc/self/maps") as maps:
@@ -48,6 +49,7 @@ print(mappings, size)
 assert mappings < count / 8 and size < count * 40_000, (mappings, size)
 assert [call(address)(3) for address in addresses] == list(range(count + 20))
 """
+)
 
 
 @pytest.mark.parametrize("count", [200, pytest.param(100_000, marks=pytest.mark.full)])
