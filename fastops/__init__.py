@@ -43,7 +43,7 @@ from numpy import (
     uint64 as uint64,
 )
 
-from fastops import tosa as tosa
+from fastops import _dask as _dask, tosa as tosa
 from fastops._dispatch.operands import Spec as Spec
 from fastops._dispatch.plans import (
     Plan as Plan,

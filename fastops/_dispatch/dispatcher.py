@@ -1,5 +1,6 @@
 """The one way in: find the launch for a call, or validate the call and prepare one."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fastops import _forks, _settings
@@ -18,6 +19,9 @@ from fastops._trace.trace import Scalar, Tracer
 
 _launches = LaunchCache(2048)
 _forks.after_fork(_launches.clear)  # those on a device would hang
+
+# Gives the lazy results of a call on dask arrays. The `_dask` package, a higher layer, sets it.
+defer: Callable[[Request], Any] | None = None
 
 COPY = Conversion("copy", lambda x: x.as_array() if isinstance(x, Scalar) else x).registered()
 
@@ -78,10 +82,8 @@ def run(request: Request) -> Any:
     """Validate a request, and run it or, on dask arrays, defer it."""
     if any(isinstance(x, operands.Spec) for x in request.arrays):
         raise FastopsTypeError("a Spec has no values; pass it to plan or validate")
-    if any(map(operands.is_lazy, request.arrays)):
-        from fastops._dispatch.lazy import defer
-
-        return defer(request, run)
+    if defer and any(map(operands.is_lazy, request.arrays)):
+        return defer(request)
     launch, sizes = launch_for(request)
     result = launch.run(sizes, *request.operands)
     return _run_apart(request) if result is MISS else result

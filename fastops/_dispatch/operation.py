@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
 from fastops._backends.interface import no_shortcut
 from fastops._dispatch.schedule import Arguments, Schedule
 from fastops._errors import FastopsTypeError
@@ -44,12 +42,6 @@ class Operation:
     def planned_operands(self, given: Arguments, options: Options) -> Arguments:
         """The array operands that the arguments of a plan's call stand for."""
         return given
-
-    def on_chunks(
-        self, args: Arguments, options: Options, dtypes: list[np.dtype[Any]], backend: Any
-    ) -> Any:
-        """The lazy results of a valid call on dask arrays, where it is not just elementwise."""
-        raise FastopsTypeError("this takes no dask array; compute the array, or use its map_blocks")
 
     def only(self, results: Sequence[int], args: Arguments) -> tuple[Operation, Arguments]:
         """The call that gives just these results. It gets None for what it does not read."""

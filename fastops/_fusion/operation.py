@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastops._dispatch import operands
-from fastops._dispatch.dispatcher import call
 from fastops._dispatch.elementwise import Elementwise, Wanted, make_results
-from fastops._dispatch.layout import View, dense
+from fastops._dispatch.layout import View
 from fastops._dispatch.operation import Operation, Options
 from fastops._dispatch.schedule import Arguments, Schedule
 from fastops._errors import naming
@@ -36,17 +34,17 @@ class Replay(Elementwise):
     """A flat graph. With several results it returns a tuple, or the containers in its options."""
 
     def __init__(self, name: str, flat: Flat) -> None:
-        super().__init__(name, self._evaluate)
-        self._flat = flat
-        self._pieces = [leaf for result in flat.results for leaf in leaves(result)]
+        super().__init__(name, self.evaluate)
+        self.flat = flat
+        self.pieces = [leaf for result in flat.results for leaf in leaves(result)]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return replay, (self.name, self._flat)
+        return replay, (self.name, self.flat)
 
-    def _evaluate(self, args: Arguments, apply: Any) -> tuple[Any, ...]:
+    def evaluate(self, args: Arguments, apply: Any) -> tuple[Any, ...]:
         """The pieces of the results. `apply(node, inputs)` runs one operation."""
         values: list[Any] = []
-        for node in self._flat.nodes:
+        for node in self.flat.nodes:
             step, options = node[:2]
             inputs: Arguments = tuple(i if i is None else values[i] for i in node[3:])
             if step == OPERAND:
@@ -58,7 +56,7 @@ class Replay(Elementwise):
             else:
                 with naming(name_of(node)):
                     values.append(inputs[0][options] if step == ITEM else apply(node, inputs))
-        return tuple(values[place] for place in self._pieces)
+        return tuple(values[place] for place in self.pieces)
 
     def run_traced(
         self, trace: Trace, args: Arguments, options: Options, into: Format | None
@@ -67,40 +65,30 @@ class Replay(Elementwise):
             trace.location = node[2]
             return node[0].run_traced(trace, inputs, node[1], None)
 
-        results = self._evaluate(args, apply)
-        return results if len(results) > 1 else results[0]
-
-    def on_chunks(
-        self, args: Arguments, options: Options, dtypes: list[np.dtype[Any]], backend: Any
-    ) -> Any:
-        """A reduction may cross chunks, so each step is a lazy call of its own."""
-        pieces = self._evaluate(
-            args, lambda node, inputs: call(node[0], inputs, node[1], None, backend)
-        )
-        results = tuple(np.asarray(x) if np.isscalar(x) else x for x in pieces)
+        results = self.evaluate(args, apply)
         return results if len(results) > 1 else results[0]
 
     def only(self, results: Sequence[int], args: Arguments) -> tuple[Operation, tuple[Any, ...]]:
         """Each piece counts as a result here, and `args` must hold the windows too."""
-        places = tuple(self._pieces[i] for i in results)
-        nodes = needed(self._flat.nodes, places)
+        places = tuple(self.pieces[i] for i in results)
+        nodes = needed(self.flat.nodes, places)
         used = {node[1] for node in nodes if node[0] == OPERAND}
         kept = tuple(arg if position in used else None for position, arg in enumerate(args))
         return replay(self.name, Flat(nodes, places)), kept
 
-    def _with_windows(self, args: Arguments, indexed: Any) -> list[Any]:
+    def with_windows(self, args: Arguments, indexed: Any) -> list[Any]:
         extended = list(args)
-        for position, index in self._flat.windows:
+        for position, index in self.flat.windows:
             extended.append(indexed(extended[position], index))
         return extended
 
     def operand_views(self, schedule: Schedule, options: Options) -> Arguments:
-        return self._with_windows(schedule.arguments, indexes.indexed)
+        return self.with_windows(schedule.arguments, indexes.indexed)
 
     def result_views(
         self, schedule: Schedule, wanted: list[Wanted], options: Options
     ) -> list[View]:
-        pieces = dict(zip(self._pieces, wanted, strict=True))
+        pieces = dict(zip(self.pieces, wanted, strict=True))
 
         def whole(value: Value) -> Wanted:
             if not isinstance(value, Pieces):
@@ -120,38 +108,22 @@ class Replay(Elementwise):
                 yield from cut(part, view.cut(len(view.shape) + value.axis, start, stop))
                 start = stop
 
-        results = self._flat.results
+        results = self.flat.results
         views = make_results(schedule, list(map(whole, results)))
         return [piece for pair in zip(results, views, strict=True) for piece in cut(*pair)]
 
     def build(self, schedule: Schedule, options: Options) -> None:
         super().build(schedule, ())
-        results, windows = self._flat.results, self._flat.windows
+        results, windows = self.flat.results, self.flat.windows
         several = tuple if len(results) > 1 else None
         schedule.finish = partial(rebuilt, options[0]) if options else several
         # A piece or a window may be another element than the one at its place in the whole.
-        if len(self._pieces) > len(results):
+        if len(self.pieces) > len(results):
             schedule.in_place = set()
         schedule.in_place -= {position for position, _ in windows}
         if windows and (schedule.derive or schedule.checks):
             derive = schedule.derive or list
-            schedule.derive = lambda args: derive(self._with_windows(args, _host_window))
-
-    def lazily(self, args: Arguments, out: Any, backend: Any) -> Any:
-        """Call it on dask arrays, whose own indexing and concatenation follow their chunks."""
-        from dask.array import concatenate  # with query planning on, NumPy's does not reach it
-
-        inner, args = self.only(range(len(self._pieces)), self._with_windows(args, indexes.applied))
-        found = call(inner, args, (), out, backend)
-        pieces = dict(zip(self._pieces, found if type(found) is tuple else [found], strict=True))
-
-        def joined(value: Value) -> Any:
-            if isinstance(value, Pieces):
-                return concatenate([joined(part) for part in value.parts], value.axis)
-            return pieces[value]
-
-        results = tuple(map(joined, self._flat.results))
-        return results if len(results) > 1 else results[0]
+            schedule.derive = lambda args: derive(self.with_windows(args, _host_window))
 
 
 def _host_window(array: Any, index: indexes.Access) -> Any:
@@ -171,15 +143,11 @@ class Reshaping(Operation):
         super().__init__(name)
         self._nodes, self._results = nodes, results
 
-    def _flattened(self, views: Arguments) -> Replay:
+    def flattened(self, views: Arguments) -> Replay:
         return replay(self.name, flatten(Graph(list(self._nodes), list(views)), self._results))
 
     def build(self, schedule: Schedule, options: Options) -> None:
-        self._flattened(schedule.arguments).build(schedule, options)
-
-    def lazily(self, args: Arguments, out: Any, backend: Any) -> Any:
-        views = [dense(x.dtype, x.shape) if operands.is_array(x) else x for x in args]
-        return self._flattened(views).lazily(args, out, backend)
+        self.flattened(schedule.arguments).build(schedule, options)
 
 
 @lru_cache(_MAX_GRAPHS)

@@ -4,13 +4,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastops._dispatch import operands
 from fastops._dispatch.dispatcher import Intercept, Intercepted, call
 from fastops._dispatch.operation import Operation
-from fastops._errors import FastopsTypeError, naming
+from fastops._errors import FastopsTypeError
 from fastops._fusion.arguments import is_array_like
 from fastops._fusion.containers import Nesting, nesting_of, rebuilt
-from fastops._fusion.operation import Reshaping, operation_of
+from fastops._fusion.operation import operation_of
 from fastops._fusion.recorded import Recorded, Symbolic, as_recorded
 from fastops._fusion.tape import Tape
 
@@ -44,10 +43,7 @@ def run(tape: Tape, returned: Any, out: Any = None) -> Any:
     tape.settle(results, out)
     operation = operation_of(tape.name, tuple(tape.nodes), results, tape.reshapes)
     args, backend = tuple(tape.operands), tape.backend
-    if type(operation) is Reshaping and tape.foreign and any(map(operands.is_lazy, args)):
-        with naming(tape.name):
-            found = operation.lazily(args, out, backend)
-    elif type(backend) is Intercept:
+    if type(backend) is Intercept:
         _intercept(tape, operation, nesting, out)
     else:
         found = call(operation, args, (), out, backend)

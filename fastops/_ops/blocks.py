@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -23,7 +22,6 @@ from fastops._lowering.blocks import STRUCT_INPUTS, decoder, encoder, float32_co
 from fastops._ops.importance import (
     check_importance,
     check_importance_shape,
-    refuse_lazy,
     rule_with_importance,
 )
 from fastops._ops.options import array_operand
@@ -38,7 +36,7 @@ def _block_format(name: Any) -> BlockFormat:
     return BLOCK_FORMATS[one_of("format", name, tuple(BLOCK_FORMATS))]
 
 
-def _layout(format: BlockFormat, shape: Shape) -> list[tuple[np.dtype[Any], Shape]]:
+def layout_of_parts(format: BlockFormat, shape: Shape) -> list[tuple[np.dtype[Any], Shape]]:
     """The dtypes and shapes of data and, if the format has them, of scales and tensor_scale."""
     if not shape:
         raise FastopsValueError(
@@ -81,7 +79,7 @@ class BlockQuantized:
         with naming("BlockQuantized"):
             format = str(format) if isinstance(format, str | np.ndarray) else format
             shape = operands.shape_of(shape)
-            layout = _layout(_block_format(format), shape)
+            layout = layout_of_parts(_block_format(format), shape)
             if (tensor_scale is None) != (len(layout) < 3):
                 needed = "None" if len(layout) < 3 else "a float32 number"
                 raise FastopsValueError(f"tensor_scale must be {needed} for {format}")
@@ -151,12 +149,12 @@ def _map(schedule: Schedule, program: Program, shape: Shape, views: list[View]) 
     schedule.map(program, shape, views)
 
 
-class _QuantizeBlocks(Operation):
+class QuantizeBlocks(Operation):
     def build(self, schedule: Schedule, options: Options) -> None:
         x, (importance, tensor_scale) = schedule.array(0), schedule.arguments[1:]
         format = _block_format(options[0])
         rule = one_of("scale_rule", options[1], rules_of(format))
-        results = [schedule.result(*part) for part in _layout(format, x.shape)]
+        results = [schedule.result(*part) for part in layout_of_parts(format, x.shape)]
         inputs = {"x": x}
         if importance is not None:
             rule = rule_with_importance(rule, "floor")
@@ -193,31 +191,20 @@ class _QuantizeBlocks(Operation):
         schedule.finish, schedule.finish_shape = finish, x.shape
         schedule.raw_results = True
 
-    def on_chunks(
-        self, args: Arguments, options: Options, dtypes: list[np.dtype[Any]], backend: Any
-    ) -> Any:
-        from fastops._ops.lazy_blocks import quantized
-
-        refuse_lazy(importance=args[1], tensor_scale=args[2])
-        format = BLOCK_FORMATS[options[0]]
-        parts = quantized(self, args, options, backend, format.block, partial(_layout, format))
-        data, scales, outer = [*parts, None, None][:3]
-        return BlockQuantized(data, scales, outer, args[0].shape, format.name)
-
 
 def _form_of(b: BlockQuantized) -> tuple[str, bool]:
     """With the data's shape, this gives `b.shape`. So one launch serves all shapes."""
     return b.format, b.shape[-1] % 2 == 1
 
 
-def _shape_of(format: BlockFormat, data: Shape, odd: bool) -> Shape:
+def decoded_shape(format: BlockFormat, data: Shape, odd: bool) -> Shape:
     *rows, size = data
     if not isinstance(format, PlanarFormat):
         return (*rows, size // format.size * format.block)
     return (*rows, 2 * size - odd) if format.element.bits == 4 else data
 
 
-class _DequantizeBlocks(Operation):
+class DequantizeBlocks(Operation):
     def planned_operands(self, given: Arguments, options: Options) -> Arguments:
         if len(given) != 1 or not isinstance(b := given[0], BlockQuantized):
             return given
@@ -229,23 +216,10 @@ class _DequantizeBlocks(Operation):
             )
         return b._arrays()
 
-    def on_chunks(
-        self, args: Arguments, options: Options, dtypes: list[np.dtype[Any]], backend: Any
-    ) -> Any:
-        from fastops._ops.lazy_blocks import dequantized
-
-        name, odd, dtype = options
-        format = BLOCK_FORMATS[name]
-        shape, layout = _shape_of(format, args[0].shape, False), partial(_layout, format)
-        x = dequantized(
-            self, args, (name, False, dtype), backend, format.block, layout, shape, dtypes[0]
-        )
-        return x[..., : _shape_of(format, args[0].shape, odd)[-1]]
-
     def build(self, schedule: Schedule, options: Options) -> None:
         name, odd, dtype = options
         format = BLOCK_FORMATS[name]
-        shape = _shape_of(format, schedule.array(0).shape, odd)
+        shape = decoded_shape(format, schedule.array(0).shape, odd)
         target = format_of(dtype)
         if not target.is_float:
             raise FastopsTypeError(f"dtype must be a float type, not {target}")
@@ -259,8 +233,8 @@ class _DequantizeBlocks(Operation):
         _map(schedule, program, shape, [*map(parts.__getitem__, program.sources), result])
 
 
-_QUANTIZE_BLOCKS = _QuantizeBlocks("quantize_blocks").registered()
-_DEQUANTIZE_BLOCKS = _DequantizeBlocks("dequantize_blocks").registered()
+_QUANTIZE_BLOCKS = QuantizeBlocks("quantize_blocks").registered()
+_DEQUANTIZE_BLOCKS = DequantizeBlocks("dequantize_blocks").registered()
 
 
 @public

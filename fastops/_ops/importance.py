@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastops._dispatch.operands import is_lazy
-from fastops._errors import FastopsTypeError, FastopsValueError
+from fastops._errors import FastopsValueError
 from fastops._formats.scalars import format_of
 from fastops._ir.loop import Shape
 
@@ -33,11 +32,3 @@ def check_importance(weights: Any) -> None:
     for weight in (weights.min(), weights.max()):
         if not 0 <= weight < math.inf:
             raise FastopsValueError(f"importance must be finite and 0 or more, not {weight}")
-
-
-def refuse_lazy(**given: Any) -> None:
-    for name, operand in given.items():
-        if is_lazy(operand):
-            raise FastopsTypeError(
-                f"{name} is checked at once, so it takes no dask array; compute it"
-            )

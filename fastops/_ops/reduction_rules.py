@@ -6,8 +6,6 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fastops._dispatch.elementwise import Elementwise
 from fastops._dispatch.operation import Options
 from fastops._dispatch.schedule import Arguments
@@ -95,13 +93,6 @@ class Reduction(Elementwise):
 
     def shape_of(self, shape: Shape, options: Options) -> Shape:
         return reduced_shape(shape, dict.fromkeys(axes_of(options[0], len(shape))), options[1])
-
-    def on_chunks(
-        self, args: Arguments, options: Options, dtypes: list[np.dtype[Any]], backend: Any
-    ) -> Any:
-        from fastops._ops.lazy_reductions import reduce_lazily
-
-        return reduce_lazily(self.name, args[0], options, dtypes[0], backend)
 
     def _apply(self, x: Any, into: Format | None, axis: Any, keepdims: Any, *more: Any) -> Traced:
         x = x.as_array() if isinstance(x, Scalar) else x

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-import numpy as np
-
 from fastops._dispatch.dispatcher import call
 from fastops._dispatch.elementwise import Elementwise
 from fastops._dispatch.operation import Options
@@ -16,7 +14,7 @@ from fastops._lowering import quantization
 from fastops._lowering.casts import cast
 from fastops._ops.group_reductions import reaches
 from fastops._ops.grouping import check_quantized, grouping_of, whole_or_none
-from fastops._ops.importance import check_importance, check_importance_shape, refuse_lazy
+from fastops._ops.importance import check_importance, check_importance_shape
 from fastops._ops.options import array_operand, flag
 from fastops._ops.public import public
 from fastops._ops.scale_search import searched_parameters
@@ -71,32 +69,12 @@ def _choose_scale(x: Any, importance: Any, *options: Any) -> tuple[Traced, ...]:
     )
 
 
-class _ChooseScale(Elementwise):
+class ChooseScale(Elementwise):
     def shape_of(self, shape: Shape, options: Options) -> Shape:
         return grouping_of(options[1], options[2], len(shape)).shape(shape)
 
-    def on_chunks(
-        self, args: Arguments, options: Options, dtypes: list[np.dtype[Any]], backend: Any
-    ) -> Any:
-        from fastops._ops.lazy_reductions import by_groups, finite_extremes
 
-        x, importance = args
-        refuse_lazy(importance=importance)
-        grouping = grouping_of(options[1], options[2], x.ndim)
-        axes = tuple(grouping.reduced_axes(x.ndim))
-        if importance is not None:
-            x = x.rechunk({-1: -1})
-        searches = importance is not None or options[4] == "search"
-        if (
-            not (grouping.blocks or searches)
-            and x.size
-            and any(x.numblocks[axis] > 1 for axis in axes)
-        ):
-            x = finite_extremes(x, axes, backend)  # which have the same scale, and fit one chunk
-        return by_groups(self, x, grouping, options, backend, importance)
-
-
-_CHOOSE_SCALE = _ChooseScale("choose_scale", _choose_scale).registered()
+_CHOOSE_SCALE = ChooseScale("choose_scale", _choose_scale).registered()
 
 
 @public

@@ -30,7 +30,7 @@ def check_unknown_axes(arrays: list[Any]) -> None:
 
 
 def skipped_axes(axes: Axes) -> tuple[int, ...]:
-    """The result's axes that an array lacks, after its first."""
+    """The result's axes that an array lacks, to the right of the first axis that it has."""
     own = [axis for axis, _ in axes]
     return tuple(axis for axis in range(min(own, default=0), 0) if axis not in own)
 
@@ -80,3 +80,25 @@ def cut_to_grid(x: Any, axes: Axes, grid: Chunks) -> Array:
     skipped = skipped_axes(axes)
     index = (None if axis in skipped else slice(None) for axis in range(-x.ndim - len(skipped), 0))
     return x.rechunk(chunks)[tuple(index)]
+
+
+def known_along(x: Any, axes: tuple[int, ...]) -> Any:
+    """The array without empty chunks along these axes, whose lengths must be known."""
+    if any(math.isnan(x.shape[axis]) for axis in axes):
+        raise FastopsValueError("this runs along an unknown length; call compute_chunk_sizes()")
+    return x.rechunk({a: tuple(filter(None, x.chunks[a])) for a in axes if x.shape[a]})
+
+
+def without_axes(x: Any, axes: tuple[int, ...]) -> Any:
+    return x[tuple(0 if axis in axes else slice(None) for axis in range(x.ndim))]
+
+
+def whole_blocks(x: Any, axis: int, block: int | None) -> tuple[int, ...]:
+    """Chunks along an axis that are like those of `x`, but split no block.
+
+    A `block` of None stands for the whole axis.
+    """
+    length, chunks = x.shape[axis], known_along(x, (axis,)).chunks[axis]
+    block = block or max(length, 1)
+    ends = {min(-(-end // block) * block, length) for end in accumulate(chunks)}
+    return tuple(stop - start for start, stop in pairwise([0, *sorted(ends)]))

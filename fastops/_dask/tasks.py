@@ -2,7 +2,6 @@
 
 import math
 import uuid
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,26 +9,26 @@ import numpy as np
 from dask.array import Array, map_blocks
 
 from fastops import _settings
-from fastops._dispatch import operands
-from fastops._dispatch.lazy_grid import (
+from fastops._dask.grid import (
     Chunks,
     skipped_axes,
 )
+from fastops._dispatch import operands
+from fastops._dispatch.dispatcher import run
 from fastops._dispatch.operands import Spec
 from fastops._dispatch.operation import Operation, Options
 from fastops._dispatch.request import Request
 from fastops._errors import naming
 from fastops._trace.trace import Axes, plain_axes, stream
 
-_SOME_LENGTH = 3  # stands for an unknown one while the call is checked
+_SOME_LENGTH = 3  # This stands for an unknown length while the call is checked.
 
 
 @dataclass(frozen=True)
 class _Task:
-    """A call with a gap in `args` for each key of `axes`. Equal if the names are."""
+    """A call that awaits a chunk for each position in `axes`. Tasks are compared by name."""
 
     name: str
-    run: Callable[[Request], Any] = field(compare=False)
     operation: Operation = field(compare=False)
     args: tuple[Any, ...] = field(compare=False)
     axes: dict[int, Axes] = field(compare=False)
@@ -45,9 +44,7 @@ class _Task:
                 for (i, axes), chunk in zip(self.axes.items(), chunks, strict=True):
                     args[i] = np.asarray(operands.adopt(chunk)).squeeze(skipped_axes(axes))
                 settings = _settings.current().changed(**self.settings)
-                return self.run(
-                    Request(self.operation, tuple(args), self.options, None, None, settings)
-                )
+                return run(Request(self.operation, tuple(args), self.options, None, None, settings))
         finally:
             stream.reset(token)
 
@@ -61,7 +58,7 @@ class _Task:
 
 
 def _settings_of(request: Request) -> dict[str, Any]:
-    """What the caller chose. dask runs a chunk on each core already, so each gets one thread."""
+    """The caller's settings, but with one thread, since dask runs a task on each core."""
     backend, settings = request.backend_name, request.settings
     chosen = {"backend": backend, "device": settings.device, "tuning": settings.tuning}
     return {"threads": 1} | {name: x for name, x in chosen.items() if x not in (None, "auto")}
@@ -71,7 +68,6 @@ def map_call(
     request: Request,
     axes: dict[int, Axes],
     cut: list[Array],
-    run: Callable[[Request], Any],
     chunks: Chunks,
     meta: np.ndarray[Any, Any],
 ) -> Array:
@@ -80,9 +76,9 @@ def map_call(
         None if i in axes else x.copy() if isinstance(x, np.ndarray) else x
         for i, x in enumerate(request.args)
     )
-    # Never the same name twice: a fresh seed, or an operand's values, may differ.
+    # dask shares tasks of one name, but two equal calls may differ in a seed or an array's values.
     name = f"{request.operation.name}-{uuid.uuid4().hex}"
-    task = _Task(name, run, request.operation, others, axes, request.options, _settings_of(request))
+    task = _Task(name, request.operation, others, axes, request.options, _settings_of(request))
     return map_blocks(task, *cut, name=name, chunks=chunks, meta=meta)
 
 
@@ -91,14 +87,13 @@ def call_on_chunks(
     args: tuple[Any, ...],
     options: Options,
     backend: Any,
-    run: Callable[[Request], Any],
     chunks: Chunks,
     meta: np.ndarray[Any, Any],
 ) -> Array:
     """What a call returns for each chunk of its dask arguments, which must be cut alike."""
     request = Request(operation, args, options, None, backend, _settings.current())
     axes = {i: plain_axes(x.ndim) for i, x in enumerate(args) if operands.is_lazy(x)}
-    return map_call(request, axes, [args[i] for i in axes], run, chunks, meta)
+    return map_call(request, axes, [args[i] for i in axes], chunks, meta)
 
 
 def per_chunk(
@@ -106,17 +101,18 @@ def per_chunk(
     x: Array,
     options: Options,
     backend: Any,
-    run: Callable[[Request], Any],
     chunks: Chunks,
     dropped: tuple[int, ...] = (),
     whole: tuple[Any, ...] = (),
 ) -> list[Array]:
-    """The results of a call on each chunk, which have these `chunks` once the axes that the call
-    has `dropped` are put back. The `whole` arguments follow the chunk."""
+    """The results of a call on each chunk of `x`, followed by the arguments in `whole`.
+
+    The axes that the call has `dropped` are put back, and the results then have these `chunks`.
+    """
     request = Request(operation, (spec_of(x), *whole), options, None, backend, _settings.current())
     schedule = request.checked_schedule()
     metas = [np.empty((0,) * x.ndim, view.dtype) for view in schedule.results]
-    blocks = call_on_chunks(operation, (x, *whole), options, backend, run, chunks, metas[0])
+    blocks = call_on_chunks(operation, (x, *whole), options, backend, chunks, metas[0])
     if not schedule.finish:
         return [blocks]
     return [map_blocks(pick_result, blocks, i, dropped, meta=meta) for i, meta in enumerate(metas)]
@@ -128,3 +124,7 @@ def pick_result(results: Any, index: int | None, dropped: tuple[int, ...]) -> An
 
 def spec_of(x: Array) -> Spec:
     return Spec([_SOME_LENGTH if math.isnan(n) else n for n in x.shape], x.dtype)
+
+
+def with_args(request: Request, changes: dict[int, Spec]) -> Request:
+    return request._replace(args=tuple(changes.get(i, x) for i, x in enumerate(request.args)))

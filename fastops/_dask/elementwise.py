@@ -1,24 +1,22 @@
-"""Calls on dask arrays: checked now on the whole shapes, and run later chunk by chunk."""
+"""Calls on dask arrays that run on each chunk alone: elementwise ones, and those along rows."""
 
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from dask.array import Array, from_array, map_blocks
 
-from fastops._dispatch import operands
-from fastops._dispatch.elementwise import Elementwise
-from fastops._dispatch.layout import View, broadcast, group_by_shape
-from fastops._dispatch.lazy_grid import (
+from fastops._dask.grid import (
     Chunks,
-    check_unknown_axes,
     chunks_of,
     common_grid,
     cut_to_grid,
 )
-from fastops._dispatch.lazy_tasks import call_on_chunks, map_call, pick_result, spec_of
+from fastops._dask.tasks import call_on_chunks, map_call, pick_result, with_args
+from fastops._dispatch import operands
+from fastops._dispatch.dispatcher import run
+from fastops._dispatch.layout import View, broadcast, group_by_shape
 from fastops._dispatch.operands import Spec
 from fastops._dispatch.request import Request
 from fastops._dispatch.schedule import Schedule
@@ -26,25 +24,7 @@ from fastops._errors import FastopsTypeError, FastopsValueError
 from fastops._trace.trace import Axes, plain_axes
 
 
-def defer(request: Request, run: Callable[[Request], Any]) -> Any:
-    """The dask array, or the tuple of them, that `run` will compute a chunk at a time."""
-    _check_deferrable(request)
-    check_unknown_axes(request.arrays)
-    lazy = {i: x for i, x in enumerate(request.args) if operands.is_lazy(x)}
-    whole = _with_args(request, {i: spec_of(x) for i, x in lazy.items()})
-    schedule = whole.checked_schedule()
-    elementwise = isinstance(request.operation, Elementwise)
-    if elementwise and (results := _by_rows(request, schedule, run)):
-        return tuple(results) if schedule.finish else results[0]
-    if schedule.is_independent or not elementwise:
-        dtypes = [view.dtype for view in schedule.results]
-        return request.operation.on_chunks(request.args, request.options, dtypes, request.backend)
-    return _by_elements(request, whole, schedule, run)
-
-
-def _by_elements(
-    request: Request, whole: Request, schedule: Schedule, run: Callable[[Request], Any]
-) -> Any:
+def by_elements(request: Request, whole: Request, schedule: Schedule) -> Any:
     """The results of an elementwise call. `whole` has a Spec in place of each dask array."""
     lazy = {i for i, x in enumerate(request.args) if operands.is_lazy(x)}
     # Arrays that lie along no axes of the result go whole to every chunk.
@@ -57,7 +37,7 @@ def _by_elements(
     try:
         broadcast([whole.args[i].shape for i in plain])
     except FastopsValueError:
-        if results := _by_shapes(request, schedule, run):
+        if results := _by_shapes(request, schedule):
             return tuple(results) if schedule.finish else results[0]
         raise
     grid = common_grid([request.args[i] for i in plain], list(axes.values()))
@@ -65,17 +45,17 @@ def _by_elements(
     cut = [cut_to_grid(request.args[i], own, grid) for i, own in axes.items()]
 
     meta = np.empty((0,) * len(grid), schedule.results[0].dtype)
-    blocks = map_call(request, axes, cut, run, grid, meta)
+    blocks = map_call(request, axes, cut, grid, meta)
     if schedule.finish:
         return tuple(_result(blocks, view, i) for i, view in enumerate(schedule.results))
     (view,) = schedule.results
     return blocks if _result_chunks(view, grid) == grid else _result(blocks, view, None)
 
 
-def _by_shapes(request: Request, schedule: Schedule, run: Callable[[Request], Any]) -> list[Array]:
+def _by_shapes(request: Request, schedule: Schedule) -> list[Array]:
     """The results of a call whose operands share no grid, from one call for each shape of result.
 
-    It gives nothing if that would be the same call again.
+    The list is empty if the only such call would be this same call again.
     """
     results: dict[int, Any] = {}
     for members in group_by_shape(schedule.results):
@@ -88,7 +68,7 @@ def _by_shapes(request: Request, schedule: Schedule, run: Callable[[Request], An
     return [x if operands.is_lazy(x) else from_array(x, -1, name=False) for x in ordered]
 
 
-def _by_rows(request: Request, schedule: Schedule, run: Callable[[Request], Any]) -> list[Array]:
+def by_rows(request: Request, schedule: Schedule) -> list[Array]:
     """The results of a call that reduces, if it can run on each chunk alone; else nothing."""
     first, *others = lazy = [x for x in request.args if operands.is_lazy(x)]
     count = max([1, *(axis + 1 for x in lazy for axis, n in enumerate(x.numblocks) if n > 1)])
@@ -112,7 +92,6 @@ def _by_rows(request: Request, schedule: Schedule, run: Callable[[Request], Any]
         tuple(args),
         request.options,
         request.backend,
-        run,
         grid + ((1,),) * rest,
         first._meta,
     )
@@ -133,22 +112,11 @@ def _by_rows(request: Request, schedule: Schedule, run: Callable[[Request], Any]
     return results
 
 
-def _check_deferrable(request: Request) -> None:
-    if request.outs is not None:
-        raise FastopsTypeError("a dask operand gives a lazy result, so out cannot be used")
-    if request.device_arrays:
-        raise FastopsTypeError("dask and device arrays cannot be mixed; use to_host first")
-    for array in filter(operands.is_lazy, request.arrays):
-        if operands.on_device(operands.adopt(array._meta)):  # `adopt` refuses masked chunks
-            raise FastopsTypeError("this dask array's chunks are on a GPU; use its map_blocks")
-
-
-def _with_args(request: Request, changes: dict[int, Spec]) -> Request:
-    return request._replace(args=tuple(changes.get(i, x) for i, x in enumerate(request.args)))
-
-
 def _axes_of(schedule: Schedule) -> dict[int, Axes]:
-    """For each array argument that lies along the result's axes in one way, that way."""
+    """Which of the result's axes each array argument lies along.
+
+    A table, and an array that is read along different axes in two places, have no entry.
+    """
     found: dict[Any, set[Axes | None]] = {}
     for program in {loop.program for loop in schedule.loops}:
         for source in program.sources:
@@ -157,7 +125,8 @@ def _axes_of(schedule: Schedule) -> dict[int, Axes]:
     moved = {v.shape: found.get(v.slot, {None}) for v in views if v.slot not in schedule.in_place}
     axes = {}
     for view in views:
-        # What is checked but never read, as a float's zero point is, follows the scale.
+        # An operand that is checked but never read, such as a float's zero point, is cut like
+        # the operand that has its shape, which is the scale.
         first, *others = (
             found.get(view.slot) or moved.get(view.shape) or [plain_axes(len(view.shape))]
         )
@@ -167,7 +136,7 @@ def _axes_of(schedule: Schedule) -> dict[int, Axes]:
 
 
 def _check_chunk(whole: Request, axes: dict[int, Axes], grid: Chunks) -> None:
-    """Try the call with another length along each cut axis: what is not cut must still fit."""
+    """Check that operands which go whole to each task also fit a chunk of another length."""
     trial = tuple(
         lengths if len(lengths) == 1 and not math.isnan(lengths[0]) else (2 + (sum(lengths) == 2),)
         for lengths in grid
@@ -177,7 +146,7 @@ def _check_chunk(whole: Request, axes: dict[int, Axes], grid: Chunks) -> None:
         x = whole.args[i]
         specs[i] = Spec([n for (n,) in chunks_of(x.shape, own, trial)], x.dtype)
     try:
-        _with_args(whole, specs).schedule()
+        with_args(whole, specs).schedule()
     except FastopsValueError:
         raise FastopsValueError(
             "an array that the function uses along two axes spans several chunks; pass it twice,"
@@ -195,7 +164,7 @@ def _pick(results: Any, index: int | None, leading: int) -> Any:
 
 
 def _result(blocks: Array, view: View, index: int | None) -> Array:
-    """One result of the tasks. Along an axis that it lacks, each task has the same to offer."""
+    """One of the tasks' results. Along an axis that it lacks, the first task's copy is taken."""
     leading = max(blocks.ndim - len(view.shape), 0)
     chunks = ((1,),) * leading + _result_chunks(view, blocks.chunks)
     counts = (1,) * (len(chunks) - blocks.ndim) + blocks.numblocks
