@@ -6,7 +6,9 @@ import click
 
 from fastops import FastopsError, __version__
 from fastops._cli.check import check
-from fastops._cli.checkpoints import convert, dequantize, quantize
+from fastops._cli.checkpoints.convert import convert
+from fastops._cli.checkpoints.dequantize import dequantize
+from fastops._cli.checkpoints.quantize import quantize
 from fastops._cli.devices import devices
 from fastops._cli.run import run
 from fastops._cli.tune import tune

@@ -1,92 +1,28 @@
-"""`quantize`."""
+"""`quantize`: source -> transforms -> rounder -> layout -> sink.
 
-import math
+The target's container decides the recipe, which chooses a layout for each tensor.
+"""
+
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache, partial
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-import numpy as np
-
-import fastops
 from fastops._errors import FastopsValueError
 from fastops._settings import one_of, whole_number
-from fastops.checkpoints import _measures
 from fastops.checkpoints._containers.checkpoint import Checkpoint, PathLike, read_checkpoint
 from fastops.checkpoints._containers.gguf_file import GGUF
 from fastops.checkpoints._containers.npy_file import NPY
-from fastops.checkpoints._containers.tensor import WIDE_FLOATS, Array, Tensor
-from fastops.checkpoints._importance import importance_of, read_vector
+from fastops.checkpoints._encoding import steps_of
+from fastops.checkpoints._importance import importance_of
 from fastops.checkpoints._layouts import companions
-from fastops.checkpoints._layouts.layout import Arrays, Rows, WritableLayout, runs_of_rows
 from fastops.checkpoints._recipes import compressed_tensors, llama_cpp
 from fastops.checkpoints._recipes.recipe import Choice, Request
-from fastops.checkpoints._report import Report, TensorReport, some
-from fastops.checkpoints._steps import Piece, Step, Tally, Task, elementwise_step, matching
+from fastops.checkpoints._report import Report, some
+from fastops.checkpoints._rounding import Nearest, Rounder
+from fastops.checkpoints._steps import matching
 from fastops.checkpoints._target import Description, Target
+from fastops.checkpoints._transforms import for_target
 from fastops.checkpoints._writer import write
-
-
-def _amax(weight: Tensor) -> float:
-    """Of the runs of rows that are finite. The others are refused when they are encoded."""
-    found = (float(_measures.amax(rows.read(weight))) for rows in runs_of_rows(weight.shape))
-    return max(filter(math.isfinite, found), default=0.0)
-
-
-def _encoding_step(
-    choice: Choice,
-    layout: WritableLayout,
-    importance: Tensor | None,
-    amax: Callable[[Tensor], float],
-) -> Step:
-    weight = choice.tensor
-    parts, outputs = layout.parts(weight.shape), layout.tensors(weight.name, weight.shape)
-
-    def task(rows: Rows, constants: Arrays) -> Piece:
-        x = rows.read(weight)
-        vector = read_vector(importance, rows.matrix) if importance else None
-        arrays = layout.encode(x, vector, constants)
-        try:
-            stored = layout.decode({**arrays, **constants}, rows, np.float32)
-        except FastopsValueError:
-            _check_finite(x)  # the likeliest cause of a scale that is refused
-            raise
-        signal, noise = map(float, _measures.energies(x.reshape(-1), stored.reshape(-1)))
-        if not math.isfinite(signal + noise):
-            _check_finite(x)
-            if not fastops.isfinite(stored).all():
-                raise FastopsValueError(f"it is too large for {layout.name}; --keep it")
-        writes = {outputs[role].name: (parts[role].span(rows)[0], arrays[role]) for role in arrays}
-        return Piece(writes, Tally(x.size, signal, noise))
-
-    def tasks() -> Iterator[Task]:
-        constants = layout.constants(weight.shape, lambda: max(map(amax, choice.fused_with)))
-        if constants:
-            writes = {outputs[role].name: (0, value) for role, value in constants.items()}
-            yield partial(Piece, writes, Tally())
-        for rows in runs_of_rows(weight.shape, layout.band(weight.shape)):
-            yield partial(task, rows, constants)
-
-    report = TensorReport(weight.name, weight.shape, weight.type, layout.name, reason=choice.reason)
-    return Step(report, weight.path, list(outputs.values()), tasks())
-
-
-def _check_finite(x: Array) -> None:
-    if not fastops.isfinite(x).all():
-        raise FastopsValueError("it holds NaN or inf; mend it, or --keep it")
-
-
-def _copying_step(choice: Choice, kept: set[str]) -> Step:
-    tensor = choice.tensor
-    # Other tensors, such as masks, may hold inf by design.
-    checked = tensor.type in WIDE_FLOATS and tensor.name.endswith("weight")
-
-    def check(x: Array, first: int) -> tuple[Array, Tally]:
-        if checked and tensor.name not in kept:
-            _check_finite(x)
-        return x, Tally(x.size)
-
-    return elementwise_step(tensor, tensor, check, choice.reason)
 
 
 def _check_source(checkpoint: Checkpoint) -> None:
@@ -109,6 +45,16 @@ def _check_some_are_chosen(checkpoint: Checkpoint, choices: list[Choice]) -> Non
         raise FastopsValueError(
             f"no tensor of {checkpoint.path} can be quantized ({listed or 'it has none'})"
         )
+
+
+def _rounder(choices: list[Choice], importance: PathLike | None, report: Report) -> Rounder:
+    if not importance:
+        return Nearest({})
+    weights = [choice.tensor for choice in choices if choice.layout]
+    vectors = importance_of(Path(importance), weights)
+    if missing := [weight.name for weight in weights if weight.name not in vectors]:
+        report.warnings.append(f"{importance} has no importance for {some(missing)}")
+    return Nearest(vectors)
 
 
 def quantize(
@@ -142,8 +88,11 @@ def quantize(
     force: replace the target if it exists. A folder is replaced only if it is a checkpoint.
     progress: show a bar on standard error, if that is a terminal.
     """
-    checkpoint, overrides = read_checkpoint(source), overrides or {}
-    recipe = llama_cpp if checkpoint.container is GGUF else compressed_tensors
+    original, overrides = read_checkpoint(source), overrides or {}
+    _check_source(original)
+    place = Target(original, target, force, [Path(importance)] if importance else [])
+    checkpoint = for_target(original, place)
+    recipe = llama_cpp if place.container is GGUF else compressed_tensors
     schemes = [scheme, *overrides.values()]
     for name in schemes:
         kind = "a folder" if checkpoint.is_folder else f"a {checkpoint.container.suffix} file"
@@ -153,9 +102,6 @@ def quantize(
         if "int4" not in schemes:
             raise FastopsValueError(f"only int4 takes a group size; {scheme} has its own")
     compressed_tensors.check_activations(scheme, dynamic_activations)
-    _check_source(checkpoint)
-    place = Target(checkpoint, target, force, [Path(importance)] if importance else [])
-    place.check_same_kind()
 
     report = Report(f"quantized to {scheme}", str(checkpoint.path), str(place.path))
     kept = {name for _, name in matching("--keep", keep, checkpoint.tensors, report.warnings)}
@@ -165,19 +111,7 @@ def quantize(
     choices = recipe.choose(checkpoint, request)
     _check_some_are_chosen(checkpoint, choices)
 
-    vectors: dict[str, Tensor] = {}
-    if importance:
-        weights = [choice.tensor for choice in choices if choice.layout]
-        vectors = importance_of(Path(importance), weights)
-        if missing := [weight.name for weight in weights if weight.name not in vectors]:
-            report.warnings.append(f"{importance} has no importance for {some(missing)}")
-    amax = cache(_amax)
-    steps = [
-        _encoding_step(choice, choice.layout, vectors.get(choice.tensor.name), amax)
-        if choice.layout
-        else _copying_step(choice, kept)
-        for choice in choices
-    ]
+    steps = steps_of(choices, _rounder(choices, importance, report), kept)
     place.leave_quantization_files()
     description = Description(checkpoint)
     description.drop_quantization()

@@ -13,7 +13,7 @@ from fastops.checkpoints._layouts.layout import (
     Layout,
     Part,
     Rows,
-    WritableLayout,
+    ScaledLayout,
     ceil_divide,
     transposed,
 )
@@ -43,7 +43,7 @@ def _by_group(
 
 
 @dataclass(frozen=True)
-class Scaled(WritableLayout):
+class Scaled(ScaledLayout):
     """One fp8 or int8 code a weight, and a scale for each tile. A side of 0 is the whole axis."""
 
     codes: np.dtype[Any]
@@ -53,7 +53,8 @@ class Scaled(WritableLayout):
 
     @property
     def name(self) -> str:
-        return ("int8" if self.codes.kind == "i" else "fp8") + "_block" * all(self.tile)
+        name = "int8" if self.codes.kind == "i" else "fp8"
+        return f"{name}_block" if all(self.tile) else name
 
     def band(self, shape: Shape) -> int:
         return self.tile[0] or 1
@@ -74,10 +75,12 @@ class Scaled(WritableLayout):
             return {"block_size": self.tile[1] if self.tile[0] == 1 else self.tile}
         return {"axis": 0} if self.tile[0] else {}
 
-    def encode(self, x: Array, importance: Array | None, constants: Arrays) -> Arrays:
-        grouping = self._grouping()
-        scale = best_scale(x, self.codes, self.scale_type, importance, grouping)
-        return {"codes": fastops.quantize(x, self.codes, scale, **grouping), "scale": scale}
+    def choose_scales(self, x: Array, importance: Array | None, constants: Arrays) -> Arrays:
+        return {"scale": best_scale(x, self.codes, self.scale_type, importance, self._grouping())}
+
+    def round(self, x: Array, scales: Arrays, constants: Arrays) -> Arrays:
+        codes = fastops.quantize(x, self.codes, scales["scale"], **self._grouping())
+        return {"codes": codes, **scales}
 
     def decode(self, parts: Arrays, rows: Rows, dtype: Any) -> Array:
         codes, scale, zero = parts["codes"], parts["scale"], parts.get("zero")
@@ -96,7 +99,7 @@ def best_scale(
 
 
 @dataclass(frozen=True)
-class Packed(WritableLayout):
+class Packed(ScaledLayout):
     """compressed-tensors' integers: each row in int32 words, with half the range added."""
 
     bits: int
@@ -134,14 +137,19 @@ class Packed(WritableLayout):
     def constants(self, shape: Shape, amax: Callable[[], float]) -> Arrays:
         return {"shape": np.array(shape, np.int64)}
 
-    def encode(self, x: Array, importance: Array | None, constants: Arrays) -> Arrays:
-        grouping: dict[str, Any] = {"block_size": self.group} if self.group else {"axis": 0}
+    def _grouping(self) -> dict[str, Any]:
+        return {"block_size": self.group} if self.group else {"axis": 0}
+
+    def choose_scales(self, x: Array, importance: Array | None, constants: Arrays) -> Arrays:
         searched = x
         if importance is None and self.bits == 4:
             searched, importance = weighted_by_magnitude(x, self.group)
-        scale = best_scale(searched, self.name, self.scale_type, importance, grouping)
-        scale = scale.reshape(len(x), -1)
-        codes = fastops.quantize(x, f"u{self.name}", scale, 1 << (self.bits - 1), **grouping)
+        scale = best_scale(searched, self.name, self.scale_type, importance, self._grouping())
+        return {"scale": scale.reshape(len(x), -1)}
+
+    def round(self, x: Array, scales: Arrays, constants: Arrays) -> Arrays:
+        scale, zero = scales["scale"], 1 << (self.bits - 1)
+        codes = fastops.quantize(x, f"u{self.name}", scale, zero, **self._grouping())
         if padding := -x.shape[1] % (32 // self.bits):
             codes = np.pad(codes, ((0, 0), (0, padding)))
         data = codes if self.bits == 8 else fastops.pack(codes)

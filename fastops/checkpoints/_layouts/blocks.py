@@ -17,6 +17,7 @@ from fastops.checkpoints._layouts.layout import (
     Layout,
     Part,
     Rows,
+    ScaledLayout,
     WritableLayout,
     ceil_divide,
     transposed,
@@ -42,12 +43,18 @@ def _decoded(data: Array, scales: Array | None, shape: Shape, format: str, dtype
     return values
 
 
+def _fp4_codes(x: Array, scale: Array, block: int) -> Array:
+    codes = fastops.quantize(x, fastops.float4_e2m1fn, scale, block_size=block)
+    packed: Array = fastops.pack(codes).reshape(len(x), -1)
+    return packed
+
+
 def _per_row(shape: Shape, block: int) -> Shape:
     return (*shape[:-1], ceil_divide(shape[-1], block))
 
 
 @dataclass(frozen=True)
-class Mx(WritableLayout):
+class Mx(ScaledLayout):
     """MXFP8 or MXFP4, with each scale's exponent as a byte."""
 
     bits: int
@@ -73,12 +80,22 @@ class Mx(WritableLayout):
         blocks = _searched(x, self._format, importance)
         return {"codes": blocks.data, "scale": blocks.scales.view(np.uint8)}
 
+    def choose_scales(self, x: Array, importance: Array | None, constants: Arrays) -> Arrays:
+        return {"scale": self.encode(x, importance, constants)["scale"]}
+
+    def round(self, x: Array, scales: Arrays, constants: Arrays) -> Arrays:
+        scale = fastops.cast(scales["scale"].view(fastops.float8_e8m0fnu), np.float32)
+        if self.bits == 4:
+            return {"codes": _fp4_codes(x, scale, self.block), **scales}
+        codes = fastops.quantize(x, fastops.float8_e4m3fn, scale, block_size=self.block)
+        return {"codes": codes, **scales}
+
     def decode(self, parts: Arrays, rows: Rows, dtype: Any) -> Array:
         return _decoded(parts["codes"], parts["scale"], rows.shape, self._format, dtype)
 
 
 @dataclass(frozen=True)
-class Nvfp4(WritableLayout):
+class Nvfp4(ScaledLayout):
     """compressed-tensors divides by its global scale. ModelOpt multiplies."""
 
     divides: bool = True
@@ -107,10 +124,21 @@ class Nvfp4(WritableLayout):
         blocks = _searched(x, "nvfp4", importance, tensor_scale=1 / constants["global"])
         return {"codes": blocks.data, "scale": blocks.scales}
 
-    def decode(self, parts: Arrays, rows: Rows, dtype: Any) -> Array:
-        # Both makers join the two scales first, which rounds otherwise than `dequantize_blocks`.
+    def choose_scales(self, x: Array, importance: Array | None, constants: Arrays) -> Arrays:
+        return {"scale": self.encode(x, importance, constants)["scale"]}
+
+    def round(self, x: Array, scales: Arrays, constants: Arrays) -> Arrays:
+        scale = self.joined_scale({**scales, **constants})
+        return {"codes": _fp4_codes(x, scale, self.block), **scales}
+
+    def joined_scale(self, parts: Arrays) -> Array:
+        """Both makers join the two scales first, which rounds differently from our blocks."""
         join = fastops.divide if self.divides else fastops.multiply
-        scale = join(parts["scale"], parts["global"].reshape(1), dtype=np.float32)
+        scale: Array = join(parts["scale"], parts["global"].reshape(1), dtype=np.float32)
+        return scale
+
+    def decode(self, parts: Arrays, rows: Rows, dtype: Any) -> Array:
+        scale = self.joined_scale(parts)
         codes = fastops.unpack(parts["codes"], fastops.float4_e2m1fn, rows.shape)
         values: Array = fastops.dequantize(codes, scale, block_size=self.block, dtype=dtype)
         return values

@@ -109,13 +109,28 @@ class WritableLayout(Layout):
 
     @abstractmethod
     def encode(self, x: Array, importance: Array | None, constants: Arrays) -> Arrays:
-        """The other parts, for a run of rows."""
+        """The other parts, for a run of rows: it chooses scales, and rounds to the nearest."""
 
     def tensors(self, name: str, shape: Shape) -> dict[str, Tensor]:
         return {
             role: Tensor(name + part.suffix, part.shape, np.dtype(part.dtype))
             for role, part in self.parts(shape).items()
         }
+
+
+class ScaledLayout(WritableLayout):
+    """A layout whose scales are parts of their own, so that rounding is a separate step."""
+
+    @abstractmethod
+    def choose_scales(self, x: Array, importance: Array | None, constants: Arrays) -> Arrays:
+        """The parts that hold the scales of a run of rows, as they are stored."""
+
+    @abstractmethod
+    def round(self, x: Array, scales: Arrays, constants: Arrays) -> Arrays:
+        """`scales`, with the codes that are nearest to `x` under them."""
+
+    def encode(self, x: Array, importance: Array | None, constants: Arrays) -> Arrays:
+        return self.round(x, self.choose_scales(x, importance, constants), constants)
 
 
 class Layer(NamedTuple):

@@ -1,0 +1,1 @@
+"""The commands for checkpoints: thin layers over `fastops.checkpoints`."""
