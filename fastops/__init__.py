@@ -88,6 +88,11 @@ __version__ = "0.1.0"
 if hasattr(_ml_dtypes, "float8_e5m3fnu"):  # since ml_dtypes 0.7
     float8_e5m3fnu = _ml_dtypes.float8_e5m3fnu
 
+# A pickle names a class or function by its module, and only the public module's name will last.
+for _item in list(globals().values()):
+    if callable(_item) and _item.__module__.startswith("fastops._"):
+        _item.__module__ = __name__
+
 if _typing.TYPE_CHECKING:
     from fastops import checkpoints as checkpoints
 else:

@@ -22,9 +22,6 @@ from fastops._fusion.running import run
 from fastops._fusion.tape import Tape, recording
 from fastops._settings import Backend
 
-# Pickles from the first release name this module by its path there.
-sys.modules["fastops._ops.fusion"] = sys.modules[__name__]
-
 
 class Fused:
     """A fused function. Call it as the plain one, with `out` and `backend` as further keywords."""

@@ -2,4 +2,6 @@
 
 from fastops.tosa._graph import load
 
+load.__module__ = __name__  # A pickled graph names this function.
+
 __all__ = ["load"]

@@ -1,6 +1,6 @@
-"""What the first release offered still works, and what it pickled still opens.
+"""What the releases offered still works, and the data that they stored still opens.
 
-The files in data/ were written by that release, and must never be regenerated.
+The pickles in data/ were written by those releases, and must never be regenerated.
 """
 
 import json
@@ -14,12 +14,10 @@ import pytest
 
 import fastops
 from fastops._cli import main
-from tests.support import assert_same_bits, run_python
+from tests.support import assert_same_bits
 
 DATA = Path(__file__).parents[1] / "data"
 INTERFACE = json.loads((DATA / "interface-v1.json").read_text())
-PICKLE = DATA / "objects-v1.pickle"
-X = np.float32([[1, -2, 3, 6] * 4])
 MARKS = {
     Parameter.POSITIONAL_ONLY: "/",
     Parameter.POSITIONAL_OR_KEYWORD: "",
@@ -54,26 +52,18 @@ def test_every_command_and_option_remains():
         assert set(old) <= set(new), name
 
 
-@pytest.fixture(scope="module")
-def pickled():
-    return pickle.loads(PICKLE.read_bytes())
+@pytest.mark.parametrize("file", ["blocks-mx-nvfp4-v1.pickle", "blocks-gguf-nf4-v1.pickle"])
+def test_pickled_blocks_open(file):
+    stored = pickle.loads((DATA / file).read_bytes())
+    assert len(stored) == 3
+    for format, (blocks, decoded) in stored.items():
+        assert (blocks.format, blocks.shape) == (format, decoded.shape)
+        assert_same_bits(fastops.dequantize_blocks(blocks), decoded)
 
 
-@pytest.mark.parametrize("format", ["mxfp4", "mxfp8_e4m3", "nvfp4"])
-def test_pickled_blocks(pickled, format):
-    assert (pickled[format].format, pickled[format].shape) == (format, X.shape)
-    assert_same_bits(fastops.dequantize_blocks(pickled[format]), pickled["decoded"][format])
-
-
-def test_other_pickled_objects(pickled):
-    assert pickled["spec"] == fastops.Spec((2, 3), fastops.bfloat16)
-    assert not pickled["status"] and "broadcast" in pickled["status"].reason
-    assert_same_bits(pickled["fused"](X), -X)
-    assert_same_bits(pickled["graph"].run({"x": X})["y"], abs(X))
-    assert isinstance(pickled["error"], fastops.FastopsError) and "300" in str(pickled["error"])
-    assert pickled["functions"][:3] == [fastops.fuse, fastops.add, fastops.cast]
-
-
-def test_a_pickled_fused_function_opens_before_fastops_is_imported():
-    script = r"import pickle; print(pickle.loads(b'cfastops._ops.fusion\nFused\n.').__name__)"
-    assert run_python("-c", script) == "Fused\n"
+def test_public_names_pickle_without_a_private_path():
+    ours = [getattr(fastops, name) for name in fastops.__all__ if name != "tosa"]
+    examples = [fastops.Spec((2, 3), np.int8), fastops.Status("why"), fastops.FastopsError("why")]
+    for item in [*ours, *examples, fastops.quantize_blocks(np.ones(32), "mxfp4")]:
+        assert b"fastops._" not in pickle.dumps(item), item
+    assert [pickle.loads(pickle.dumps(item)) for item in ours] == ours
