@@ -26,11 +26,13 @@ lint: $(VENV)/.lint
 bench: $(VENV)/.bench .venv-tosa/.ready
 	$(BIN)/python -m bench $(ARGS)
 
-# Without an OpenCL driver, try PoCL's wheel. It does not exist for every platform.
+# Without an OpenCL driver, try PoCL's wheel, and then Intel's far larger runtime, which also works
+# on AMD's Zen 4 and later. Neither exists for every platform.
 $(VENV)/.base: setup.cfg
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable .
 	$(HAS_DEVICE) || $(INSTALL) --editable '.[pocl]' || true
+	$(HAS_DEVICE) || $(INSTALL) --editable '.[intel]' || true
 	touch $@
 
 $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base

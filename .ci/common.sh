@@ -36,12 +36,16 @@ make_venv() {
     locked venv make --silent "$VENV/.$1"
 }
 
-# What setup.cfg requires, one a line.
+# What setup.cfg requires, or what one of its extras adds, one a line. Usage: requirements [EXTRA]
 requirements() {
-    python3 -c 'from configparser import ConfigParser
+    python3 -c 'import sys
+from configparser import ConfigParser
 setup = ConfigParser()
 setup.read("setup.cfg")
-print(setup["options"]["install_requires"].strip())'
+if sys.argv[1:]:
+    print(setup["options.extras_require"][sys.argv[1]].strip())
+else:
+    print(setup["options"]["install_requires"].strip())' "$@"
 }
 
 # Makes $reference: the digests of all cases, from this machine's own Python and CPU.

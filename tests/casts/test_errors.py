@@ -96,6 +96,8 @@ import fastops
 seen = {"pyopencl on import": "pyopencl" in sys.modules}
 import pyopencl
 os.environ["PYOPENCL_HOME"] = os.environ["OCL_ICD_VENDORS"]  # or it would find the `pocl` extra
+import fastops._backends.opencl.platforms
+fastops._backends.opencl.platforms._INTEL_LIBRARY = "absent"
 x, out = np.float32([1, 300]), np.uint8([7, 7])
 seen["cpu"] = fastops.cast(x, np.uint8, backend="cpu").tolist()
 seen["auto"] = fastops.cast(np.resize(x, 2**23), np.uint8)[-2:].tolist()

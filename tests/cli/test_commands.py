@@ -39,6 +39,7 @@ def test_devices_lists_each_and_marks_the_default():
 def test_without_a_driver_each_command_says_how_to_get_one(monkeypatch):
     monkeypatch.setattr(pyopencl, "get_platforms", list)
     monkeypatch.setenv("OCL_ICD_VENDORS", "")  # or NVIDIA's would still be found
+    monkeypatch.setattr("fastops._backends.opencl.platforms._INTEL_LIBRARY", "absent")
     monkeypatch.setattr(devices, "_discover", devices._discover.__wrapped__)
     for command, status in (("devices", 0), ("tune", 1), ("check", 1)):
         (line,) = invoke(command, status).splitlines()

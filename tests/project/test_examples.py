@@ -28,6 +28,7 @@ def test_first_cast():
 def test_first_cast_without_a_driver():
     script = (
         "import runpy, pyopencl; pyopencl.get_platforms = list;"
+        " from fastops._backends.opencl import platforms; platforms._INTEL_LIBRARY = 'absent';"
         " runpy.run_path('examples/first_cast.py')"
     )
     output = run_python("-c", script, OCL_ICD_VENDORS="")  # which also hides NVIDIA's

@@ -252,6 +252,8 @@ from fastops._dispatch import auto
 # The other places where loaders look for drivers.
 os.environ["PYOPENCL_HOME"] = os.environ["OCL_ICD_VENDORS"]
 os.environ.pop("OCL_ICD_FILENAMES", None)
+import fastops._backends.opencl.platforms
+fastops._backends.opencl.platforms._INTEL_LIBRARY = "absent"
 assert fastops.devices() == []
 
 auto._START_SECONDS = 0  # "auto" looks for a GPU at once

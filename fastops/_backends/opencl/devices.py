@@ -18,8 +18,8 @@ from fastops._ir.values import F32, F64
 from fastops._settings import portable
 
 _GET_A_DRIVER = (
-    f"install your GPU's OpenCL driver, or PoCL (the `pocl` extra, {GOOD_POCL});"
-    " PoCL needs a writable home or POCL_CACHE_DIR"
+    f"install your GPU's OpenCL driver, the `intel` extra, or PoCL (the `pocl` extra,"
+    f" {GOOD_POCL}); PoCL needs a writable home or POCL_CACHE_DIR"
 )
 _BIT_MOVES = {"input", "const", "view", "select", "abs", "neg"}
 _ASSUMED_BUFFER = 128 << 20  # the least that OpenCL 1.2 lets a device allow

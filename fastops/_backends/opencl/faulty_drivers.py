@@ -34,7 +34,8 @@ def fault_of(device: cl.Device) -> str | None:
     if old_pocl and target and _has_avx512():
         return (
             f"PoCL {device.driver_version} crashes on this CPU, which has AVX-512 but which it"
-            f" takes for {target[1]!r}. The `pocl` extra is that version; install {GOOD_POCL}"
+            f" takes for {target[1]!r}. The `pocl` extra is that version; install the `intel`"
+            f" extra, {GOOD_POCL}"
         )
     return None
 

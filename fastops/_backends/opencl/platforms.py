@@ -1,13 +1,17 @@
-"""Finds OpenCL drivers: those that the loader lists, and NVIDIA's where nothing registers it."""
+"""Finds OpenCL drivers: those that the loader lists, and two that nothing may have registered."""
 
 import ctypes
 import os
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pyopencl as cl
 
 # NVIDIA's container runtime mounts this library, but not the .icd file that names it.
 _NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
+# The `intel` extra puts Intel's runtime for CPUs here, and its .icd file names another path.
+_INTEL_LIBRARY = str(Path(sys.prefix, "lib", "libintelocl.so"))
 _MAX_PLATFORMS = 8
 _ListPlatforms = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint, ctypes.c_void_p, ctypes.c_void_p)
 
@@ -28,11 +32,13 @@ def _of_library(name: str) -> list[cl.Platform]:
 
 
 def platforms() -> list[cl.Platform]:
-    """Each once. The loader lists a driver as often as files and variables name it."""
+    """Each platform once. The loader lists a driver as often as files and variables name it."""
     found = []
-    with suppress(cl.Error):  # its way to say that there are none
+    with suppress(cl.Error):  # The loader raises if there are none.
         found += cl.get_platforms()
-    # Whoever sets OCL_ICD_VENDORS has chosen the drivers.
+    if not any("Intel" in x.name for x in found):
+        found += _of_library(_INTEL_LIBRARY)
+    # Whoever sets OCL_ICD_VENDORS has chosen among the system's drivers.
     if "OCL_ICD_VENDORS" not in os.environ and not any("NVIDIA" in x.name for x in found):
         found += _of_library(_NVIDIA_LIBRARY)
     return list(dict.fromkeys(found))
