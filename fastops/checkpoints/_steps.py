@@ -40,16 +40,23 @@ class Step(NamedTuple):
     tasks: Iterable[Task]  # each needs bounded memory, and may run on any thread
 
 
+def spans(tensor: Tensor) -> Iterator[tuple[int, int]]:
+    """The tensor's elements in ranges of about one task each."""
+    length = max(CHUNK // tensor.grain, 1) * tensor.grain
+    for first in range(0, tensor.size, length):
+        yield first, min(first + length, tensor.size)
+
+
 def elementwise_step(
     old: Tensor, new: Tensor, change: Callable[[Array, int], tuple[Array, Tally]], reason: str = ""
 ) -> Step:
     """`change` takes some elements, and the index of the first."""
 
-    def task(first: int) -> Piece:
-        values, tally = change(old.read(first, min(first + CHUNK, old.size)), first)
+    def task(first: int, last: int) -> Piece:
+        values, tally = change(old.read(first, last), first)
         return Piece({new.name: (first, values)}, tally)
 
-    tasks = (partial(task, first) for first in range(0, old.size, CHUNK))
+    tasks = (partial(task, *span) for span in spans(old))
     report = TensorReport(old.name, old.unpacked_shape, old.type, new.type, reason=reason)
     return Step(report, old.path, [new], tasks)
 

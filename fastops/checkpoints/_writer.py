@@ -38,7 +38,7 @@ def _start_file(
     with path.open("wb") as file:
         file.write(header.data)
         file.truncate(header.file_size)
-    return {tensor.name: tensor._replace(path=path) for tensor in header.tensors}
+    return {tensor.name: tensor._replace(path=path, reader=None) for tensor in header.tensors}
 
 
 def _write_json(path: Path, value: Json) -> None:

@@ -11,7 +11,7 @@ from fastops.checkpoints._containers.folder import CONFIG, Json
 from fastops.checkpoints._containers.gguf_file import GGUF, value_of
 from fastops.checkpoints._containers.npy_file import NPY
 from fastops.checkpoints._containers.safetensors_file import SAFETENSORS
-from fastops.checkpoints._containers.tensor import Container, Metadata, Tensor
+from fastops.checkpoints._containers.tensor import Container, Metadata, Tensor, stamp_of
 
 PathLike = str | os.PathLike[str]
 QUANTIZATION = "quantization_config"  # the key in config.json, or in a lone file's metadata
@@ -78,8 +78,11 @@ class Checkpoint:
     def add_shard(self, path: Path) -> None:
         if not path.is_file():
             raise MissingFileError(f"{self.path} lacks the shard {path.name}")
+        # The stamp is taken first, so a change while the header is read is noticed too.
+        with path.open("rb") as file:
+            stamp = stamp_of(file)
         tensors, self.shards[path] = self.container.read(path)
-        for tensor in tensors:
+        for tensor in (tensor._replace(stamp=stamp) for tensor in tensors):
             if (first := self.tensors.setdefault(tensor.name, tensor)) is not tensor:
                 raise FastopsValueError(f"{tensor.name} is in both {first.path} and {path}")
 

@@ -1,13 +1,14 @@
 """A tensor in a file, and what every kind of file provides."""
 
 import math
+import os
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from fastops._errors import FastopsValueError
+from fastops._errors import FastopsOSError, FastopsValueError
 from fastops._formats.scalars import FORMATS
 
 Array = np.ndarray[Any, Any]
@@ -26,14 +27,25 @@ class Packing(NamedTuple):
     shape: Shape
 
 
+def stamp_of(file: BinaryIO) -> tuple[int, ...]:
+    """Numbers that change when an open file is written, or is another file than before."""
+    status = os.fstat(file.fileno())
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 class Tensor(NamedTuple):
+    """A tensor that lies in a file, or a lazy one, whose `reader` computes it from others."""
+
     name: str
     shape: Shape
     dtype: np.dtype[Any]
     packing: Packing | None = None
-    path: Path = Path()
+    path: Path = Path()  # the file that holds it, or the one that a lazy tensor counts as part of
     start: int = 0  # in its file
     fortran: bool = False
+    stamp: tuple[int, ...] | None = None  # of the file, when its header was read
+    reader: Callable[[int, int], Array] | None = None  # stands in for `read`
+    grain: int = 1  # `reader` wastes no work on ranges that end at multiples of this
 
     @property
     def size(self) -> int:
@@ -56,16 +68,32 @@ class Tensor(NamedTuple):
         values = file[self.start : self.start + self.nbytes].view(self.dtype)
         return values.reshape(self.shape, order="F" if self.fortran else "C")
 
+    def check_unchanged(self, file: BinaryIO) -> None:
+        """In a file that has been replaced or written, `start` may point at other values."""
+        if self.stamp not in (None, stamp_of(file)):
+            raise FastopsValueError(f"{self.path} changed while it was being read")
+
     def read(self, first: int, last: int) -> Array:
         """A range of the elements, in C order."""
+        if self.reader:
+            return self.reader(first, last)
+        try:
+            with self.path.open("rb") as file:
+                self.check_unchanged(file)
+                values = self._read_from(file, first, last)
+                self.check_unchanged(file)
+        except OSError as error:
+            raise FastopsOSError(f"{self.path} cannot be read: {error.strerror}") from error
+        return values
+
+    def _read_from(self, file: BinaryIO, first: int, last: int) -> Array:
         if self.fortran:
-            return np.asarray(self.within(np.memmap(self.path, mode="r")).flat[first:last])
+            return np.asarray(self.within(np.memmap(file, mode="r")).flat[first:last])
         # A mapped file would count towards the process's memory, and crash it if it shrank.
         data = np.empty((last - first) * self.dtype.itemsize, np.uint8)
-        with self.path.open("rb") as file:
-            file.seek(self.start + first * self.dtype.itemsize)
-            if file.readinto(data.data) < data.size:
-                raise FastopsValueError(f"{self.path} was cut short while it was being read")
+        file.seek(self.start + first * self.dtype.itemsize)
+        if file.readinto(data.data) < data.size:  # type: ignore[attr-defined]
+            raise FastopsValueError(f"{self.path} was cut short while it was being read")
         return data.view(self.dtype)
 
     def read_all(self) -> Array:
