@@ -7,14 +7,17 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from fastops._errors import FastopsOSError, FastopsValueError
 from fastops._interrupts import deferred
 
 # By default these end the process without unwinding. Windows has no SIGHUP.
 _FATAL = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+# A run works in a hidden folder, which holds the output, a lock, and briefly what it replaces.
+_PREFIX, _PARTIAL, _LOCK, _OLD = ".fastops-", "partial", "lock", "old"
 
 
 @contextmanager
@@ -48,12 +51,41 @@ def _swap(partial: Path, path: Path) -> None:
     if not (partial.is_dir() and os.path.lexists(path)):
         partial.replace(path)
         return
-    old = path.rename(partial.with_name("old"))  # a folder cannot be renamed over another
+    old = path.rename(partial.with_name(_OLD))  # a folder cannot be renamed over another
     try:
         partial.rename(path)
     except OSError:
         old.rename(path)
         raise
+
+
+def _lock(file: BinaryIO) -> None:
+    """Raise OSError if another run holds the lock. The system frees it when a process dies."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _is_unfinished(folder: Path) -> bool:
+    """Whether `folder` holds a run's lock and output, and nothing that could be missed."""
+    # A run writes to its lock file once it holds the lock, so an empty one is about to be locked.
+    # A folder that still holds the old target may hold the only copy of it.
+    return set(os.listdir(folder)) <= {_LOCK, _PARTIAL} and (folder / _LOCK).stat().st_size > 0
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """Remove the hidden folders of runs that were killed."""
+    for folder in parent.glob(f"{_PREFIX}*"):
+        with suppress(OSError):  # it is in use, or is another user's
+            if _is_unfinished(folder):
+                with (folder / _LOCK).open("r+b") as lock:
+                    _lock(lock)
+                shutil.rmtree(folder)
 
 
 @contextmanager
@@ -62,17 +94,24 @@ def staged(path: Path, overwrite: bool) -> Iterator[Path]:
     _check_free(path, overwrite)
     final = path.resolve() if path.name in ("", "..") else path
     try:
+        _remove_abandoned(final.parent)
         with _unwinding():
             # In a folder of its own, the output can have the usual permissions.
-            folder = tempfile.TemporaryDirectory(prefix=".fastops-", dir=final.parent)
+            folder = tempfile.TemporaryDirectory(prefix=_PREFIX, dir=final.parent)
             try:
-                yield (partial := Path(folder.name, "partial"))
-                _finish(partial, final)
-                with deferred():
-                    _check_free(path, overwrite)  # it may have appeared since
-                    _swap(partial, final)
+                with Path(folder.name, _LOCK).open("wb", buffering=0) as lock:
+                    with suppress(OSError):  # where there are no locks, no run takes one over
+                        _lock(lock)
+                        lock.write(b"%d\n" % os.getpid())
+                    yield (partial := Path(folder.name, _PARTIAL))
+                    _finish(partial, final)
+                    with deferred():
+                        _check_free(path, overwrite)  # it may have appeared since
+                        _swap(partial, final)
             finally:
                 with deferred():
                     folder.cleanup()
+    except FastopsOSError:
+        raise
     except OSError as error:
         raise FastopsOSError(f"{path} was not written: {error.strerror or error}") from error

@@ -1,5 +1,7 @@
 """The `fastops` command. Its parts import OpenCL only when they run, so that help is quick."""
 
+import io
+import sys
 from typing import Any
 
 import click
@@ -12,16 +14,19 @@ from fastops._cli.checkpoints.quantize import quantize
 from fastops._cli.devices import devices
 from fastops._cli.run import run
 from fastops._cli.tune import tune
+from fastops._text import printable
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a name's letters
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except BrokenPipeError:  # click ends quietly when a reader such as `head` has had enough
             raise
         except (FastopsError, OSError) as error:
-            raise click.ClickException(" ".join(str(error).splitlines())) from error
+            raise click.ClickException(printable(" ".join(str(error).splitlines()))) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -11,11 +11,12 @@ from fastops._errors import FastopsTypeError, FastopsValueError
 from fastops._formats.scalars import format_of
 from fastops.checkpoints._containers.checkpoint import PathLike, read_checkpoint
 from fastops.checkpoints._containers.tensor import WIDE_FLOATS, Array, Tensor
+from fastops.checkpoints._description import Description
 from fastops.checkpoints._layouts.layout import Layer, Rows
 from fastops.checkpoints._layouts.recognition import find_layers
 from fastops.checkpoints._report import Report, TensorReport
 from fastops.checkpoints._steps import Piece, Step, Tally, copy_step
-from fastops.checkpoints._target import Description, Target
+from fastops.checkpoints._target import Target
 from fastops.checkpoints._writer import write
 
 

@@ -12,6 +12,7 @@ from fastops._settings import one_of, whole_number
 from fastops.checkpoints._containers.checkpoint import Checkpoint, PathLike, read_checkpoint
 from fastops.checkpoints._containers.gguf_file import GGUF
 from fastops.checkpoints._containers.npy_file import NPY
+from fastops.checkpoints._description import Description
 from fastops.checkpoints._encoding import steps_of
 from fastops.checkpoints._importance import importance_of
 from fastops.checkpoints._layouts import companions
@@ -20,7 +21,7 @@ from fastops.checkpoints._recipes.recipe import Choice, Request
 from fastops.checkpoints._report import Report, some
 from fastops.checkpoints._rounding import Nearest, Rounder
 from fastops.checkpoints._steps import matching
-from fastops.checkpoints._target import Description, Target
+from fastops.checkpoints._target import Target
 from fastops.checkpoints._transforms import for_target
 from fastops.checkpoints._writer import write
 
@@ -92,6 +93,8 @@ def quantize(
     _check_source(original)
     place = Target(original, target, force, [Path(importance)] if importance else [])
     checkpoint = for_target(original, place)
+    if place.container is NPY:
+        place.check_same_kind()
     recipe = llama_cpp if place.container is GGUF else compressed_tensors
     schemes = [scheme, *overrides.values()]
     for name in schemes:

@@ -109,15 +109,29 @@ def test_packed_tensors_are_copied():
 @pytest.mark.parametrize(
     ("options", "expected", "report"),
     [
-        ("", [65504, 65504, -65504, 65504, np.nan, 1], "clamped: 300"),
+        ("", [65504, 65504, -65504, np.inf, np.nan, 1], "clamped: 200"),
         ("--no-saturate", [65504, np.inf, -np.inf, np.inf, np.nan, 1], "inf or NaN: 200"),
-        ("--rounding ceil", [65504, 65504, -65504, 65504, np.nan, 1 + 2**-10], "clamped: 400"),
+        ("--rounding ceil", [65504, 65504, -65504, np.inf, np.nan, 1 + 2**-10], "clamped: 300"),
     ],
 )
 def test_values_out_of_range_are_counted(options, expected, report):
     np.save("in.npy", np.float32([65519, 65520, -1e9, np.inf, np.nan, 1.0001] * 100))
     assert report in convert(f"in.npy out.npy --to float16 {options}")
     assert_matches(np.load("out.npy"), np.float16(expected * 100))
+
+
+@pytest.mark.parametrize("option", ["", "--no-saturate", "--rounding trunc"])
+@pytest.mark.parametrize("to", ["bfloat16", "float8_e5m2", "float8_e4m3fn", "float8_e5m2fnuz"])
+def test_inf_is_never_lost(to, option):
+    mask = np.zeros(9000, np.float32)
+    mask[-2:] = np.inf, -np.inf
+    save_file({"a": X, "mask": mask, "other_mask": -mask}, "in.safetensors")
+    output = convert(f"in.safetensors out.safetensors --to {to} {option}")
+    result, has_inf = checkpoints.open("out.safetensors"), "fn" not in to
+    assert result["a"].dtype == to
+    assert result["mask"].dtype == result["other_mask"].dtype == (to if has_inf else "float32")
+    assert np.array_equal(result["mask"].astype(np.float32), mask)
+    assert ("it holds inf" not in output) == has_inf and "out of range" not in output
 
 
 def test_stochastic_rounding_is_reproducible_and_never_repeats():

@@ -1,12 +1,20 @@
 """A checkpoint's files, with the place of every tensor."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from fastops._errors import FastopsOSError, FastopsTypeError, FastopsValueError, MissingFileError
-from fastops.checkpoints._containers import folder
+from fastops._errors import (
+    FastopsError,
+    FastopsOSError,
+    FastopsTypeError,
+    FastopsValueError,
+    MissingFileError,
+)
+from fastops.checkpoints._containers import folder, hub
 from fastops.checkpoints._containers.folder import CONFIG, Json
 from fastops.checkpoints._containers.gguf_file import GGUF, value_of
 from fastops.checkpoints._containers.npy_file import NPY
@@ -28,13 +36,12 @@ def check_type(container: Container, name: str) -> None:
     if name not in container.types():
         floats = ", ".join(known for known in container.types() if "float" in known)
         other = container is NPY and name in SAFETENSORS.types()
-        raise FastopsTypeError(
-            f"a {container.suffix} file cannot name the type {name}; its float types are {floats}"
-            + ". Write a .safetensors file instead" * other
-        )
+        message = f"a {container.suffix} file cannot name the type {name}"
+        advice = ". Write a .safetensors file instead" if other else ""
+        raise FastopsTypeError(f"{message}; its float types are {floats}{advice}")
 
 
-@dataclass
+@dataclass(eq=False)
 class Checkpoint:
     path: Path
     container: Container
@@ -42,11 +49,22 @@ class Checkpoint:
     index: tuple[str, Json] | None = None  # its file's name, and its contents
     shards: dict[Path, Metadata] = field(default_factory=dict)
     tensors: dict[str, Tensor] = field(default_factory=dict)
+    # The files of a folder that exists only as a view of something else, by name.
+    generated: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)  # of what a view could not carry over
+
+    @property
+    def files(self) -> list[Path]:
+        """The shards, and a folder's index and config. The config need not exist."""
+        names = [self.index[0]] if self.index else []
+        if self.is_folder:
+            names.append(CONFIG)
+        return [*self.shards, *(self.path / name for name in names)]
 
     @property
     def metadata(self) -> Metadata:
         """That of the first shard."""
-        return next(iter(self.shards.values()))
+        return next(iter(self.shards.values()), None)
 
     def _described_by(self, name: str) -> Json | None:
         path = (self.path if self.is_folder else self.path.parent) / name
@@ -54,7 +72,7 @@ class Checkpoint:
             return None
         try:
             return folder.read_json(path)
-        except FastopsValueError:
+        except FastopsError:
             if self.is_folder:
                 raise
             return None  # what lies beside a lone file may have nothing to do with it
@@ -64,16 +82,21 @@ class Checkpoint:
         """The config.json of a folder, or the one beside a lone file."""
         return self._described_by(CONFIG)
 
-    @cached_property
-    def quantization(self) -> Json:
-        """What the maker says of its quantization. It is empty if nothing is said."""
+    def quantization_settings(self) -> Iterator[Json]:
+        """Each place in which a maker describes its quantization. The first one counts."""
         if self.container is SAFETENSORS and (text := (self.metadata or {}).get(QUANTIZATION)):
-            return folder.parse_json(text, f"the {QUANTIZATION} of {self.path}")
+            yield folder.parse_json(text, f"the {QUANTIZATION} of {self.path}")
+            return  # such a file describes itself, whatever lies beside it
         for config in configs_in(self.config or {}):
             for key in (QUANTIZATION, "compression_config"):
                 if isinstance(found := config.get(key), dict):
-                    return found
-        return next(filter(None, map(self._described_by, folder.QUANTIZATION_FILES)), {})
+                    yield found
+        yield from filter(None, map(self._described_by, folder.QUANTIZATION_FILES))
+
+    @cached_property
+    def quantization(self) -> Json:
+        """What the maker says of its quantization. It is empty if nothing is said."""
+        return next(self.quantization_settings(), {})
 
     def add_shard(self, path: Path) -> None:
         if not path.is_file():
@@ -123,18 +146,47 @@ def _read_file(path: Path, container: Container) -> Checkpoint:
     return checkpoint
 
 
-def read_checkpoint(source: PathLike, container: Container | None = None) -> Checkpoint:
-    """Read the headers. A file's kind is `container`, or else is told by its suffix."""
-    path = Path(source)
-    if not os.path.exists(path):
+def _located(source: PathLike) -> Path:
+    if isinstance(source, str) and source.startswith(hub.PREFIX):
+        return hub.download(source)
+    if not os.path.exists(path := Path(source)):
         raise MissingFileError(f"{path} does not exist")
+    return path
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        return (
-            _read_folder(path)
-            if path.is_dir()
-            else _read_file(path, container or container_of(path))
-        )
-    except MissingFileError:
+        yield
+    except FastopsError:
         raise
     except OSError as error:
         raise FastopsOSError(f"{path} cannot be read: {error}") from error
+
+
+def read_checkpoint(source: PathLike, container: Container | None = None) -> Checkpoint:
+    """Read the headers. A file's kind is `container`, or else is told by its suffix."""
+    with _reading(path := _located(source)):
+        if path.is_dir():
+            return _read_folder(path)
+        return _read_file(path, container or container_of(path))
+
+
+def read_with_components(source: PathLike) -> list[Checkpoint]:
+    """The checkpoint, and then those in its subfolders. The first may have no tensors."""
+    with _reading(path := _located(source)):
+        if not path.is_dir():
+            return [read_checkpoint(path)]
+        root = Checkpoint(path, SAFETENSORS, is_folder=True)
+        inner = folder.component_folders(path, set())
+        if not (inner and folder.is_only_components(path)):
+            root = _read_folder(path)
+            inner = folder.component_folders(path, set(root.shards))
+        return [root, *map(_read_folder, inner)]
+
+
+def prefix_of(component: Checkpoint, root: Checkpoint) -> str:
+    """What reports put before the names of a component's tensors, such as "unet/"."""
+    if component.path == root.path:
+        return ""
+    return f"{component.path.relative_to(root.path).as_posix()}/"

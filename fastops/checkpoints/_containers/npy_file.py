@@ -17,7 +17,9 @@ _TYPES = [*(name for name, format in FORMATS.items() if format.in_numpy), "compl
 def _read(path: Path) -> tuple[list[Tensor], Metadata]:
     array = map_npy(path)
     if array.dtype.name not in _TYPES:
-        hint = "; NumPy saves bfloat16 and fp8 without their names" * (array.dtype.kind == "V")
+        hint = (
+            "; NumPy saves bfloat16 and fp8 without their names" if array.dtype.kind == "V" else ""
+        )
         raise FastopsTypeError(f"{path} holds {array.dtype}, which cannot be converted{hint}")
     if extra := path.stat().st_size - array.offset - array.nbytes:
         raise FastopsValueError(f"{path} has {extra} bytes more than its header describes")

@@ -12,13 +12,13 @@ from fastops._errors import FastopsValueError
 from fastops.checkpoints._containers.checkpoint import Checkpoint
 from fastops.checkpoints._containers.folder import Json
 from fastops.checkpoints._containers.tensor import Tensor
+from fastops.checkpoints._description import Description
 from fastops.checkpoints._layouts.affine import Packed, Scaled
 from fastops.checkpoints._layouts.blocks import Mx, Nvfp4
 from fastops.checkpoints._layouts.layout import WritableLayout
 from fastops.checkpoints._recipes import linear_layers
 from fastops.checkpoints._recipes.linear_layers import Model, layer_name
 from fastops.checkpoints._recipes.recipe import Choice, Request, if_it_fits
-from fastops.checkpoints._target import Description
 
 _TILE = 128
 _GROUP_SIZES = (128, 64, 32)  # those that vLLM's kernels take

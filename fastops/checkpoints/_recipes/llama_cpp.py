@@ -5,9 +5,9 @@ import re
 from fastops.checkpoints._containers.checkpoint import Checkpoint
 from fastops.checkpoints._containers.gguf_file import value_of
 from fastops.checkpoints._containers.tensor import WIDE_FLOATS, Tensor
+from fastops.checkpoints._description import Description
 from fastops.checkpoints._layouts.blocks import GGUF_FORMATS, GgufBlocks
 from fastops.checkpoints._recipes.recipe import Choice, Request, if_it_fits
-from fastops.checkpoints._target import Description
 
 _MIXES = {"q4_k_m": "q4_k", "q5_k_m": "q5_k"}  # each with its main format
 SCHEMES = (*GGUF_FORMATS, *_MIXES)

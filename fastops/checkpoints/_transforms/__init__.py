@@ -6,5 +6,6 @@ from fastops.checkpoints._target import Target
 
 def for_target(source: Checkpoint, target: Target) -> Checkpoint:
     """The source, with the names, shapes and metadata that the target's container needs."""
-    target.check_same_kind()
+    if source.is_folder != target.is_folder:
+        target.check_same_kind()
     return source
