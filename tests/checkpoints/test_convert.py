@@ -120,7 +120,7 @@ def test_values_out_of_range_are_counted(options, expected, report):
     assert_matches(np.load("out.npy"), np.float16(expected * 100))
 
 
-@pytest.mark.parametrize("option", ["", "--no-saturate", "--rounding trunc"])
+@pytest.mark.parametrize("option", ["", "--no-saturate", "--rounding toward_zero"])
 @pytest.mark.parametrize("to", ["bfloat16", "float8_e5m2", "float8_e4m3fn", "float8_e5m2fnuz"])
 def test_inf_is_never_lost(to, option):
     mask = np.zeros(9000, np.float32)
