@@ -72,7 +72,12 @@ class _Graph:
             sources.schedule.is_independent = partial(
                 is_independent, sources, self.trace.derived, self.results
             )
-            return schedule_stages(sources, self.stages, self.trace.derived, self.results, targets)
+            results, targets = [*self.results], [*targets]
+            for flag, message in self.trace.faults:
+                results.append(flag)
+                targets.append(sources.schedule.temporary(flag.dtype, ()))
+                sources.schedule.faults.append((targets[-1].slot, message))
+            return schedule_stages(sources, self.stages, self.trace.derived, results, targets)
         moved = set()
         for members in group_by_shape(targets):
             moved |= self._map(sources, members, targets)

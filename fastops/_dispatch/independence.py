@@ -6,6 +6,7 @@ from fastops._dispatch.sources import Sources
 from fastops._ir.program import inputs_of
 from fastops._ir.values import Value
 from fastops._trace.derived import Reduced, Reshaped
+from fastops._trace.swept import Swept
 from fastops._trace.trace import Derived, Extent, Source, Traced, plain_axes
 
 
@@ -38,7 +39,7 @@ def is_independent(
         if not follows(x.value, x.extent):
             return False
         if cut & x.extent:
-            if isinstance(x, Reduced) and any(axis < count for axis in x.axes):
+            if isinstance(x, Reduced | Swept) and any(axis < count for axis in x.axes):
                 return False
             same = tuple((x.extent, axis) for axis in range(count))
             if isinstance(x, Reshaped) and x.lengths[:count] != same:

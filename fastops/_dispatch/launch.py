@@ -3,12 +3,22 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from fastops import _profile
-from fastops._backends.interface import MISS, Backend, CallPattern, Layout, Work, no_shortcut
+from fastops._backends.interface import (
+    MISS,
+    Backend,
+    CallPattern,
+    DeviceBackend,
+    Layout,
+    Work,
+    no_shortcut,
+)
 from fastops._dispatch import subnormals
 from fastops._dispatch.request import checked_numbers
 from fastops._dispatch.schedule import Schedule
-from fastops._errors import FastopsError, naming
+from fastops._errors import FastopsError, FastopsValueError, naming
 from fastops._ir.sizes import Formulas, Sizes
 
 
@@ -17,6 +27,16 @@ def check_can_run(backend: Backend, schedule: Schedule) -> None:
     if schedule.outs is None and not schedule.raw_results:
         for view in schedule.results:
             backend.check_result(view.dtype)
+
+
+def _is_set(backend: Backend, flag: Any) -> bool:
+    """The value of a 0-d bool that a kernel has written. This waits for a device."""
+    if isinstance(flag, np.ndarray):
+        return bool(flag)
+    assert isinstance(backend, DeviceBackend)
+    copy = np.empty((), bool)
+    backend.download(flag, copy)
+    return bool(copy)
 
 
 class Launch:
@@ -39,6 +59,7 @@ class Launch:
         self.pinned = formulas.pinned
         name, count, finish = schedule.name, len(schedule.arguments), schedule.finish
         derive, checks, export = schedule.derive, schedule.checks, backend.export
+        faults = schedule.faults
         results = [view.slot for view in schedule.results]
         given = results if schedule.outs is not None else []
         new = [view for view, compute in schedule.new_arrays if not (compute or view.slot in given)]
@@ -83,6 +104,9 @@ class Launch:
                     raise
             if not safe:
                 return MISS
+            for slot, message in faults:
+                if _is_set(backend, arrays[slot]):
+                    raise FastopsValueError(message)
             if not finish:
                 return export(arrays[results[0]])
             exported = [export(arrays[slot]) for slot in results]

@@ -185,7 +185,8 @@ class Space:
         shape = self._shape_of(origin.extent)
         if isinstance(origin, Reshaped):
             return self.place(origin.value, regroup(flat(placement), shape))
-        assert isinstance(origin, Reduced)
+        if not isinstance(origin, Reduced):  # a sweep has a kernel of its own
+            return None
         lengths = [min(block or shape[a], shape[a]) for a, block in origin.axes.items()]
         if 0 in lengths or any(shape[a] % n for a, n in zip(origin.axes, lengths, strict=True)):
             return None

@@ -42,6 +42,8 @@ class Schedule:
         # Run before each launch: `derive` on the arguments, then the checks on what it gives.
         self.derive: Callable[[Arguments], Arguments] | None = None
         self.checks: list[Callable[[Arguments], None]] = []
+        # Read after each launch: the slot of a 0-d bool, and the ValueError's message if it is set.
+        self.faults: list[tuple[int, str]] = []
         # Turns the list of results into what the call returns. By default, its only item.
         self.finish: Callable[..., Any] | None = None
         # If set, `finish` gets this shape too, as it is at each call.

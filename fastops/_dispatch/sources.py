@@ -80,6 +80,10 @@ class Sources:
             )
         return copy
 
+    def placed(self, source: Source, rank: int) -> View:
+        """A source's array, with its axes where a loop of `rank` axes has them."""
+        return _placed(self.readable(source.origin, source.table), source, rank)
+
     def map(self, program: Program, shape: Shape, outputs: Sequence[View]) -> set[int]:
         """Run a program of traced values. Returns the slots that it reads out of place."""
         views, moved = [], set()

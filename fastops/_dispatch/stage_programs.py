@@ -3,11 +3,15 @@
 from functools import lru_cache
 
 from fastops._dispatch.placement import Step
+from fastops._formats.scalars import format_of
 from fastops._ir.program import Port, Program, inputs_of, read, substitute
 from fastops._ir.reductions import reduce_row
+from fastops._ir.sweeps import State, lanes_of, stored_state
 from fastops._ir.values import U64, Value, const
 from fastops._lowering.memory import store
-from fastops._trace.derived import Reduced
+from fastops._trace.derived import Reduced, Reshaped, stored_bits
+from fastops._trace.swept import Swept
+from fastops._trace.trace import Derived, Source, plain_axes
 
 
 def _values(steps: tuple[Step, ...]) -> list[Value]:
@@ -32,7 +36,8 @@ class StagePrograms:
     def __init__(self, name: str) -> None:
         self._name = name
         self.stored = lru_cache(256)(store)
-        self.reading = lru_cache(256)(Reduced.stored)
+        self.reading = lru_cache(256)(stored_bits)
+        self.stored_terms = lru_cache(64)(self._stored_terms)
         self.plain = lru_cache(64)(self._plain)
         self.placed = lru_cache(64)(self._placed)
         self.one_pass = lru_cache(64)(self._one_pass)
@@ -71,6 +76,17 @@ class StagePrograms:
             totals = [store(x.finish(total, count), x.format) for x, total in pairs]
         return self._program(totals)
 
-    def _empty(self, x: Reduced) -> Program:
+    def _stored_terms(self, x: Swept, rank: int) -> tuple[list[Derived], State]:
+        """An array for each of a sweep's terms, and the terms as they are read from those."""
+        same = tuple((x.extent, axis) for axis in range(rank))
+        homes: list[Derived] = [
+            Reshaped(x.function, format_of(f"uint{term.lane.bits}"), term, x.extent, 0, same)
+            for term in x.terms
+        ]
+        return homes, stored_state(lanes_of(x.terms), lambda i: Source(homes[i], plain_axes(rank)))
+
+    def _empty(self, x: Reduced | Swept) -> Program:
         """The result over no elements."""
+        if isinstance(x, Swept):
+            return self._program([store(x.finish(x.monoid.empty), x.format)])
         return self._program([store(x.finish(const(0, x.value.lane), const(0, U64)), x.format)])

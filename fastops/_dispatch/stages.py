@@ -27,11 +27,13 @@ from fastops._dispatch.reduced_blocks import block_views, cut_blocks
 from fastops._dispatch.schedule import MAX_ARRAYS
 from fastops._dispatch.sources import Sources, check_ports, fits_kernel
 from fastops._dispatch.stage_programs import StagePrograms
+from fastops._dispatch.sweeps import SweepPlanner, fits_sweep, reads_in_place
 from fastops._ir.loop import Loop, Shape
 from fastops._ir.program import Program, inputs_of
 from fastops._ir.reductions import is_ordered
 from fastops._ir.values import Value
 from fastops._trace.derived import Reduced
+from fastops._trace.swept import Swept
 from fastops._trace.trace import Derived, Traced, plain_axes
 
 
@@ -74,6 +76,7 @@ class _Scheduler:
     def __init__(self, sources: Sources, programs: StagePrograms, derived: Sequence[Derived]):
         self._sources, self._programs, self._schedule = sources, programs, sources.schedule
         self._reductions = {x for x in derived if isinstance(x, Reduced)}
+        self._derived = derived
         self._stored: set[Derived] = set()
         self._moved: set[int] = set()
 
@@ -99,6 +102,9 @@ class _Scheduler:
     def _compute(self, outputs: list[_Output], own: Sequence[Reduced] = ()) -> None:
         """`own` has the reductions that the outputs are, when those are being stored."""
         while outputs := [output for output in outputs if not self._is_done(output)]:
+            if done := self._end_sweep_with(outputs):
+                outputs = [output for i, output in enumerate(outputs) if i not in done]
+                continue
             stage = self._plan(outputs)
             if stage is None:
                 self._map(outputs.pop(0))
@@ -116,6 +122,48 @@ class _Scheduler:
                     x for x, home in homes if any(home is view for view, _ in stage.outputs)
                 )
                 outputs = stage.others
+
+    def _origins(self, values: Sequence[Value]) -> list[Derived]:
+        """The derived arrays that these values read, and that are not stored yet."""
+        return self._wanted([source.origin for value in values for source, _ in inputs_of(value)])
+
+    def _end_sweep_with(self, outputs: list[_Output]) -> list[int]:
+        """Let a sweep that the first output reads compute the outputs it can. Returns which."""
+        shape = outputs[0].view.shape
+        sweeps = [x for x in self._origins([outputs[0].value]) if isinstance(x, Swept)]
+        x = max(sweeps, key=lambda x: x.depth, default=None)
+        if x is None or x.kind == "total" or self._sources.view(x).shape != shape:
+            return []
+        readers = [i for i, output in enumerate(outputs) if x in self._origins([output.value])]
+        values = tuple(outputs[i].value for i in readers)
+        fits = all(outputs[i].view.shape == shape for i in readers)
+        fits = fits and all(reads_in_place(value, x, len(shape)) for value in values)
+        # A sweep that anything else reads is stored, so that it runs only once.
+        shared = any(x in self._origins([other.value]) for other in self._derived)
+        if shared or not fits or not fits_sweep([*x.terms, *values]):
+            return []
+        self._store([other for other in self._origins(values) if other is not x])
+        self._sweep(x, values, [outputs[i].view for i in readers])
+        return readers
+
+    def _sweep(self, x: Swept, values: tuple[Value, ...], targets: list[View]) -> None:
+        """Fill the targets with values that read `x` in place."""
+        self._moved.update(range(len(self._schedule.arguments)))
+        shape = self._sources.shape_of(x.extent)
+        if 0 in shape:
+            if x.kind == "total":
+                self._schedule.map(self._programs.empty(x), targets[0].shape, targets)
+            return
+        if fits_sweep(x.terms):
+            terms = x.terms
+            self._store(self._origins(terms))
+        else:
+            homes, terms = self._programs.stored_terms(x, len(shape))
+            for home, term in zip(homes, x.terms, strict=True):
+                view = self._schedule.temporary(np.dtype(f"u{term.lane.size}"), shape)
+                self._sources.homes[home] = view
+                self._compute([_Output(term, view)])
+        SweepPlanner(self._sources, x, terms, values).fill(targets)
 
     def _wanted(self, origins: Sequence[Any]) -> list[Derived]:
         derived = (x for x in origins if isinstance(x, Derived) and x not in self._stored)
@@ -205,7 +253,7 @@ class _Scheduler:
 
     def _map(self, output: _Output) -> None:
         """Compute a value from stored arrays alone."""
-        self._store(self._wanted([source.origin for source, _ in inputs_of(output.value)]))
+        self._store(self._origins([output.value]))
         self._moved |= self._sources.map(
             self._programs.plain(output.value), output.view.shape, [output.view]
         )
@@ -215,6 +263,12 @@ class _Scheduler:
         sources = self._sources
         while wanted := self._wanted(wanted):
             first, shape = wanted[0], sources.shape_of(wanted[0].extent)
+            if isinstance(first, Swept):
+                view = self._schedule.temporary(*sources.view(first)[:2])
+                self._sweep(first, (self._programs.reading(first, len(view.shape)),), [view])
+                sources.homes[first] = view
+                self._stored.add(first)
+                continue
             if not isinstance(first, Reduced):
                 view = self._schedule.temporary(first.format.dtype, shape)
                 self._compute([_Output(first.value, view)])

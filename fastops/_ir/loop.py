@@ -88,8 +88,8 @@ class Loop(NamedTuple):
 
     def pieces(self, max_bytes: int, max_size: int) -> Iterator[Loop]:
         """Halve the loop until no port spans more than `max_bytes`."""
-        # A row that is reduced stays whole, however far it reaches.
-        free = self._replace(shape=(*self.shape[:-1], 1)) if self.program.reductions else self
+        # A row that is reduced or swept stays whole, however far it reaches.
+        free = self._replace(shape=(*self.shape[:-1], 1)) if self.program.keeps_rows else self
         spans = [high - low for low, high in map(free.span, range(len(self.accesses)))]
         if any(extent > max_bytes for extent in spans):
             strides = self.accesses[spans.index(max(spans))].strides

@@ -125,11 +125,15 @@ class Program:
         self.ports = (*(port for _, port in self._inputs), *(port for _, port in outputs))
         self.inputs = len(self._inputs)
         # The lanes that must be computed together.
-        self.block = max(map(_lanes_together, seen))
-        # With any of these, a loop's last axis is a row, which is never cut.
+        self.block = max(map(_lanes_together, seen), default=1)
         self.reductions = [value for value in seen if value.op == "reduce"]
         self._listings: dict[frozenset[str], Listing] = {}
         self.kernels: dict[Any, Any] = {}  # the back ends keep their compiled variants here
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether a loop's last axis is a row, which is never cut."""
+        return bool(self.reductions)
 
     @cached_property
     def group(self) -> int:

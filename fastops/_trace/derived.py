@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastops._errors import FastopsValueError
 from fastops._formats.scalars import Format
@@ -49,10 +49,6 @@ class Reduced(Derived):
     def shape(self, shape_of: ShapeOf) -> Shape:
         return reduced_shape(shape_of(self.extent), self.axes, self.keepdims)
 
-    def stored(self, ndim: int) -> Value:
-        """The result's bits, as they are in memory."""
-        return read(Port(stored_lane(self.format)), Source(self, plain_axes(ndim)))
-
 
 @dataclass(frozen=True, eq=False)
 class Reshaped(Derived):
@@ -62,6 +58,11 @@ class Reshaped(Derived):
     def shape(self, shape_of: ShapeOf) -> Shape:
         lengths = [shape_of(n[0])[n[1]] if isinstance(n, tuple) else n for n in self.lengths]
         return new_shape(shape_of(self.extent), lengths)
+
+
+def stored_bits(x: Derived, ndim: int) -> Value:
+    """An array's bits, as they are in memory."""
+    return read(Port(stored_lane(x.format)), Source(x, plain_axes(ndim)))
 
 
 def reduced_shape(shape: Shape, axes: Mapping[int, int | None], keepdims: bool) -> Shape:
@@ -90,16 +91,16 @@ def new_shape(shape: Shape, lengths: Sequence[int]) -> Shape:
     )
 
 
-def _read(x: Traced, origin: Derived, ndim: int) -> Traced:
+def read_derived(x: Traced, origin: Derived, ndim: int) -> Traced:
     x.trace.derived.append(origin)
     x.trace.extents.setdefault(frozenset([origin]), origin.function)
     return x.trace.array(origin, origin.format.dtype, ndim)
 
 
-def _depth(value: Value) -> int:
+def depth_of(value: Value) -> int:
     origins = [source.origin for source, _ in inputs_of(value)]
-    earlier = [x for x in origins if isinstance(x, Reduced | Reshaped)]
-    return max([x.depth + isinstance(x, Reduced) for x in earlier], default=0)
+    earlier: list[Any] = [x for x in origins if isinstance(x, Derived) and hasattr(x, "depth")]
+    return max([x.depth + (not isinstance(x, Reshaped)) for x in earlier], default=0)
 
 
 def reduced(
@@ -118,16 +119,16 @@ def reduced(
     value = value.loose if value.lane.kind == "f" else value  # any NaN makes a sum NaN
     in_order = dict(sorted(axes.items()))
     origin = Reduced(
-        x.trace.current, format, value, x.extent, _depth(value), op, in_order, keepdims, finish
+        x.trace.current, format, value, x.extent, depth_of(value), op, in_order, keepdims, finish
     )
-    return _read(x, origin, len(reduced_shape((1,) * x.ndim, axes, keepdims)))
+    return read_derived(x, origin, len(reduced_shape((1,) * x.ndim, axes, keepdims)))
 
 
 def reshaped(x: Traced, lengths: Sequence[Length]) -> Traced:
     """The same elements in C order, in another shape."""
     value = store(x.value, x.format)
-    origin = Reshaped(x.trace.current, x.format, value, x.extent, _depth(value), tuple(lengths))
-    return _read(x, origin, len(lengths))
+    origin = Reshaped(x.trace.current, x.format, value, x.extent, depth_of(value), tuple(lengths))
+    return read_derived(x, origin, len(lengths))
 
 
 def position(x: Traced, axis: int) -> Value:

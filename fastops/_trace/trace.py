@@ -84,6 +84,8 @@ class Trace:
         # A check of shapes may return a check of values that those shapes call for.
         self.shape_checks: list[tuple[str, Callable[[Callable[[Extent], Shape]], Any]]] = []
         self.value_checks: list[Callable[[Arguments], None]] = []
+        # Each 0-d bool that makes the call raise once its kernels have run, with the message.
+        self.faults: list[tuple[Traced, str]] = []
         self.derived: list[Derived] = []
         self.steps: list[Callable[[Arguments], Any]] = []
         self._expansions: Counter[Callable[..., Any]] = Counter()
