@@ -42,7 +42,7 @@ class _Task:
             with naming(self.operation.name):
                 args = list(self.args)
                 for (i, axes), chunk in zip(self.axes.items(), chunks, strict=True):
-                    args[i] = np.asarray(operands.adopt(chunk)).squeeze(skipped_axes(axes))
+                    args[i] = np.asarray(operands.adopt_values(chunk)).squeeze(skipped_axes(axes))
                 settings = _settings.current().changed(**self.settings)
                 return run(Request(self.operation, tuple(args), self.options, None, None, settings))
         finally:

@@ -1,5 +1,6 @@
 """The one way in: find the launch for a call, or validate the call and prepare one."""
 
+import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from fastops._dispatch.launch import Launch, check_can_run
 from fastops._dispatch.operation import Operation, Options
 from fastops._dispatch.request import Request, check_outs
 from fastops._errors import FastopsError, FastopsTypeError, naming
+from fastops._interop.autograd import mark_written
+from fastops._interop.dynamo import one_graph_break
 from fastops._ir.sizes import Formulas, Sizes
 from fastops._trace.trace import Scalar, Tracer
 
@@ -40,6 +43,7 @@ class Intercepted(Exception):  # noqa: N818 - not an error
         self.request = request
 
 
+@one_graph_break
 def call(
     operation: Operation, args: tuple[Any, ...], options: Options, out: Any, backend: Any
 ) -> Any:
@@ -63,6 +67,10 @@ def call(
             request = Request(operation, adopted, options, outs, backend, settings)
             if isinstance(backend, Intercept):
                 scalars = frozenset(i for i, arg in enumerate(args) if operands.is_scalar(arg))
+                request = request._replace(
+                    args=tuple(map(operands.untracked, adopted)),
+                    outs=outs and tuple(map(operands.untracked, outs)),
+                )
                 raise Intercepted(request._replace(backend=backend.backend, scalars=scalars))
             result = run(request)
     except FastopsError:
@@ -72,7 +80,9 @@ def call(
 
 
 def as_given(out: Any, result: Any) -> Any:
-    """Hand back the caller's own `out` objects, not their adopted views."""
+    """Hand back the caller's own `out` objects, not their adopted views, and tell PyTorch."""
+    for array in out if isinstance(out, tuple) else (out,):
+        mark_written(array)
     if not isinstance(out, tuple):
         return (out,) if isinstance(result, tuple) else out
     return out if isinstance(result, tuple) or len(out) > 1 else out[0]
@@ -80,6 +90,9 @@ def as_given(out: Any, result: Any) -> Any:
 
 def run(request: Request) -> Any:
     """Validate a request, and run it or, on dask arrays, defer it."""
+    if any(type(x) is operands.Tracked for x in request.operands):
+        # This higher layer imports PyTorch, so it is loaded only for a call on tensors.
+        return importlib.import_module("fastops.torch._calls").run(request)
     if any(isinstance(x, operands.Spec) for x in request.arrays):
         raise FastopsTypeError("a Spec has no values; pass it to plan or validate")
     if defer and any(map(operands.is_lazy, request.arrays)):

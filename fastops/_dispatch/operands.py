@@ -14,7 +14,7 @@ from fastops._backends.interface import DeviceBackend, Layout
 from fastops._dispatch.layout import View, dense
 from fastops._errors import FastopsTypeError, FastopsValueError, naming
 from fastops._formats.scalars import dtype_of
-from fastops._interop import cuda, dlpack, tensors
+from fastops._interop import autograd, cuda, dlpack, tensors
 from fastops._interop.labels import check_labels
 from fastops._interop.meaning import check_meaning
 from fastops._ir.sizes import Formulas
@@ -40,6 +40,19 @@ class Spec:
     def __init__(self, shape: int | Iterable[int], dtype: DTypeLike) -> None:
         with naming("Spec"):
             vars(self).update(shape=shape_of(shape), dtype=dtype_of(dtype))
+
+
+class Tracked(Spec):
+    """A PyTorch tensor whose memory a call must not simply read, since it needs its gradient or
+    has no values. `fastops.torch` runs a call that has such an operand, and gives tensors."""
+
+    tensor: Any
+
+    def __init__(self, tensor: Any, shape: tuple[int, ...] | None = None) -> None:
+        dtype = tensors.dtypes().get(tensor.dtype) or dtype_of(tensor.dtype)
+        vars(self).update(shape=shape or tuple(tensor.shape), dtype=dtype, tensor=tensor)
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
 
 def shape_of(given: Any) -> tuple[int, ...]:
@@ -85,10 +98,24 @@ def is_lazy(given: Any) -> bool:
 
 
 def adopt(given: Any) -> Any:
-    """A plain ndarray, a device or dask array, a Spec, a Python int or float, or None."""
+    """An operand of a call: what `adopt_values` gives, or else a `Tracked` tensor."""
     if type(given) in _AS_THEY_ARE:
         return given
-    if (borrowed := tensors.borrow(given)) is not None:
+    if tensors.is_tensor(given):
+        autograd.check_not_traced(given)
+        if autograd.is_tracked(given):
+            return Tracked(given)
+    return adopt_values(given, linked=True)
+
+
+def adopt_values(given: Any, linked: bool = False) -> Any:
+    """A plain ndarray, a device or dask array, a Spec, a Python int or float, or None.
+
+    A tensor is taken as its values alone. `linked` is for `tensors.borrow`.
+    """
+    if type(given) in _AS_THEY_ARE:
+        return given
+    if (borrowed := tensors.borrow(given, linked)) is not None:
         return borrowed
     if is_scalar(given):
         return np.asarray(given)
@@ -118,7 +145,28 @@ def adopt_out(given: Any) -> Any:
     has_memory = hasattr(given, "__dlpack__") or isinstance(given, Spec)
     if isinstance(given, np.generic) or not (has_memory or on_device(given)):
         raise FastopsTypeError(f"out must be an array, not a {type(given).__name__}")
-    return adopt(given)
+    adopted = adopt(given)
+    if type(adopted) is np.ndarray and getattr(given, "requires_grad", False):
+        return adopted if adopted.flags.writeable else dlpack.as_ndarray(given, is_out=True)
+    return adopted
+
+
+def untracked(operand: Any) -> Any:
+    return adopt_values(operand.tensor) if type(operand) is Tracked else operand
+
+
+def _tracked(given: Any, adopted: Any) -> Any:
+    """An operand of a call whose result is a tensor, and so carries the gradient of all of them."""
+    tensor = autograd.tensor_of(given)
+    if tensor is None or not tensors.needs_gradient(tensor):
+        return adopted
+    return Tracked(tensor)
+
+
+def _has_tensor_results(args: tuple[Any, ...], outs: tuple[Any, ...] | None) -> bool:
+    if outs:
+        return any(autograd.tensor_of(out) is not None for out in outs)
+    return any(type(x) is cuda.CudaArray and tensors.is_tensor(x.owner) for x in args)
 
 
 def adopt_all(
@@ -129,7 +177,18 @@ def adopt_all(
     if _AS_THEY_ARE.issuperset(map(type, args)) and (out is None or type(out) is np.ndarray):
         return args, outs
     check_labels(args + (outs or ()), vector_axis)
-    return tuple(map(adopt, args)), outs and tuple(map(adopt_out, outs))
+    adopted, targets = tuple(map(adopt, args)), outs and tuple(map(adopt_out, outs))
+    if not _has_tensor_results(adopted, outs):
+        return adopted, targets
+    adopted = tuple(map(_tracked, args, adopted))
+    if outs and targets and any(type(x) is Tracked for x in adopted):
+        return adopted, tuple(map(_as_tensor, outs, targets))
+    return adopted, outs and targets and tuple(map(_tracked, outs, targets))
+
+
+def _as_tensor(given: Any, adopted: Any) -> Any:
+    tensor = autograd.tensor_of(given)
+    return adopted if tensor is None else Tracked(tensor)
 
 
 def check_writeable(out: Any) -> None:

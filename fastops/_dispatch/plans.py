@@ -25,6 +25,7 @@ from fastops._dispatch.launch import check_can_run
 from fastops._dispatch.operands import Spec
 from fastops._dispatch.request import Request
 from fastops._errors import FastopsError, FastopsTypeError, FastopsValueError, naming
+from fastops._interop.dynamo import one_graph_break
 
 _MAX_LAYOUTS = 64
 
@@ -59,6 +60,7 @@ def _request(fn: Callable[..., Any], args: tuple[Any, ...], options: dict[str, A
     raise FastopsTypeError(f"{fn.__name__} cannot be planned inside a fused function")
 
 
+@one_graph_break
 def validate(fn: Callable[..., Any], /, *args: Any, **options: Any) -> Status:
     """Check `fn(*args, **options)` without running it. This never raises, and compiles nothing.
 
@@ -134,6 +136,7 @@ class Plan:
         call = f"{self._request.operation.name}({listed(self._specs)}) -> {listed(self.results)}"
         return f"<Plan {call} on {self.backend}: {self.reason}>"
 
+    @one_graph_break
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
         """Run the call on these arrays. `out` is an array for the result, or a tuple of them."""
         result = self._caller.recent(arrays, out)
@@ -192,6 +195,7 @@ def _check_fit(name: str, array: Any, spec: Spec) -> None:
         raise FastopsValueError(f"{name} has shape {array.shape}, but the plan is for {spec.shape}")
 
 
+@one_graph_break
 def plan(fn: Callable[..., Any], /, *args: Any, **options: Any) -> Plan:
     """Check and compile `fn(*args, **options)` once, to call it many times.
 

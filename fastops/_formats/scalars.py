@@ -1,6 +1,7 @@
 """One row per number format. Every limit is derived from the row."""
 
 import math
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -159,7 +160,14 @@ FLOAT64 = FORMATS["float64"]
 
 
 def dtype_of(spelling: Any) -> np.dtype[Any]:
-    """`np.dtype(spelling)`, if it names a format. The byte order is kept."""
+    """`np.dtype(spelling)`, or PyTorch's dtype of that name, if it is a format's.
+
+    The byte order is kept.
+    """
+    if isinstance(spelling, getattr(sys.modules.get("torch"), "dtype", ())):
+        row = FORMATS.get(str(spelling).removeprefix("torch."))
+        if row:
+            return row.dtype
     try:
         dtype: np.dtype[Any] | None = None if spelling is None else np.dtype(spelling)
     except (TypeError, ValueError, SyntaxError):

@@ -20,6 +20,7 @@ from fastops._fusion.checks import give_values
 from fastops._fusion.interception import watched
 from fastops._fusion.running import run
 from fastops._fusion.tape import Tape, recording
+from fastops._interop.dynamo import one_graph_break
 from fastops._settings import Backend
 
 
@@ -47,6 +48,7 @@ class Fused:
         vars(bound).update(vars(self), __wrapped__=method, _is_method=False)
         return bound
 
+    @one_graph_break
     def __call__(
         self, /, *args: Any, out: Any = None, backend: Backend | None = None, **kwargs: Any
     ) -> Any:

@@ -122,11 +122,12 @@ def _read_only(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return view
 
 
-def as_ndarray(given: Any) -> np.ndarray[Any, Any]:
+def as_ndarray(given: Any, is_out: bool = False) -> np.ndarray[Any, Any]:
     try:
-        # A model's weights are ordinary input. Writing to one would silently spoil its gradient.
+        # A model's weights are ordinary input. Autograd is told only of a write to `out`.
         if getattr(given, "requires_grad", False):
-            return _read_only(as_ndarray(given.detach()))
+            array = as_ndarray(given.detach())
+            return array if is_out else _read_only(array)
         return _borrow(given)
     except FastopsTypeError:
         raise

@@ -17,7 +17,7 @@ from fastops._interop.storage import check_storage
 class _Memory(ctypes.c_char * (1 << 62)):  # type: ignore[misc]
     """A tensor's memory, of any length, since making a ctypes type for each length is slow."""
 
-    __slots__ = ("storage",)
+    __slots__ = ("storage", "tensor")
 
 
 @cache
@@ -28,8 +28,43 @@ def dtypes() -> dict[Any, np.dtype[Any]]:
     return {getattr(torch, row.name): row.dtype for row in whole if hasattr(torch, row.name)}
 
 
-def borrow(given: Any) -> np.ndarray[Any, Any] | None:
-    """A view of the tensor's memory, or None if it is not a plain tensor with elements there."""
+def is_tensor(given: Any) -> bool:
+    return isinstance(given, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def needs_gradient(tensor: Any) -> bool:
+    """Whether PyTorch's own operators would now give a result that is derived from this tensor."""
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    forward = torch.autograd.forward_ad
+    # Asking for the tangent takes a microsecond, and there is none outside a `dual_level`.
+    return forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None
+
+
+def is_being_traced(tensor: Any) -> bool:
+    """Whether `torch.jit.trace` or `make_fx` is recording PyTorch's operators."""
+    torch = sys.modules["torch"]
+    if torch.jit.is_tracing():
+        return True
+    # `make_fx` is a function mode too, which is much quicker to rule out.
+    if not torch.overrides.has_torch_function_unary(tensor):
+        return False
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return proxies is not None and proxies.get_proxy_mode() is not None
+
+
+def lender_of(array: np.ndarray[Any, Any]) -> Any:
+    """The tensor that `borrow` made this very array of, or None."""
+    memory = array.base
+    return memory.tensor if isinstance(memory, _Memory) else None
+
+
+def borrow(given: Any, linked: bool = True) -> np.ndarray[Any, Any] | None:
+    """A view of the tensor's memory, or None if it is not a plain tensor with elements there.
+
+    Unless the view is `linked`, it is plain memory, and `lender_of` does not find the tensor.
+    """
     torch = sys.modules.get("torch")
     if torch is None or not (type(given) is torch.Tensor or type(given) is torch.nn.Parameter):
         return None
@@ -46,8 +81,10 @@ def borrow(given: Any) -> np.ndarray[Any, Any] | None:
         check_storage(given)
         strides = [dtype.itemsize * stride for stride in given.stride()]
     memory = _Memory.from_address(start)
-    memory.storage = storage  # not the tensor, whose `data` may be replaced, as by `Module.half`
+    memory.storage = storage  # the tensor's `data` may be replaced, as by `Module.half`
+    memory.tensor = given if linked else None
     array = np.ndarray(shape, dtype, memory, 0, strides)
-    if given.requires_grad:  # writing to a model's weights would silently spoil their gradient
+    # Autograd is not told of a write to plain memory, which would silently spoil a gradient.
+    if given.requires_grad and (torch.is_grad_enabled() or not linked):
         array.flags.writeable = False
     return array

@@ -107,7 +107,7 @@ def _checked(name: str, given: Any, dtype: np.dtype[Any], shape: Shape, owner: s
     array = (
         np.array(given, dtype)
         if type(given) in (int, float) and not shape
-        else operands.adopt(given)
+        else operands.adopt_values(given)
     )
     if not operands.is_array(array):
         raise FastopsTypeError(f"{name} must be an array, not {given!r}")

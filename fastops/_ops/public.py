@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from fastops._interop.dynamo import one_graph_break
 from fastops._ops.options import documented
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -15,7 +16,7 @@ def public(function: _Function, name: str = "", doc: str = "") -> _Function:
     function.__doc__ = doc or function.__doc__
     function.__module__ = "fastops"  # where pickle looks for it
     function._dispatched = True  # type: ignore[attr-defined]
-    return function
+    return one_graph_break(function)
 
 
 def described(shared: str = "") -> Callable[[_Function], _Function]:

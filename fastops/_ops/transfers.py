@@ -12,6 +12,7 @@ from fastops._dispatch import operands
 from fastops._dispatch.dispatcher import COPY, call
 from fastops._dispatch.layout import View, dense, order_of_copy
 from fastops._errors import FastopsTypeError, naming
+from fastops._interop.dynamo import one_graph_break
 from fastops._ops.blocks import BlockQuantized
 
 if TYPE_CHECKING:
@@ -35,13 +36,14 @@ def _gapless(array: Any, backend: str | None) -> Any:
     view = operands.view_of(array)
     if _is_gapless(view) and view.dtype.isnative:
         return array
-    return operands.adopt(call(COPY, (array,), (), None, backend))
+    return operands.adopt_values(call(COPY, (array,), (), None, backend))
 
 
 @overload
 def to_device(x: BlockQuantized, device: Any = None) -> BlockQuantized: ...
 @overload
 def to_device(x: Array | ArrayLike, device: Any = None) -> Array: ...
+@one_graph_break
 def to_device(x: Any, device: Any = None) -> Any:
     """Copy an array to a device, keeping its memory order. One already there is returned as it is.
 
@@ -72,6 +74,7 @@ def to_device(x: Any, device: Any = None) -> Any:
 def to_host(d: BlockQuantized) -> BlockQuantized: ...
 @overload
 def to_host(d: Array | ArrayLike) -> np.ndarray[Any, Any]: ...
+@one_graph_break
 def to_host(d: Any) -> Any:
     """Wait for a device array, and copy it to the host. A host array is returned as it is.
 
@@ -93,7 +96,7 @@ def to_host(d: Any) -> Any:
 
 
 def _adopted(x: Any) -> Any:
-    adopted = operands.adopt(x)
+    adopted = operands.adopt_values(x)
     if operands.on_device(adopted):
         return adopted
     if adopted is None or isinstance(adopted, operands.Spec) or operands.is_lazy(adopted):

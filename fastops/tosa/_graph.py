@@ -112,7 +112,7 @@ def check_names(given: Mapping[str, Any], inputs: Mapping[str, Spec]) -> None:
 
 def _adopted(name: str, given: Any, spec: Spec) -> Any:
     try:
-        array = operands.adopt(given)
+        array = operands.adopt_values(given)
     except (FastopsTypeError, FastopsValueError) as error:
         raise type(error)(f"the input {name!r}: {error}") from None
     if type(array) in (int, float):

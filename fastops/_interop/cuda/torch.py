@@ -11,7 +11,7 @@ from fastops._errors import FastopsTypeError
 from fastops._interop.cuda.arrays import ALIGNMENT, Allocator, CudaArray, Place
 from fastops._interop.meaning import check_meaning
 from fastops._interop.storage import check_storage
-from fastops._interop.tensors import dtypes
+from fastops._interop.tensors import dtypes, is_being_traced, needs_gradient
 from fastops._ir.loop import Shape
 
 
@@ -33,6 +33,8 @@ class _Place(Place):
     def identify(self, array: Any) -> tuple[tuple[Hashable, ...], int] | None:
         if type(array) not in self.plain_types or array.is_neg():
             return None
+        if needs_gradient(array) or is_being_traced(array):
+            return None
         try:
             address, strides = array.data_ptr(), array.stride()
         except RuntimeError:
@@ -40,7 +42,7 @@ class _Place(Place):
         if address <= 8 * array.storage_offset():  # the storage may have been freed
             return None
         kind, gpu = array.dtype, array.is_cuda and array.get_device() + 1
-        return (kind, array.shape, strides, gpu, address % ALIGNMENT, array.requires_grad), address
+        return (kind, array.shape, strides, gpu, address % ALIGNMENT), address
 
     def allocator(self, dtype: np.dtype[Any]) -> Allocator:
         own = next(own for own, known in dtypes().items() if known == self.stored(dtype))
@@ -88,6 +90,4 @@ def describe(tensor: Any) -> CudaArray | None:
         ) from None
     if address <= size * tensor.storage_offset():  # the storage is empty, or has been freed
         check_storage(tensor)
-    # A model's weights are ordinary input. Writing to one would silently spoil its gradient.
-    writeable = not tensor.requires_grad
-    return CudaArray(tensor, place, address, dtype, shape, strides, address % ALIGNMENT, writeable)
+    return CudaArray(tensor, place, address, dtype, shape, strides, address % ALIGNMENT)

@@ -1,0 +1,1 @@
+"""fastops' functions on PyTorch's tensors."""
