@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,59 +12,52 @@ from fastops._dispatch.dispatcher import call
 from fastops._dispatch.layout import View
 from fastops._dispatch.operation import Operation, Options
 from fastops._dispatch.schedule import Arguments, Schedule
-from fastops._errors import FastopsTypeError, FastopsValueError, naming
-from fastops._formats.blocks import BLOCK_FORMATS, BlockFormat, PlanarFormat
-from fastops._formats.scalars import FLOAT32, UINT8, format_of
+from fastops._errors import FastopsAxisError, FastopsTypeError, FastopsValueError, naming
+from fastops._formats.scalars import format_of
 from fastops._interop.cuda import CudaArray
 from fastops._ir.loop import Shape
-from fastops._ir.program import Program, copy_of_bytes
-from fastops._lowering.blocks import STRUCT_INPUTS, decoder, encoder, float32_copier, rules_of
-from fastops._ops.importance import (
-    check_importance,
-    check_importance_shape,
-    rule_with_importance,
-)
-from fastops._ops.options import array_operand
+from fastops._lowering.blocks import codec_of
+from fastops._lowering.blocks.codec import PART_NAMES
+from fastops._lowering.rounding import Mode
+from fastops._ops.block_loops import add_decoding, codec_named, encoder_for
+from fastops._ops.options import array_operand, seed_operand
 from fastops._ops.public import public
-from fastops._ops.tensor_scale import choose_tensor_scale, copy_tensor_scale
-from fastops._settings import Backend, one_of
-
-_PARTS = ("data", "scales", "tensor_scale")
+from fastops._settings import Backend
 
 
-def _block_format(name: Any) -> BlockFormat:
-    return BLOCK_FORMATS[one_of("format", name, tuple(BLOCK_FORMATS))]
-
-
-def layout_of_parts(format: BlockFormat, shape: Shape) -> list[tuple[np.dtype[Any], Shape]]:
-    """The dtypes and shapes of data and, if the format has them, of scales and tensor_scale."""
+def block_axis(axis: Any, shape: Shape) -> int:
+    """The axis that blocks run along, counted from the last as -1."""
     if not shape:
         raise FastopsValueError(
             "a 0-d array has no axis for blocks to run along; reshape it to (1,)"
         )
-    *rows, length = shape
-    blocks = -(-length // format.block)
-    if isinstance(format, PlanarFormat):
-        packed = format.element.bits == 4
-        data = (UINT8.dtype, (*rows, -(-length // 2))) if packed else (format.element.dtype, shape)
-        parts = [data, (format.scale.dtype, (*rows, blocks)), (FLOAT32.dtype, ())]
-        return parts[: 2 + (format.family == "nvfp4")]
-    if length % format.block:
-        other = 'a format of 32, such as "q5_0"' if length % 32 == 0 else "an MX format"
-        raise FastopsValueError(
-            f"{format.name} needs rows of whole blocks of {format.block}, but the last axis has"
-            f" {length} elements; pad it to {blocks * format.block}, or use {other}"
-        )
-    parts = [(UINT8.dtype, (*rows, blocks * format.size)), (FLOAT32.dtype, (*rows, blocks))]
-    return parts[: 1 + (format.family == "nf4")]
+    if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+        raise FastopsTypeError(f"axis must be an integer, not {axis!r}")
+    if not -len(shape) <= axis < len(shape):
+        raise FastopsAxisError(f"axis {axis} is out of range for an array of shape {shape}")
+    return int(axis) % len(shape) - len(shape)
+
+
+def _with_axis_last(rank: int, axis: int) -> list[int]:
+    return [*(other for other in range(rank) if other != axis % rank), axis % rank]
+
+
+def moved_last(view: View, axis: int) -> View:
+    return view.transposed(_with_axis_last(len(view.shape), axis))
+
+
+def stored_shape(shape: Shape, axis: int) -> Shape:
+    """The shape that the stored arrays stand for: `shape`, with the axis of the blocks last."""
+    return tuple(shape[other] for other in _with_axis_last(len(shape), axis))
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class BlockQuantized:
-    """An array of `shape`, quantized in blocks along its last axis.
+    """An array of `shape`, quantized in blocks along `axis`.
 
     To rebuild one from a file, pass its fields; `data` and `scales` may be raw bytes. A GGUF
     format has only `data`, and only "nvfp4" has a `tensor_scale`; the others are None.
+    `data` and `scales` are those of the array with `axis` moved to the end.
     """
 
     data: Any
@@ -72,35 +65,55 @@ class BlockQuantized:
     tensor_scale: Any
     shape: Shape
     format: str
+    axis: int = -1  # the default also serves pickles that have no such field
 
     def __init__(
-        self, data: Any, scales: Any, tensor_scale: Any, shape: Iterable[int], format: str
+        self,
+        data: Any,
+        scales: Any,
+        tensor_scale: Any,
+        shape: Iterable[int],
+        format: str,
+        *,
+        axis: int = -1,
     ) -> None:
         with naming("BlockQuantized"):
+            # `np.load` gives a string or a number as an array with no axes.
             format = str(format) if isinstance(format, str | np.ndarray) else format
-            shape = operands.shape_of(shape)
-            layout = layout_of_parts(_block_format(format), shape)
-            if (tensor_scale is None) != (len(layout) < 3):
-                needed = "None" if len(layout) < 3 else "a float32 number"
+            shape, codec = operands.shape_of(shape), codec_named(format)
+            axis = block_axis(axis[()] if isinstance(axis, np.ndarray) else axis, shape)
+            parts = codec.parts(stored_shape(shape, axis))
+            if (tensor_scale is not None) != codec.has_tensor_scale:
+                needed = "a float32 number" if codec.has_tensor_scale else "None"
                 raise FastopsValueError(f"tensor_scale must be {needed} for {format}")
-            if scales is not None and len(layout) < 2:
+            if scales is not None and len(parts) < 2:
                 raise FastopsValueError(f"scales must be None for {format}: its data holds them")
             fields = {"data": data, "scales": scales, "tensor_scale": tensor_scale}
-            for name, expected in zip(list(fields), layout, strict=False):
-                fields[name] = _checked(name, fields[name], *expected, f"{format} of shape {shape}")
+            for name, part in zip(PART_NAMES, parts, strict=False):
+                fields[name] = _checked(name, fields[name], *part, f"{format} of shape {shape}")
             outer = fields["tensor_scale"]
             if isinstance(outer, np.ndarray) and not 0 < outer.item() < math.inf:
                 raise FastopsValueError(f"tensor_scale must be finite and positive, not {outer}")
-        vars(self).update(fields, shape=shape, format=format)
+        vars(self).update(fields, shape=shape, format=format, axis=axis)
+
+    @classmethod
+    def _unchecked(
+        cls, arrays: Iterable[Any], shape: Shape, format: str, axis: int
+    ) -> "BlockQuantized":
+        """The constructor's checks take longer than quantizing 2^15 elements."""
+        result = object.__new__(cls)
+        vars(result).update(scales=None, tensor_scale=None, shape=shape, format=format, axis=axis)
+        vars(result).update(zip(PART_NAMES, arrays, strict=False))
+        return result
 
     def _arrays(self) -> tuple[Any, ...]:
         return tuple(x for x in (self.data, self.scales, self.tensor_scale) if x is not None)
 
     def _moved(self, move: Callable[[Any], Any]) -> "BlockQuantized":
-        parts = [
+        data, scales, tensor_scale = (
             None if x is None else move(x) for x in (self.data, self.scales, self.tensor_scale)
-        ]
-        return BlockQuantized(parts[0], parts[1], parts[2], self.shape, self.format)
+        )
+        return BlockQuantized(data, scales, tensor_scale, self.shape, self.format, axis=self.axis)
 
 
 def _checked(name: str, given: Any, dtype: np.dtype[Any], shape: Shape, owner: str) -> Any:
@@ -128,113 +141,84 @@ def _checked(name: str, given: Any, dtype: np.dtype[Any], shape: Shape, owner: s
     return array if array.dtype == dtype else array.view(dtype)
 
 
-def _copied(schedule: Schedule, view: View, program: Program, dtype: np.dtype[Any]) -> View:
-    copy = schedule.temporary(dtype, view.shape)
-    schedule.map(program, view.shape, [view, copy])
-    return copy
+class BlockEncoding(Operation):
+    """Takes x, importance, tensor_scale and seed. Its options: format, rule, axis, rounding."""
+
+    def vector_axis(self, options: Options) -> int:
+        return options[2] if type(options[2]) is int else -1
+
+    def is_random(self, options: Options) -> bool:
+        return isinstance(options[3], str) and options[3] == "stochastic"
 
 
-def _has_gaps(view: View) -> bool:
-    return view.strides[-1] != view.dtype.itemsize
-
-
-def _map(schedule: Schedule, program: Program, shape: Shape, views: list[View]) -> None:
-    """Run a program. Where a port has structs, each is a run of the view's last axis."""
-    for i, (view, port) in enumerate(zip(views, program.ports, strict=True)):
-        if port.role == "struct":
-            count = view.shape[-1] // (port.lane.size // view.dtype.itemsize)
-            views[i] = view._replace(
-                shape=(*view.shape[:-1], count), strides=(*view.strides[:-1], port.lane.size)
-            )
-    schedule.map(program, shape, views)
-
-
-class QuantizeBlocks(Operation):
+class QuantizeBlocks(BlockEncoding):
     def build(self, schedule: Schedule, options: Options) -> None:
-        x, (importance, tensor_scale) = schedule.array(0), schedule.arguments[1:]
-        format = _block_format(options[0])
-        rule = one_of("scale_rule", options[1], rules_of(format))
-        results = [schedule.result(*part) for part in layout_of_parts(format, x.shape)]
-        inputs = {"x": x}
-        if importance is not None:
-            rule = rule_with_importance(rule, "floor")
-            check_importance_shape(importance.shape, x.shape)
-            schedule.checks.append(lambda args: check_importance(args[1]))
-            copier = float32_copier(importance.dtype)
-            inputs["importance"] = _copied(schedule, importance, copier, FLOAT32.dtype)
-        if format.family == "nvfp4":
-            inputs["tensor_scale"] = outer = results.pop()
-            if tensor_scale is None:
-                choose_tensor_scale(schedule, x, outer)
-            else:
-                copy_tensor_scale(schedule, tensor_scale, outer)
-        elif tensor_scale is not None:
-            raise FastopsValueError(f"{format.name} has no tensor scale; leave out tensor_scale")
+        x, (name, rule, axis, rounding) = schedule.array(0), options
+        codec, axis = codec_named(name), block_axis(axis, x.shape)
+        rows = moved_last(x, axis)
+        parts = [schedule.result(*part) for part in codec.parts(rows.shape)]
+        outer = parts[2] if codec.has_tensor_scale else None
+        encoder_for(schedule, codec, rows, rule, rounding, outer).store(schedule, parts)
 
-        lanes = x.shape
-        if not isinstance(format, PlanarFormat):
-            lanes = (*x.shape[:-1], x.shape[-1] // format.sub_block)
-            if x.dtype not in STRUCT_INPUTS or _has_gaps(x):
-                inputs["x"] = _copied(schedule, x, float32_copier(x.dtype), FLOAT32.dtype)
-        program = encoder(format, inputs["x"].dtype, rule, importance is not None)
-        _map(schedule, program, lanes, [*map(inputs.__getitem__, program.sources), *results])
-
-        fixed = {"scales": None, "tensor_scale": None, "format": format.name}
-
-        def finish(parts: list[Any], shape: Shape) -> BlockQuantized:
-            # The constructor's checks take longer than quantizing 2^15 elements.
-            result = object.__new__(BlockQuantized)
-            vars(result).update(fixed, shape=shape)
-            vars(result).update(zip(_PARTS, parts, strict=False))
-            return result
+        def finish(arrays: list[Any], shape: Shape) -> BlockQuantized:
+            return BlockQuantized._unchecked(arrays, shape, codec.format.name, axis)
 
         schedule.finish, schedule.finish_shape = finish, x.shape
         schedule.raw_results = True
 
 
-def _form_of(b: BlockQuantized) -> tuple[str, bool]:
-    """With the data's shape, this gives `b.shape`. So one launch serves all shapes."""
-    return b.format, b.shape[-1] % 2 == 1
+class Form(NamedTuple):
+    """With the data's shape, this gives a `BlockQuantized`'s. So one launch serves all shapes."""
 
+    format: str
+    axis: int
+    odd: bool  # whether the length of that axis is
 
-def decoded_shape(format: BlockFormat, data: Shape, odd: bool) -> Shape:
-    *rows, size = data
-    if not isinstance(format, PlanarFormat):
-        return (*rows, size // format.size * format.block)
-    return (*rows, 2 * size - odd) if format.element.bits == 4 else data
+    @classmethod
+    def of(cls, b: BlockQuantized) -> "Form":
+        return cls(b.format, b.axis, b.shape[b.axis] % 2 == 1)
+
+    def decoded_shape(self, data: Shape) -> Shape:
+        *others, size = data
+        others.insert(self.axis + len(data), codec_of(self.format).row_length(size, self.odd))
+        return tuple(others)
 
 
 class DequantizeBlocks(Operation):
+    """Takes the stored arrays. Its options are the fields of a `Form`, and the dtype."""
+
     def planned_operands(self, given: Arguments, options: Options) -> Arguments:
         if len(given) != 1 or not isinstance(b := given[0], BlockQuantized):
             return given
-        if _form_of(b) != options[:2]:
-            rows = "odd" if options[1] else "even"
+        form = Form(*options[:3])
+        if Form.of(b) != form:
             raise FastopsValueError(
-                f"b is {b.format} of shape {b.shape}, but the plan is for {options[0]} with rows"
-                f" of {rows} length"
+                f"b is {b.format} of shape {b.shape} along axis {b.axis}, but the plan is for"
+                f" {form.format} with rows of {'odd' if form.odd else 'even'} length along axis"
+                f" {form.axis}"
             )
         return b._arrays()
 
     def build(self, schedule: Schedule, options: Options) -> None:
-        name, odd, dtype = options
-        format = BLOCK_FORMATS[name]
-        shape = decoded_shape(format, schedule.array(0).shape, odd)
-        target = format_of(dtype)
+        form, target = Form(*options[:3]), format_of(options[3])
         if not target.is_float:
             raise FastopsTypeError(f"dtype must be a float type, not {target}")
         if schedule.outs is not None and len(schedule.outs) != 1:
             raise FastopsValueError(f"out has {len(schedule.outs)} arrays, but there is 1 result")
-        result = schedule.result(target.dtype, shape)
-        parts = dict(zip(_PARTS, schedule.arguments, strict=False))
-        if not isinstance(format, PlanarFormat) and _has_gaps(parts["data"]):
-            parts["data"] = _copied(schedule, parts["data"], copy_of_bytes(), UINT8.dtype)
-        program = decoder(format, target, not result.dtype.isnative)
-        _map(schedule, program, shape, [*map(parts.__getitem__, program.sources), result])
+        result = schedule.result(target.dtype, form.decoded_shape(schedule.array(0).shape))
+        codec = codec_of(form.format)
+        add_decoding(schedule, codec, schedule.arguments, moved_last(result, form.axis))
 
 
-_QUANTIZE_BLOCKS = QuantizeBlocks("quantize_blocks").registered()
-_DEQUANTIZE_BLOCKS = DequantizeBlocks("dequantize_blocks").registered()
+QUANTIZE_BLOCKS = QuantizeBlocks("quantize_blocks").registered()
+DEQUANTIZE_BLOCKS = DequantizeBlocks("dequantize_blocks").registered()
+
+
+def encoder_operands(
+    function: str, x: Any, importance: Any, tensor_scale: Any, seed: Any
+) -> tuple[Any, ...]:
+    seed = seed_operand(function, seed)
+    return array_operand(x), array_operand(importance), array_operand(tensor_scale), seed
 
 
 @public
@@ -245,9 +229,12 @@ def quantize_blocks(
     scale_rule: Literal["floor", "round_up", "search"] = "floor",
     importance: Any = None,
     tensor_scale: Any = None,
+    axis: int = -1,
+    rounding: Mode | None = None,
+    seed: int | np.integer[Any] | None = None,
     backend: Backend | None = None,
 ) -> BlockQuantized:
-    """Quantize in blocks along the last axis, to a `BlockQuantized`.
+    """Quantize in blocks along one axis, to a `BlockQuantized`.
 
     Parameters
     ----------
@@ -261,15 +248,23 @@ def quantize_blocks(
         "floor" is the format's standard rule. "round_up" clips nothing, in the MX formats and
         NVFP4. "search" looks for the least squared error, as the K and IQ formats always do.
     importance
-        A weight of 0 or more for each position of the last axis. It weighs the squared errors,
+        A weight of 0 or more for each position along `axis`. It weighs the squared errors,
         and implies "search".
     tensor_scale
         Replaces the one that NVFP4 takes from `x`, so that several tensors can share one.
+    axis
+        The axis that blocks run along. The result stores `x` with that axis moved to the end.
+    rounding
+        How the MX formats and NVFP4 round their elements, with the names that `cast` takes. None
+        is "nearest_even". It does not change the scales.
+    seed
+        An integer that makes stochastic rounding reproducible.
     backend
         "cpu", "opencl" or "auto". None takes the one set by `config`.
     """
-    args = array_operand(x), array_operand(importance), array_operand(tensor_scale)
-    result: BlockQuantized = call(_QUANTIZE_BLOCKS, args, (format, scale_rule), None, backend)
+    args = encoder_operands("quantize_blocks", x, importance, tensor_scale, seed)
+    options = format, scale_rule, axis, rounding
+    result: BlockQuantized = call(QUANTIZE_BLOCKS, args, options, None, backend)
     return result
 
 
@@ -294,4 +289,4 @@ def dequantize_blocks(
         raise FastopsTypeError(
             f"dequantize_blocks: b must be a BlockQuantized, not a {type(b).__name__}"
         )
-    return call(_DEQUANTIZE_BLOCKS, b._arrays(), (*_form_of(b), dtype), out, backend)
+    return call(DEQUANTIZE_BLOCKS, b._arrays(), (*Form.of(b), dtype), out, backend)

@@ -61,6 +61,14 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def noise_key(seed: int | None) -> int:
+    """The 64-bit key of stochastic rounding's noise. Without a seed, each call has a new one."""
+    if seed is None:
+        return int.from_bytes(os.urandom(8))
+    text = f"{seed:x}{stream.get()}"
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+
 def rounding_of(mode: Any, default: Rounding, x: Traced, seed: Scalar | None) -> Rounding:
     """The rounding for the elements of `x`. Noise depends on their index and the seed."""
     if mode is None:
@@ -69,10 +77,7 @@ def rounding_of(mode: Any, default: Rounding, x: Traced, seed: Scalar | None) ->
         return Rounding(mode)
 
     def key(numbers: Arguments) -> int:
-        if seed is None:
-            return int.from_bytes(os.urandom(8))
-        text = f"{seed.get(numbers):x}{stream.get()}"
-        return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+        return noise_key(None if seed is None else seed.get(numbers))
 
     return Rounding(mode, random_bits(x.index(), x.trace.host_bits(U64, key)))
 

@@ -7,7 +7,8 @@ from fastops._dispatch.layout import View
 from fastops._dispatch.schedule import Arguments, Schedule
 from fastops._errors import FastopsValueError
 from fastops._formats.scalars import FLOAT32
-from fastops._lowering.blocks import float32_copier, nvfp4
+from fastops._lowering.blocks import nvfp4
+from fastops._lowering.blocks.programs import float32_copier
 from fastops._lowering.casts import cast
 from fastops._ops.group_reductions import reaches
 from fastops._ops.grouping import Grouping
@@ -27,15 +28,18 @@ def choose_tensor_scale(schedule: Schedule, x: View, result: View) -> None:
     _FROM_LARGEST.add_step(schedule, [x], (), [result])
 
 
-def copy_tensor_scale(schedule: Schedule, given: View, result: View) -> None:
+def copy_tensor_scale(schedule: Schedule, position: int, result: View) -> None:
+    """Take the tensor scale from the call's argument at `position`."""
+    given = schedule.array(position)
     if given.shape not in ((), (1,)):
         raise FastopsValueError(f"tensor_scale must be one number, not of shape {given.shape}")
-    slot, least = given.slot, nvfp4.LEAST_TENSOR_SCALE
+    least = nvfp4.LEAST_TENSOR_SCALE
 
     def check(args: Arguments) -> None:
-        if isinstance(args[slot], np.ndarray) and not least <= args[slot].item() <= FLOAT32.max:
+        number = args[position]
+        if isinstance(number, np.ndarray) and not least <= number.item() <= FLOAT32.max:
             raise FastopsValueError(
-                f"tensor_scale must be finite and positive, from {least:.2g} up, not {args[slot]}"
+                f"tensor_scale must be finite and positive, from {least:.2g} up, not {number}"
             )
 
     schedule.checks.append(check)

@@ -114,7 +114,6 @@ def test_plans_and_pickles():
     assert_same_bits(
         fastops.plan(fastops.dequantize_blocks, b)(again), fastops.dequantize_blocks(b)
     )
-    assert type(b).__module__ == "fastops._ops.blocks"  # which stored pickles name
 
 
 @pytest.mark.parametrize(

@@ -122,11 +122,14 @@ def kernel_source(program: Program, lanes: int, steps: tuple[int, ...], short_ta
         else:
             out.load(reads[i].name, ports[i], places[i], splat=False)
         _prefetch(out, places[i], spans[i])
-    if out.structs and not structs.is_encoder(program):
+    if out.structs and structs.runs_in_slices(program):
         for first in structs.in_slices(out, program, listing.instructions):
-            (result,), skipped = listing.results, vector_bytes(ports[-1], first)
-            place = out.let(f"getelementptr i8, ptr {places[-1]}, i64 {skipped}")
-            _store(out, [(ports[-1], out.get(result), place)], streaming.alignment_of(program))
+            outputs = []
+            for i, result in enumerate(listing.results, program.inputs):
+                skipped = vector_bytes(ports[i], first)
+                place = out.let(f"getelementptr i8, ptr {places[i]}, i64 {skipped}")
+                outputs.append((ports[i], out.get(result), place))
+            _store(out, outputs, streaming.alignment_of(program))
     else:
         out.run(listing.instructions)
         outputs = []

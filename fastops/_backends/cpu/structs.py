@@ -23,8 +23,14 @@ def _slice_lanes() -> int:
     return 2 * target.register_bytes()
 
 
-def is_encoder(program: Program) -> bool:
+def _is_encoder(program: Program) -> bool:
     return program.ports[program.inputs].role == "struct"
+
+
+def runs_in_slices(program: Program) -> bool:
+    """Whether `in_slices` can run a program that reads structs: no lane may need another."""
+    outputs = program.ports[program.inputs :]
+    return program.block == 1 and all(port.role != "struct" for port in outputs)
 
 
 def _has_loop(program: Program) -> bool:
@@ -40,7 +46,7 @@ def shape_of_work(program: Program) -> tuple[int, int]:
     """The lanes of a program with structs or a loop, and its rough picoseconds a lane."""
     words = target.register_bytes() // 4
     # In a loop, two registers a value hide the latency of a running sum. An encoder's only spill.
-    lanes = 2 * words if _has_loop(program) else words if is_encoder(program) else _slice_lanes()
+    lanes = 2 * words if _has_loop(program) else words if _is_encoder(program) else _slice_lanes()
     count = operations(program.listing(target.features()).instructions)
     return max(lanes, program.group), 170 * count // words
 

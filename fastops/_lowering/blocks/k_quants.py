@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from fastops._formats.blocks import Field, StructFormat
 from fastops._ir.values import F32, I32, U32, Value, const, larger, select
 from fastops._lowering.blocks import halves
+from fastops._lowering.blocks.codec import Scales, Task
 from fastops._lowering.blocks.fields import Stored, across, number_of, read_codes, write_numbers
 from fastops._lowering.blocks.search import (
     Block,
@@ -23,27 +24,18 @@ from fastops._lowering.blocks.search import (
     spaced,
     whole,
 )
+from fastops._lowering.blocks.structs import StructCodec
 from fastops._lowering.rounding import Rounding, floor
 
-# Where the trials put a sub-block's extreme element.
+# The levels at which the trials put a sub-block's extreme element.
 _TARGETS = {
     "q3_k": spaced(-2.8, -4.8, 8),
     "q6_k": spaced(-29, -32.5, 12),
     "iq4_xs": [*spaced(-108, -140, 5), *spaced(100, 124, 4)],
 }
-# The multiples of `d` and of `m` to try, from those nearest to the ideal.
+# Steps from the multiples of `d` and of `m` that are nearest to the ideal. Each pair is tried.
 _NEIGHBOURS = [(0, 0), (0, -1), (0, 1), (-1, 0), (1, 0)]
-_DOMINANT = 0.3  # of a block's importance
-
-
-def decode(format: StructFormat, struct: Value, level: Value) -> Value:
-    def multiple(numbers: Field | None, half: int) -> Value:
-        assert numbers is not None
-        code = read_codes(struct, numbers, format.block, format.sub_block)
-        return halves.read_half(struct, half) * number_of(code, numbers)
-
-    x = multiple(format.scales, format.d) * level
-    return x if format.m is None else x - multiple(format.minimums, format.m)
+_DOMINANT = 0.3  # a sub-block with this share of its block's importance gets an exact scale
 
 
 def _is_dominant(block: Block, lanes: int) -> Value | None:
@@ -106,21 +98,37 @@ def _with_minimums(format: StructFormat, block: Block, scales: Field) -> list[Va
     return [d, m, *least_of(trial, [near, const(0, F32)], _NEIGHBOURS)]
 
 
-def encode(
-    format: StructFormat, elements: Sequence[Value], weights: Sequence[Value] | None, rule: str
-) -> Stored:
-    assert format.scales is not None
-    block, lanes = halves.clipped(format, elements, weights), format.block // format.sub_block
-    if format.minimums is None:
-        m, (d, multiple) = None, _symmetric(format, block, format.scales)
-        numbers = [(format.scales, multiple.to(I32))]
-    else:
-        d, m, multiple, minimum = _with_minimums(format, block, format.scales)
-        numbers = [(format.scales, multiple.to(I32)), (format.minimums, minimum.to(I32))]
-    inverse = reciprocal(d * multiple)
-    codes = Levels(format).stored(
-        block.elements, lambda x: (x if m is None else x + m * minimum) * inverse
-    )
-    largest = across(larger, halves.largest_magnitude(elements).bits, lanes)
-    stored = [*write_numbers(numbers, lanes), *codes]
-    return halves.with_halves(format, stored, halves.is_broken(largest), d, m)
+class KCodec(StructCodec):
+    def __init__(self, format: StructFormat) -> None:
+        super().__init__(format)
+        # The fields of each sub-block's multiple of `d` and, if the format has one, of `m`.
+        self._fields = [field for field in (format.scales, format.minimums) if field is not None]
+
+    def choose_scales(self, task: Task) -> Scales:
+        format, broken = self.format, self.is_broken(task.elements)
+        block = Block(halves.clipped(format, task.elements), task.weights)
+        if format.minimums is None:
+            d, multiple = _symmetric(format, block, self._fields[0])
+            return Scales(d, broken, multiple=multiple)
+        d, m, multiple, minimum = _with_minimums(format, block, self._fields[0])
+        return Scales(d, broken, m, multiple, minimum)
+
+    def read_scales(self, parts: Sequence[Value], span: int = 1) -> Scales:
+        lanes, lanes_each = self.format.block // span, self.sub_block // span
+        numbers = [
+            number_of(read_codes(parts[0], field, lanes, lanes_each), field)
+            for field in self._fields
+        ]
+        d, broken, m, *_ = super().read_scales(parts, span)
+        return Scales(d, broken, m, *numbers)
+
+    def scale_and_offset(self, scales: Scales) -> tuple[Value, Value | None]:
+        assert scales.multiple is not None
+        if scales.m is None or scales.minimum is None:
+            return scales.d * scales.multiple, None
+        return scales.d * scales.multiple, -(scales.m * scales.minimum)
+
+    def pack(self, scales: Scales, codes: Stored) -> list[Value]:
+        numbers = [x.to(I32) for x in (scales.multiple, scales.minimum) if x is not None]
+        fields = write_numbers(list(zip(self._fields, numbers, strict=True)), self.lanes)
+        return super().pack(scales, [*fields, *codes])

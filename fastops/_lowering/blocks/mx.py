@@ -1,9 +1,9 @@
 """The MX formats: 32 small floats or integers under a power of two. Each lane is one element."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from fastops._formats.blocks import E2M1, E8M0, PlanarFormat
+from fastops._formats.blocks import E2M1, E8M0
 from fastops._formats.scalars import FORMATS, Format
 from fastops._ir.values import (
     F32,
@@ -11,39 +11,35 @@ from fastops._ir.values import (
     I32,
     U8,
     U16,
-    U32,
-    Lane,
     Value,
     clamp,
     const,
     either,
-    group_max,
     larger,
-    never_nan,
     rarely,
     select,
     smaller,
 )
 from fastops._lowering import floats
+from fastops._lowering.blocks.codec import Scales, Task
 from fastops._lowering.blocks.fields import across
+from fastops._lowering.blocks.planar import (
+    INT8_FRACTION,
+    PlanarCodec,
+    kept_nonzero,
+    largest_in_block,
+    level_of,
+    rounded,
+    rounded_unless_broken,
+)
 from fastops._lowering.blocks.search import relative_weight
-from fastops._lowering.casts import from_float
 from fastops._lowering.floats import as_bfloat, compute_type_of
 from fastops._lowering.rounding import NEAREST, increment
 
 _BFLOAT16 = FORMATS["bfloat16"]
-_INT8_FRACTION = 6  # an MXINT8 element counts 64ths
 
 # Takes a function from an element to its float32 residual, and gives the block's squared error.
 BlockError = Callable[[Callable[[Value], Value]], Value]
-
-
-def largest_in_block(x: Value, block: int) -> tuple[Value, Value]:
-    """The largest magnitude, and whether it is inf or NaN, whose bits are larger still."""
-    bits = group_max(abs(x.loose).view(x.lane.unsigned), block)
-    if (codes := as_bfloat(x)) is not None:  # half as many registers to compare
-        bits = either("ptx", bits, group_max(codes & 0x7FFF, block).to(U32) << 16)
-    return bits.view(x.lane), bits > compute_type_of(x).max_code
 
 
 def _error_across_lanes(x: Value, weight: Value | None, block: int) -> BlockError:
@@ -67,23 +63,12 @@ def _scaled(x: Value, exponent: Value, element: Format) -> Value:
     if element.is_float:
         return x * _power_of_two(-exponent, x)
     # The whole factor can be out of float32's range.
-    total = _INT8_FRACTION - exponent
+    total = INT8_FRACTION - exponent
     return x * _power_of_two(total >> 1, x) * _power_of_two(total - (total >> 1), x)
 
 
-def _rounded(y: Value, element: Format) -> Value:
-    """Only a broken block can hold a NaN, and what is made of it there is thrown away."""
-    return from_float(never_nan(y), element, True, NEAREST)
-
-
 def element_of(x: Value, exponent: Value, element: Format) -> Value:
-    return _rounded(_scaled(x, exponent, element), element)
-
-
-def value_of(code: Value, element: Format) -> Value:
-    if element.is_float:
-        return floats.decode(code, element)
-    return code.to(I32).to(F32) * 2.0**-_INT8_FRACTION
+    return rounded(_scaled(x, exponent, element), element)
 
 
 def choose_exponent(largest: Value, element: Format, rule: str, error: BlockError) -> Value:
@@ -102,7 +87,7 @@ def choose_exponent(largest: Value, element: Format, rule: str, error: BlockErro
 
         def residual(x: Value) -> Value:
             # In the units of the standard scale, in which its square is a normal number.
-            decoded = value_of(element_of(x, exponent, element), element).to(x.lane) * scale
+            decoded = level_of(element_of(x, exponent, element), element).to(x.lane) * scale
             return _scaled(x - decoded, floor, element).to(F32)
 
         return error(residual)
@@ -112,20 +97,6 @@ def choose_exponent(largest: Value, element: Format, rule: str, error: BlockErro
         found = error_under(other)
         best, least = select(found < least, other, best), select(found < least, found, least)
     return best
-
-
-def encode(format: PlanarFormat, x: Value, weight: Value | None, rule: str) -> tuple[Value, Value]:
-    """The elements, and the code of each lane's scale."""
-    element = format.element
-    largest, broken = largest_in_block(x, format.block)
-    exponent = choose_exponent(largest, element, rule, _error_across_lanes(x, weight, format.block))
-    elements = unless_broken(_scaled(x, exponent, element), broken, element)
-    if element is E2M1 and (codes := as_bfloat(x)) is not None:
-        # Under a smaller scale, subnormals would not all round to zero.
-        safe = larger(exponent, _BFLOAT16.min_exponent + 2)
-        unusual = broken | (safe.ne(exponent) & largest.bits.ne(0))
-        elements = either("short_lanes", rarely(unusual, elements, _to_e2m1(codes, safe)), elements)
-    return elements, select(broken, E8M0.nan_code, exponent + E8M0.bias).to(U8)
 
 
 def _to_e2m1(codes: Value, exponent: Value) -> Value:
@@ -144,11 +115,35 @@ def _to_e2m1(codes: Value, exponent: Value) -> Value:
     return (steps | ((codes >> 12) & 8)).to(U8)
 
 
-def unless_broken(y: Value, broken: Value, element: Format) -> Value:
-    """The element nearest to `y`, or zero in a broken block."""
-    codes = _rounded(y, element)
-    return rarely(broken, const(0, codes.lane), codes)
+class MxCodec(PlanarCodec):
+    """`d` is the exponent of the block's scale."""
 
+    def choose_scales(self, task: Task) -> Scales:
+        (x,), format = task.elements, self.format
+        largest, broken = largest_in_block(x, format.block)
+        error = _error_across_lanes(x, task.weights[0] if task.weights else None, format.block)
+        return Scales(choose_exponent(largest, format.element, task.rule, error), broken)
 
-def decode(format: PlanarFormat, element: Value, scale: Value, lane: Lane) -> Value:
-    return value_of(element, format.element).to(lane) * floats.decode(scale, format.scale).to(lane)
+    def read_scales(self, parts: Sequence[Value], span: int = 1) -> Scales:
+        code = parts[1].to(I32)
+        return Scales(code - E8M0.bias, code.eq(E8M0.nan_code))
+
+    def scale_and_offset(self, scales: Scales) -> tuple[Value, None]:
+        return floats.decode(self._scale_code(scales), E8M0), None
+
+    def round(self, task: Task, scales: Scales) -> Value:
+        (x,), element, broken = task.elements, self.format.element, scales.broken
+        exponent = scales.d.to(x.lane.signed)
+        y = kept_nonzero(_scaled(x, exponent, element), x, task.rounding)
+        codes = rounded_unless_broken(y, broken, element, task.rounding)
+        halves = as_bfloat(x)
+        if element is not E2M1 or halves is None or task.rounding.mode != NEAREST.mode:
+            return codes
+        # Under a smaller scale, subnormals would not all round to zero.
+        safe = larger(exponent, _BFLOAT16.min_exponent + 2)
+        largest, _ = largest_in_block(x, self.format.block)
+        unusual = broken | (safe.ne(exponent) & largest.bits.ne(0))
+        return either("short_lanes", rarely(unusual, codes, _to_e2m1(halves, safe)), codes)
+
+    def _scale_code(self, scales: Scales) -> Value:
+        return select(scales.broken, E8M0.nan_code, scales.d + E8M0.bias).to(U8)

@@ -1,16 +1,22 @@
 """NVFP4: 16 four-bit floats under an fp8 scale, and all under one float32. A lane is an element."""
 
-from fastops._formats.blocks import E2M1, E4M3, PlanarFormat
+from collections.abc import Sequence
+
+from fastops._formats.blocks import E2M1, E4M3
 from fastops._formats.scalars import FLOAT32
+from fastops._ir.loop import Shape
+from fastops._ir.program import Port
 from fastops._ir.structs import by_lane, exchange, pattern
 from fastops._ir.values import (
     F32,
     I32,
     U8,
+    U32,
     Value,
     clamp,
     const,
     fma,
+    is_nan,
     larger,
     never_nan,
     rarely,
@@ -18,14 +24,22 @@ from fastops._ir.values import (
     smaller,
 )
 from fastops._lowering import floats
-from fastops._lowering.blocks import mx
+from fastops._lowering.blocks.codec import Part, Scales, Task
+from fastops._lowering.blocks.elements import narrowed
 from fastops._lowering.blocks.fields import across
+from fastops._lowering.blocks.planar import (
+    PlanarCodec,
+    kept_nonzero,
+    largest_in_block,
+    rounded_unless_broken,
+)
 from fastops._lowering.blocks.search import Block
 from fastops._lowering.rounding import NEAREST, Rounding
 
-# Its product with the least block scale is still a normal number.
+# The product of this and the least block scale is still a normal number.
 LEAST_TENSOR_SCALE = 2.0**FLOAT32.min_exponent / E4M3.step
-# A search tries this many scale codes above the standard one, and five below. Eight double it.
+# A search tries this many scale codes above the standard one, and five below. A step of eight
+# codes doubles the scale.
 _MOST_UP = 10
 
 
@@ -81,16 +95,46 @@ def _search(x: Value, weight: Value | None, outer: Value, standard: Value, lanes
     return code_for(across(smaller, key, lanes) & (lanes - 1))
 
 
-def encode(
-    format: PlanarFormat, x: Value, weight: Value | None, rule: str, outer: Value
-) -> tuple[Value, Value]:
-    """The elements, and the code of each lane's scale, under the tensor scale `outer`."""
-    largest, broken = mx.largest_in_block(x, format.block)
-    wanted = clamp(largest / E2M1.max / outer, E4M3.step, E4M3.max)
-    rounding = Rounding("ceil") if rule == "round_up" else NEAREST
-    code = floats.encode(never_nan(wanted), E4M3, True, rounding)
-    if rule == "search":
-        code = _search(x, weight, outer, code, format.block)
-    scaled = _divide(x, floats.decode(code, E4M3) * outer, largest)
-    elements = mx.unless_broken(scaled, broken, E2M1)
-    return elements, select(broken, E4M3.nan_code, code)
+class Nvfp4Codec(PlanarCodec):
+    """`d` is the float8 code of the block's scale."""
+
+    has_tensor_scale = True
+
+    def parts(self, shape: Shape) -> list[Part]:
+        return [*super().parts(shape), Part(FLOAT32.dtype, ())]
+
+    def ports(self, span: int = 1) -> list[Port]:
+        return [*super().ports(span), Port(U32, group=self.format.block // span)]
+
+    def is_broken(self, elements: Sequence[Value]) -> Value:
+        return super().is_broken([narrowed(elements[0])])
+
+    def choose_scales(self, task: Task) -> Scales:
+        x, outer, block = narrowed(task.elements[0]), task.tensor_scale, self.format.block
+        assert outer is not None
+        largest, broken = largest_in_block(x, block)
+        wanted = clamp(largest / E2M1.max / outer, E4M3.step, E4M3.max)
+        rounding = Rounding("ceil") if task.rule == "round_up" else NEAREST
+        code = floats.encode(never_nan(wanted), E4M3, True, rounding)
+        if task.rule == "search":
+            code = _search(x, task.weights[0] if task.weights else None, outer, code, block)
+        return Scales(code, broken, tensor_scale=outer)
+
+    def read_scales(self, parts: Sequence[Value], span: int = 1) -> Scales:
+        _, code, outer = parts
+        return Scales(code, is_nan(floats.decode(code, E4M3)), tensor_scale=outer.view(F32))
+
+    def scale_and_offset(self, scales: Scales) -> tuple[Value, None]:
+        assert scales.tensor_scale is not None
+        return floats.decode(scales.d, E4M3) * scales.tensor_scale, None
+
+    def round(self, task: Task, scales: Scales) -> Value:
+        x = narrowed(task.elements[0])
+        largest, _ = largest_in_block(x, self.format.block)
+        scaled = _divide(x, self.scale_and_offset(scales)[0], largest)
+        return rounded_unless_broken(
+            kept_nonzero(scaled, x, task.rounding), scales.broken, E2M1, task.rounding
+        )
+
+    def _scale_code(self, scales: Scales) -> Value:
+        return select(scales.broken, E4M3.nan_code, scales.d)

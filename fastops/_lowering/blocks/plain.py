@@ -18,8 +18,10 @@ from fastops._ir.values import (
     smaller,
 )
 from fastops._lowering.blocks import halves
+from fastops._lowering.blocks.codec import Scales, Task
 from fastops._lowering.blocks.fields import Stored, code_of, write_codes
 from fastops._lowering.blocks.search import (
+    Block,
     Levels,
     fit_line,
     fit_scale,
@@ -27,13 +29,9 @@ from fastops._lowering.blocks.search import (
     reciprocal,
     spaced,
 )
+from fastops._lowering.blocks.structs import StructCodec
 
 _UNDER_HALF = 0.5 - 2.0**-25  # adding it and truncating rounds ties away from zero
-
-
-def decode(format: StructFormat, struct: Value, level: Value) -> Value:
-    x = level * halves.read_half(struct, format.d)
-    return x if format.m is None else x + halves.read_half(struct, format.m)
 
 
 def _signed_extreme(elements: Sequence[Value]) -> Value:
@@ -81,28 +79,31 @@ def _standard_codes(
     return [(select(usable, word, 0), offsets) for word, offsets in stored]
 
 
-def encode(
-    format: StructFormat, elements: Sequence[Value], weights: Sequence[Value] | None, rule: str
-) -> Stored:
-    d, m, largest = _standard_scale(format, elements)
-    broken = halves.is_broken(largest)
-    if rule != "search":
-        return halves.with_halves(format, _standard_codes(format, elements, d, m), broken, d, m)
+class PlainCodec(StructCodec):
+    """The rule "floor" repeats ggml's arithmetic, which rounds under scales that are not halves."""
 
-    block, levels = halves.clipped(format, elements, weights), Levels(format)
-    d = halves.to_half(d)
-    if m is None:
-        spread = 0.6 if format.codes.least == -8 else 1
-        targets = spaced(levels.least + 2.5 * spread, levels.least - 1.5 * spread, 16)
-        scale = halves.to_half(fit_scale(block, levels, targets))
-        d = select(block.error(levels, scale) < block.error(levels, d), scale, d)
-    else:
+    def choose_scales(self, task: Task) -> Scales:
+        format = self.format
+        d, m, largest = _standard_scale(format, task.elements)
+        broken = halves.is_broken(largest)
+        if task.rule != "search":
+            return Scales(d, broken, m)
+
+        block, levels = Block(halves.clipped(format, task.elements), task.weights), Levels(format)
+        d = halves.to_half(d)
+        if m is None:
+            spread = 0.6 if format.codes.least == -8 else 1
+            targets = spaced(levels.least + 2.5 * spread, levels.least - 1.5 * spread, 16)
+            scale = halves.to_half(fit_scale(block, levels, targets))
+            better = block.error(levels, scale) < block.error(levels, d)
+            return Scales(select(better, scale, d), broken)
         m = halves.to_half(m)
-        scale, offset = map(
-            halves.to_half, fit_line(block, levels, line_trials(5), below_zero=False)
-        )
+        line = fit_line(block, levels, line_trials(5), below_zero=False)
+        scale, offset = map(halves.to_half, line)
         better = block.error(levels, scale, offset) < block.error(levels, d, m)
-        d, m = select(better, scale, d), select(better, offset, m)
-    inverse = reciprocal(d)
-    stored = levels.stored(block.elements, lambda x: (x if m is None else x - m) * inverse)
-    return halves.with_halves(format, stored, broken, d, m)
+        return Scales(select(better, scale, d), broken, select(better, offset, m))
+
+    def round(self, task: Task, scales: Scales) -> Stored:
+        if task.rule == "search":
+            return super().round(task, scales)
+        return _standard_codes(self.format, task.elements, scales.d, scales.m)
