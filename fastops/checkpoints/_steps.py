@@ -57,7 +57,8 @@ def elementwise_step(
         return Piece({new.name: (first, values)}, tally)
 
     tasks = (partial(task, *span) for span in spans(old))
-    report = TensorReport(old.name, old.unpacked_shape, old.type, new.type, reason=reason)
+    before = old.stored_as or old.type
+    report = TensorReport(old.name, old.unpacked_shape, before, new.type, reason=reason)
     return Step(report, old.path, [new], tasks)
 
 

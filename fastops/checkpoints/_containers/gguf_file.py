@@ -34,6 +34,9 @@ _PLAIN = {"float32": "F32", "float16": "F16", "bfloat16": "BF16", "float64": "F6
 _PLAIN |= {f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)}
 # These differ from the formats that fastops calls mxfp4 and nvfp4.
 _RENAMED = {"gguf_mxfp4": "MXFP4", "gguf_nvfp4": "NVFP4"}
+# llama.cpp has these before the gguf package does. Each has its code, and a block's elements and
+# bytes.
+_NEWER = {"q2_0": (42, 64, 18), "f8_e4m3": (43, 1, 1)}
 _OUR_NAMES = {theirs: ours for ours, theirs in (_PLAIN | _RENAMED).items()}
 
 
@@ -63,6 +66,8 @@ def value_of(metadata: Metadata, key: str, default: Any) -> Any:
 def ggml_type(name: str) -> Any:
     from gguf import GGMLQuantizationType
 
+    if name in _NEWER:
+        return _NEWER[name][0]
     return GGMLQuantizationType[(_PLAIN | _RENAMED).get(name, name.upper())]
 
 
@@ -70,7 +75,24 @@ def block_of(name: str) -> tuple[int, int]:
     """The elements and the bytes of one block."""
     from gguf import GGML_QUANT_SIZES
 
-    return GGML_QUANT_SIZES[ggml_type(name)]
+    return _NEWER[name][1:] if name in _NEWER else GGML_QUANT_SIZES[ggml_type(name)]
+
+
+class _NewTypeError(Exception):
+    """A tensor's type is unknown, so its size is too. That is no sign of damage."""
+
+
+def _type_name(code: int, tensor: str) -> str:
+    from gguf import GGMLQuantizationType
+
+    names = {type.value: type.name for type in GGMLQuantizationType}
+    names |= {row[0]: name for name, row in _NEWER.items()}
+    if code in names:
+        return _OUR_NAMES.get(names[code], names[code].lower())
+    if code >= 256:
+        raise ValueError(f"{tensor} has the type {code}, which does not exist")
+    age = "is newer than fastops" if code > max(names) else "llama.cpp has withdrawn"
+    raise _NewTypeError(f"{tensor} has the type {code}, which {age}")
 
 
 def tensor_of(name: str, type: str, shape: Shape) -> Tensor:
@@ -129,14 +151,11 @@ class _Cursor:
         return Field(type, self.data[start : self.position])
 
     def tensor(self) -> Tensor:
-        from gguf import GGMLQuantizationType
-
         name, (ndim,) = self.string(), self.numbers("I")
         if ndim > 4:
             raise ValueError(f"{name} has {ndim} axes, past the limit of 4")
         *lengths, code, offset = self.numbers(f"{ndim}QIQ")
-        type = GGMLQuantizationType(code).name
-        tensor = tensor_of(name, _OUR_NAMES.get(type, type.lower()), tuple(lengths[::-1]))
+        tensor = tensor_of(name, _type_name(code, name), tuple(lengths[::-1]))
         return tensor._replace(start=offset)
 
 
@@ -161,6 +180,8 @@ def _read(path: Path) -> tuple[list[Tensor], Metadata]:
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return _parse(data, path)
+    except _NewTypeError as error:
+        raise FastopsValueError(f"{path} may be whole, but {error}") from None
     except ValueError as error:
         raise FastopsValueError(f"{path} is not a whole GGUF file: {error}") from None
 

@@ -46,6 +46,7 @@ class Tensor(NamedTuple):
     stamp: tuple[int, ...] | None = None  # of the file, when its header was read
     reader: Callable[[int, int], Array] | None = None  # stands in for `read`
     grain: int = 1  # `reader` wastes no work on ranges that end at multiples of this
+    stored_as: str = ""  # the type or layout in the file, where a lazy tensor has another
 
     @property
     def size(self) -> int:

@@ -73,7 +73,7 @@ def reordered(tensor: Tensor, order: Array) -> Tensor:
 
 def mapped(tensor: Tensor, dtype: str, function: Callable[[Array], Array]) -> Tensor:
     """`function` takes some elements, and returns as many of `dtype`."""
-    like = tensor._replace(dtype=np.dtype(dtype))
+    like = tensor._replace(dtype=np.dtype(dtype), stored_as=tensor.stored_as or tensor.type)
     view = by_units(like, tensor.shape, 1, lambda a, b: function(tensor.read(a, b)))
     return view._replace(grain=tensor.grain)
 

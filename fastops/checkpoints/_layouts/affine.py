@@ -192,6 +192,7 @@ class Gptq(_Transposed):
 
     zero_offset: int  # the first version of the format stores a zero point less 1
     reordered: bool
+    borrows: bool = False  # the offsets were subtracted from whole words, not from each element
 
     @property
     def name(self) -> str:
@@ -207,8 +208,12 @@ class Gptq(_Transposed):
     def decode(self, parts: Arrays, rows: Rows, dtype: Any) -> Array:
         outputs = slice(rows.first, rows.last)
         codes = _unpacked(transposed(parts["codes"][:, outputs]), self.bits)
-        stored = transposed(_unpacked(parts["zero"][:, self._words(rows)], self.bits))
-        zero = (stored + self.zero_offset) & ((1 << self.bits) - 1)
+        words, largest = parts["zero"][:, self._words(rows)].view(np.uint32), (1 << self.bits) - 1
+        if self.borrows:
+            offsets = np.uint32(self.zero_offset * 0xFFFFFFFF // largest)  # 0x11111111 for 4 bits
+            zero = transposed(_unpacked(words + offsets, self.bits))
+        else:
+            zero = (transposed(_unpacked(words, self.bits)) + self.zero_offset) & largest
         scale = transposed(parts["scale"][:, outputs])
         return _by_group(codes, scale, zero, self.group, parts.get("groups"), dtype)
 

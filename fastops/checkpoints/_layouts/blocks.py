@@ -1,6 +1,5 @@
-"""Layouts of the block formats: MX, NVFP4, NF4 and GGUF's."""
+"""Layouts of the block formats: MX, NVFP4 and GGUF's."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -30,7 +29,6 @@ GGUF_FORMATS |= {"q2_k": "Q2_K", "q3_k": "Q3_K_S", "q4_k": "Q4_K_S", "q5_k": "Q5
 GGUF_FORMATS |= {"q6_k": "Q6_K", "iq4_nl": "IQ4_NL", "iq4_xs": "IQ4_XS", "gguf_mxfp4": "MXFP4_MOE"}
 
 _NVFP4_RANGE = np.float32(448 * 6)  # the largest scale times the largest element
-_NF4_BLOCK = 64
 
 
 def _searched(x: Array, format: str, importance: Array | None, **options: Any) -> BlockQuantized:
@@ -168,50 +166,6 @@ class GptOss(Layout):
 
 
 @dataclass(frozen=True)
-class Nf4(Layout):
-    """bitsandbytes' blocks, which run through the flattened weight.
-
-    With `nested`, the scales are themselves codes, in blocks of that many.
-    """
-
-    blocksize: int
-    nested: int = 0
-    offset: float = 0.0
-
-    @property
-    def name(self) -> str:
-        return "nf4"
-
-    def band(self, shape: Shape) -> int:
-        return self.blocksize // math.gcd(self.blocksize, shape[-1])
-
-    def parts(self, shape: Shape) -> dict[str, Part]:
-        size = math.prod(shape)
-        blocks = ceil_divide(size, self.blocksize)
-        parts = {
-            "codes": Part("", np.uint8, (ceil_divide(size, 2),), band=0),
-            "scale": Part(".absmax", np.uint8 if self.nested else np.float32, (blocks,), band=0),
-        }
-        if self.nested:
-            outer = (ceil_divide(blocks, self.nested),)
-            parts["outer"] = Part(".nested_absmax", np.float32, outer, band=0)
-            parts["table"] = Part(".nested_quant_map", np.float32, (256,), band=0)
-        return parts
-
-    def decode(self, parts: Arrays, rows: Rows, dtype: Any) -> Array:
-        first, last = rows.elements
-        blocks = np.arange(first, last, _NF4_BLOCK) // self.blocksize
-        scale = parts["scale"][blocks]
-        if self.nested:
-            scale = parts["table"][scale] * parts["outer"][blocks // self.nested] + self.offset
-        size = len(blocks) * _NF4_BLOCK
-        data = parts["codes"].reshape(-1)[first // 2 :][: size // 2]
-        if 2 * len(data) < size:  # the weight's last block is short
-            data = np.pad(data, (0, size // 2 - len(data)))
-        return _decoded(data, scale, (size,), "nf4", dtype)[: last - first].reshape(rows.shape)
-
-
-@dataclass(frozen=True)
 class GgufBlocks(WritableLayout):
     """One tensor, whose blocks hold their own scales."""
 
@@ -240,11 +194,23 @@ class GgufBlocks(WritableLayout):
     def decode(self, parts: Arrays, rows: Rows, dtype: Any) -> Array:
         if self.format in GGUF_FORMATS:
             return _decoded(parts["codes"], None, rows.shape, self.format, dtype)
+        return fastops.cast(self._decode_rare(parts["codes"]), np.dtype(dtype)).reshape(rows.shape)
+
+    def _decode_rare(self, data: Array) -> Array:
+        """The formats that fastops reads but does not write."""
         from gguf.quants import dequantize
 
+        if self.format == "f8_e4m3":
+            return data.view(fastops.float8_e4m3fn)
+        if self.format in ("q1_0", "q2_0"):  # a float16 scale, then the codes from the low bits
+            blocks = data.reshape(-1, gguf_file.block_of(self.format)[1])
+            scale, packed = (np.ascontiguousarray(x) for x in np.split(blocks, [2], axis=1))
+            levels = np.array([-1, 1] if self.format == "q1_0" else [-1, 0, 1, 2], np.float32)
+            codes = fastops.unpack(packed, f"uint{self.format[1]}", (len(blocks), self.block))
+            values = fastops.take(levels, codes.view(np.uint8))
+            scaled: Array = fastops.multiply(values, scale.view("<f2"), dtype=np.float32)
+            return scaled
         try:
-            values = dequantize(parts["codes"], gguf_file.ggml_type(self.format))
+            return dequantize(data, gguf_file.ggml_type(self.format))
         except NotImplementedError:
             raise FastopsValueError(f"its layout, {self.format}, is unknown") from None
-        result: Array = fastops.cast(values, np.dtype(dtype))
-        return result

@@ -8,15 +8,18 @@ import re
 from fastops.checkpoints._containers.checkpoint import Checkpoint
 from fastops.checkpoints._containers.tensor import FLOATS, WIDE_FLOATS, Tensor
 
-# These serve activations and the KV cache, or describe a layer. A float model has no use for them.
+# These serve activations and the KV cache, or describe a layer.
 NOT_OF_WEIGHTS = re.compile(
     r"(^|[._])((input|output)_(global_)?(scale|zero_point)|scale_input|activation_scale"
-    r"|[kv]_scale|kv_scale|comfy_quant|scaled_fp8)$"
+    r"|([kvq]|kv|prob)_(scale|zero_point)|comfy_quant|scaled_fp8|weight_format)$"
 )
 _OF_WEIGHTS = re.compile(
     r"(^|[._])(weight_(global_)?scale(_2)?|scale_inv|scale_weight|weight_(packed|zero_point|g_idx)"
-    r"|qweight|qzeros|g_idx|SCB|weight\.((nested_)?(absmax|quant_map)|quant_state\..*))$"
+    r"|qweight|qzeros|g_idx|SCB|weight\.((nested_)?(absmax|quant_map)|quant_state\..*)"
+    r"|weight\._(data|scale|shift)(\..*)?|_weight_(qdata|scale)|W_q|q_weight|trellis)$"
 )
+_FOREIGN_CODES = re.compile(r"\.(codes|indices|Qidxs)$")  # AQLM, VPTQ and QuIP#
+AWQ_DIVISORS = (".act.scales", ".gelu_impl.scales", ".act_fn.scales", ".activation_fn.scales")
 _BESIDE_CODES = re.compile(r"scale|zero|biases|codebook")
 
 
@@ -40,7 +43,15 @@ def is_coded_weight(tensor: Tensor) -> bool:
 def quantized_names(checkpoint: Checkpoint) -> list[str]:
     """Codes, scales and the like."""
     tensors = checkpoint.tensors
+    if checkpoint.container.suffix == ".gguf":
+        return [name for name, tensor in tensors.items() if tensor.packing]
     names = {name for name in tensors if _OF_WEIGHTS.search(name)}
+    # Other quantizers' companions are told by where they lie: in the module that has the codes.
+    foreign = {module_of(name) for name in names if name.endswith(("W_q", "q_weight", "trellis"))}
+    if checkpoint.quantization:
+        integers = (t for t in tensors.values() if may_be_codes(t) and not is_fp8(t))
+        foreign |= {module_of(t.name) for t in integers if _FOREIGN_CODES.search(t.name)}
+    names |= {name for name in tensors if module_of(name) in foreign and not name.endswith("bias")}
     narrow = list(filter(may_be_codes, tensors.values()))
     modules = {module_of(tensor.name) for tensor in narrow if is_coded_weight(tensor)}
     for name in tensors:
@@ -54,7 +65,6 @@ def quantized_names(checkpoint: Checkpoint) -> list[str]:
         names |= {t.name for t in narrow if is_fp8(t) or is_coded_weight(t)}
         # bitsandbytes may store its bytes under a float type.
         names |= {name.removesuffix(".absmax") for name in names}
+        names |= {name for name in tensors if name.endswith(AWQ_DIVISORS)}
         names |= {name for name in tensors if NOT_OF_WEIGHTS.search(name)}
-    if checkpoint.container.suffix == ".gguf":
-        names |= {name for name, tensor in tensors.items() if tensor.packing}
     return [name for name in tensors if name in names]

@@ -6,7 +6,6 @@ A weight is `(..., N, K)`: matrices of outputs by inputs.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,17 +140,20 @@ class Layer(NamedTuple):
     layout: Layout
     tensors: Mapping[str, Tensor]  # by role
 
-    def readers(self, dtype: Any) -> Iterator[tuple[Rows, Callable[[], Array]]]:
-        """Each run of rows, with a function that reads and decodes it."""
+    def read_whole_parts(self) -> Arrays:
+        """The parts that every run of rows needs."""
         parts = self.layout.parts(self.shape)
-        whole = {role: self.tensors[role].read_all() for role in parts if not parts[role].band}
+        return {
+            role: self.tensors[role].read_all().reshape(part.shape)
+            for role, part in parts.items()
+            if not part.band
+        }
 
-        def read(rows: Rows) -> Array:
-            arrays = dict(whole)
-            for role in parts.keys() - whole:
-                first, last, width = parts[role].span(rows)
+    def decode(self, rows: Rows, whole_parts: Arrays, dtype: Any) -> Array:
+        """Read and decode a run of rows, which starts at a multiple of the layout's band."""
+        arrays = dict(whole_parts)
+        for role, part in self.layout.parts(self.shape).items():
+            if part.band:
+                first, last, width = part.span(rows)
                 arrays[role] = self.tensors[role].read(first, last).reshape(-1, width)
-            return self.layout.decode(arrays, rows, dtype)
-
-        for rows in runs_of_rows(self.shape, self.layout.band(self.shape)):
-            yield rows, partial(read, rows)
+        return self.layout.decode(arrays, rows, dtype)

@@ -5,30 +5,31 @@ Whatever is not understood is refused, since a guess would ruin the model in sil
 """
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fastops._errors import FastopsValueError
-from fastops.checkpoints._containers.checkpoint import Checkpoint
+from fastops.checkpoints._containers.checkpoint import Checkpoint, configs_in
 from fastops.checkpoints._containers.folder import Json, parse_json
 from fastops.checkpoints._containers.gguf_file import GGUF
 from fastops.checkpoints._containers.tensor import FLOATS, Shape, Tensor
-from fastops.checkpoints._layouts import companions
+from fastops.checkpoints._layouts import companions, settings
+from fastops.checkpoints._layouts.adapters import Conv1D, DividedInputs
 from fastops.checkpoints._layouts.affine import Awq, Gptq, Packed, Scaled
-from fastops.checkpoints._layouts.blocks import GgufBlocks, GptOss, Mx, Nf4, Nvfp4
+from fastops.checkpoints._layouts.bitsandbytes import FourBit, Int8Rows
+from fastops.checkpoints._layouts.blocks import GgufBlocks, GptOss, Mx, Nvfp4
 from fastops.checkpoints._layouts.companions import module_of
 from fastops.checkpoints._layouts.layout import Layer, Layout, ceil_divide
 
-_METHODS = (
-    *("compressed-tensors", "fp8", "fbgemm_fp8", "modelopt", "mxfp4", "mxfp8"),
-    *("gptq", "awq", "auto-round", "bitsandbytes"),
-)
 _AWQ = ("awq", "auto_awq", "gemm")
 # The names of GPTQ's layout, each with what its stored zero points fall short by.
 _ZERO_OFFSETS = {"gptq": 1, "auto_gptq": 1, "gptq_v2": 0, "gptqmodel": 0, "auto_round": 0}
-_NF4_STATE = ".quant_state.bitsandbytes__nf4"
+_FOUR_BIT_STATE = ".quant_state.bitsandbytes__"  # followed by nf4 or fp4
+_MODELS_WITH_CONV1D = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp")
+_CONV1D = re.compile(r"(^|\.)(c_attn|q_attn|c_fc|c_proj)\.weight$")
 
 
 def _values_of(key: str, tree: Any) -> Iterator[Any]:
@@ -76,10 +77,9 @@ class _Finder:
         return parse_json(tensor.read_all().tobytes(), name)
 
     def check_config(self) -> None:
-        if (method := self._config.get("quant_method")) not in (None, *_METHODS):
-            raise self.unknown(f"its quant_method is {method!r}, not one of {', '.join(_METHODS)}")
-        if self._config.get("transform_config"):
-            raise self.unknown("its weights were rotated (transform_config)")
+        for described in self._checkpoint.quantization_settings():
+            if problem := settings.first_unknown(described):
+                raise self.unknown(problem)
         # ComfyUI's other formats have ModelOpt's names, but not its order of bytes.
         notes = [self._json_in(name) for name in self._tensors if name.endswith("comfy_quant")]
         if text := (self._checkpoint.metadata or {}).get("_quantization_metadata"):
@@ -147,8 +147,8 @@ class _Finder:
 
     def _scaled(self, codes: Tensor, scale: Tensor) -> Layer:
         name, shape = codes.name, codes.shape
-        if codes.type == "int8" and "scale_inv" in scale.name:
-            raise self.unknown(f"{name} is int8 under an fp8 layer's scale")
+        if codes.type in ("int8", "F4") and not scale.name.endswith(("_scale", "scale_weight")):
+            return self._deepseek_fp4(codes, scale)
         if scale.type == "uint8":
             return self._layer(name, shape, Mx(8), scale=scale)
         if scale.type not in FLOATS:
@@ -157,6 +157,19 @@ class _Finder:
         layout = Scaled(codes.dtype, self._tile(codes, scale), scale.dtype, asymmetric)
         return self._layer(name, shape, layout, scale=scale)
 
+    def _deepseek_fp4(self, codes: Tensor, scale: Tensor) -> Layer:
+        """DeepSeek-V4's experts are MXFP4 under the names of its FP8 layers."""
+        configs = [self._config, *configs_in(self._checkpoint.config or {})]
+        stated = codes.packing or any(config.get("expert_dtype") == "fp4" for config in configs)
+        if not stated or scale.type not in ("float8_e8m0fnu", "uint8"):
+            raise self.unknown(f"{codes.name} is {codes.type} under an fp8 layer's scale")
+        *outer, width = codes.unpacked_shape
+        if not codes.packing:
+            width *= 2
+        data = codes._replace(shape=(*outer, width // 2), dtype=np.dtype(np.uint8), packing=None)
+        exponents = scale._replace(dtype=np.dtype(np.uint8))
+        return self._layer(codes.name, (*outer, width), Mx(4), codes=data, scale=exponents)
+
     def _asymmetric(self) -> bool:
         """Whether the config promises a zero point for every layer."""
         weights = [w for w in _values_of("weights", self._config) if isinstance(w, dict)]
@@ -164,6 +177,10 @@ class _Finder:
 
     def _packed(self, name: str, codes: Tensor) -> Layer:
         scale = self._get(f"{name}_scale", least_axes=2)
+        # Packed floats are bytes, and packed integers are words.
+        kinds = {w.get("type") for w in _values_of("weights", self._config) if isinstance(w, dict)}
+        if kinds == ({"int"} if codes.type == "uint8" else {"float"}):
+            raise self.unknown(f"{codes.name} is {codes.type}, but holds {kinds.pop()} codes")
         if codes.type == "uint8":
             shape = (*codes.shape[:-1], 2 * codes.shape[-1])
             return self._layer(name, shape, Mx(4) if scale.type == "uint8" else Nvfp4())
@@ -171,6 +188,8 @@ class _Finder:
         if stated.shape != (len(codes.shape),) or stated.dtype.kind != "i":
             raise self.unknown(f"{stated.name} does not hold the shape of {codes.name}")
         shape = tuple(stated.read_all().tolist())
+        if min(shape) <= 0:
+            raise self.unknown(f"{stated.name} holds {shape}")
         widths = [*filter(_is_size, _values_of("num_bits", self._config)), 4, 8, 2]
         bits = next((b for b in widths if ceil_divide(shape[-1] * b, 32) == codes.shape[-1]), 0)
         if bits not in (2, 4, 8) or scale.type not in FLOATS:
@@ -198,30 +217,42 @@ class _Finder:
             width = codes.shape[0] * 32 // int(bits)
             group = self._group(width, scale, groups)
             order = self._order(f"{module}g_idx", width, group)
-            layout = Gptq(int(bits), group, _ZERO_OFFSETS[kind], bool(order))
+            # AutoGPTQ's kernels add the offset to each element. Later makers work on words.
+            borrows = "gptqmodel" in str(config.get("meta")) or "autoround_version" in config
+            layout = Gptq(int(bits), group, _ZERO_OFFSETS[kind], bool(order), borrows)
         else:
             raise self.unknown(f"{codes.name} is {kind} of {bits:g} bits")
         found = {"codes": codes, "scale": scale, "zero": zero, "groups": order}
         return self._layer(f"{module}weight", (height, width), layout, **found)
 
-    def _nf4(self, name: str) -> Layer:
-        state, codes = self._json_in(name + _NF4_STATE), self._get(name)
+    def _four_bit(self, name: str, kind: str) -> Layer:
+        state, codes = self._json_in(name + _FOUR_BIT_STATE + kind), self._get(name)
         shape, size = state.get("shape"), state.get("blocksize", 0)
         nested, offset = state.get("nested_blocksize", 0), state.get("nested_offset", 0.0)
         shaped = isinstance(shape, list) and len(shape) >= 2 and all(map(_is_size, shape))
         sized = _is_size(size) and size % 64 == 0 and (nested == 0 or _is_size(nested))
-        if not (shaped and sized and isinstance(offset, float)):
-            raise self.unknown(f"{name}{_NF4_STATE} holds {state}")
+        if not (
+            shaped and sized and isinstance(offset, float) and state.get("quant_type", kind) == kind
+        ):
+            raise self.unknown(f"{name}{_FOUR_BIT_STATE}{kind} holds {state}")
         self.used.add(f"{name}.quant_map")
         # The bytes may be stored under any type.
         data = codes._replace(shape=(codes.nbytes,), dtype=np.dtype(np.uint8))
-        return self._layer(name, tuple(state["shape"]), Nf4(size, nested, offset), codes=data)
+        layout = FourBit(kind, size, nested, offset)
+        return self._layer(name, tuple(state["shape"]), layout, codes=data)
+
+    def _int8_rows(self, codes: Tensor, module: str) -> Layer:
+        order = self._tensors.get(f"{module}weight_format")
+        if order and (order.nbytes > 8 or order.read_all().any()):
+            raise self.unknown(f"{order.name} names an order of tiles for one kind of GPU")
+        return self._layer(codes.name, codes.shape, Int8Rows(), scale=self._get(f"{module}SCB"))
 
     def layer_of(self, tensor: Tensor) -> Layer | None:
         """The layer whose codes are `tensor`, if there is one."""
         name, shape, module = tensor.name, tensor.shape, module_of(tensor.name)
-        if name + _NF4_STATE in self._tensors:
-            return self._nf4(name)
+        for kind in ("nf4", "fp4"):
+            if name + _FOUR_BIT_STATE + kind in self._tensors:
+                return self._four_bit(name, kind)
         if not companions.may_be_codes(tensor):
             return None
         if name.endswith("_packed"):
@@ -237,21 +268,104 @@ class _Finder:
             found = {"codes": tensor, "global": self._get(f"{name}_scale_2")}
             return self._layer(name, (*shape[:-1], 2 * shape[-1]), Nvfp4(divides=False), **found)
         scales = [f"{name}_scale", f"{name}_scale_inv"]
-        scales += [f"{module}scale_weight"] * (name == f"{module}weight")
+        if name == f"{module}weight":
+            if f"{module}SCB" in self._tensors:
+                return self._int8_rows(self._get(name), module)
+            scales.append(f"{module}scale_weight")
+            if self._config.get("quant_method") == "fp8":
+                scales.append(f"{module}scale")  # DeepSeek's own name
         if scale := next(filter(self._tensors.__contains__, scales), None):
             if tensor.type == "uint8":
                 raise self._lacks(f"{name}_scale_2")
             return self._scaled(self._get(name), self._get(scale))
         return None
 
-    def check_nothing_is_left(self) -> None:
+    def with_awq_divisors(self, layers: list[Layer]) -> list[Layer]:
+        """AWQ divides an activation's result by a vector, which the next layer must take over."""
+        result = {layer.name: layer for layer in layers}
+        for name in (name for name in self._tensors if name.endswith(companions.AWQ_DIVISORS)):
+            parent, divisor = module_of(module_of(name)[:-1]), self._tensors[name]
+            readers = [
+                layer
+                for layer in layers
+                if module_of(module_of(layer.name)[:-1]) == parent
+                and layer.shape[-1] == divisor.size
+            ]
+            if len(readers) != 1 or divisor.type not in FLOATS:
+                raise self.unknown(f"it is not clear which layer's inputs {name} divides")
+            (layer,) = readers
+            tensors = {**layer.tensors, "divisor": divisor}
+            result[layer.name] = layer._replace(layout=DividedInputs(layer.layout), tensors=tensors)
+            self.used.add(name)
+        return list(result.values())
+
+    def with_conv1d(self, layers: list[Layer]) -> list[Layer]:
+        """Makers that take only linear layers store a `Conv1D` weight transposed."""
+        types = [config.get("model_type") for config in configs_in(self._checkpoint.config or {})]
+        decoder = (self._checkpoint.config or {}).get("decoder")
+        types.append(decoder.get("model_type") if isinstance(decoder, dict) else None)
+        if not any(type in _MODELS_WITH_CONV1D for type in types):
+            return layers
+        # c_attn has more outputs than inputs, so its shape tells how this maker stores the rest.
+        shapes = (layer.shape for layer in layers if layer.name.endswith("c_attn.weight"))
+        swapped = any(shape[0] > shape[1] for shape in shapes)
+
+        def restored(layer: Layer) -> Layer:
+            linear = swapped or isinstance(layer.layout, Gptq | Awq | FourBit | Int8Rows)
+            if linear and len(layer.shape) == 2 and _CONV1D.search(layer.name):
+                return layer._replace(shape=layer.shape[::-1], layout=Conv1D(layer.layout))
+            return layer
+
+        return list(map(restored, layers))
+
+    def _serves_the_quantizer(self, tensor: Tensor, owners: set[str]) -> bool:
+        """Whether a tensor that is named like an activation's scale is one, and not learned.
+
+        `owners` has how the names of a quantized layer's companions start.
+        """
+        if not (match := companions.NOT_OF_WEIGHTS.search(tensor.name)):
+            return False
+        start, leaf = tensor.name[: match.start(2)], match[2]
+        listed = self._config.get("quant_method") == "compressed-tensors"  # which lists them all
+        if leaf.startswith(("k_", "v_", "q_", "kv_", "prob_")):
+            stated = any(_values_of("kv_cache_scheme", self._config))
+            stated = stated or any(_values_of("input_activations", self._config))
+            return match[1] != "_" and (stated if listed else tensor.size == 1)
+        if listed and leaf.startswith(("input", "output")):
+            key = f"{leaf.partition('_')[0]}_activations"
+            return start in owners and any(_values_of(key, self._config))
+        if leaf.startswith("output"):
+            return start in owners and tensor.size == 1
+        return start in owners or leaf in ("scaled_fp8", "comfy_quant", "scale_input")
+
+    def check_nothing_is_left(self, layers: list[Layer]) -> None:
         """`used` then also has what a float model has no use for."""
-        self.used |= set(filter(companions.NOT_OF_WEIGHTS.search, self._tensors))
-        left = [n for n in companions.quantized_names(self._checkpoint) if n not in self.used]
-        if others := [name for name in left if not companions.is_coded_weight(self._tensors[name])]:
+        modules = {module_of(layer.name) for layer in layers if layer.name.endswith("weight")}
+        owners = {module_of(layer.name) for layer in layers} | {f"{x.name}_" for x in layers}
+        tensors = self._tensors
+        self.used |= {t.name for t in tensors.values() if self._serves_the_quantizer(t, owners)}
+        left = [
+            name
+            for name in companions.quantized_names(self._checkpoint)
+            if name not in self.used and not companions.NOT_OF_WEIGHTS.search(name)
+        ]
+        left += [
+            name for name in tensors if name not in self.used and self._is_foreign(name, modules)
+        ]
+        if others := [name for name in left if not companions.is_coded_weight(tensors[name])]:
             raise self.unknown(f"{others[0]} belongs to no layer that fastops can decode")
         if left:
             raise self._lacks(f"the scale of {left[0]}")
+
+    def _is_foreign(self, name: str, modules: set[str]) -> bool:
+        """Whether a maker has added the tensor to a quantized layer, as it may a low-rank term."""
+        if name.endswith("bias"):
+            return False
+        if self._config.get("quant_method") == "compressed-tensors":
+            # It keeps each module, with any parameters of the model's own.
+            return module_of(name) in modules and name.startswith("weight", len(module_of(name)))
+        inside = (name[: match.end()] for match in re.finditer(r"\.", name))
+        return module_of(name) in modules or not modules.isdisjoint(inside)
 
 
 def find_layers(checkpoint: Checkpoint) -> tuple[list[Layer], set[str]]:
@@ -263,5 +377,6 @@ def find_layers(checkpoint: Checkpoint) -> tuple[list[Layer], set[str]]:
     finder = _Finder(checkpoint)
     finder.check_config()
     layers = list(filter(None, map(finder.layer_of, checkpoint.tensors.values())))
-    finder.check_nothing_is_left()
+    layers = finder.with_conv1d(finder.with_awq_divisors(layers))
+    finder.check_nothing_is_left(layers)
     return layers, finder.used

@@ -1,0 +1,107 @@
+"""A quantized checkpoint as the float model would hold it."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+import fastops
+from fastops._errors import FastopsValueError
+from fastops.checkpoints import _measures
+from fastops.checkpoints._containers import views
+from fastops.checkpoints._containers.checkpoint import Checkpoint
+from fastops.checkpoints._containers.tensor import Array, Tensor
+from fastops.checkpoints._layouts.layout import Arrays, Layer, Rows, ceil_divide
+from fastops.checkpoints._layouts.recognition import find_layers
+
+_LAYERS_IN_HAND = 4  # as many as the writer has tasks running
+# Rounding may put a level this far past the largest float16, though the weight was within it.
+_FLOAT16_REACH = 1.5 * 65504
+# Quantizers give each expert of these models linear layers of its own. The float model stacks
+# them, as inputs by outputs.
+_STACKING_MODELS = ("llama4", "llama4_text", "qwen3_vl_moe", "qwen3_vl_moe_text")
+_EXPERT = re.compile(r"(.*\.experts)\.\d+\.(gate|up|down)_proj\.weight")
+
+
+def _decode(layer: Layer, rows: Rows, whole: Arrays, dtype: np.dtype[Any]) -> Array:
+    values = layer.decode(rows, whole, dtype)
+    if dtype != np.float16 or fastops.isfinite(values).all():
+        return values
+    wide = layer.decode(rows, whole, np.float32)
+    if not _measures.amax(wide) <= _FLOAT16_REACH:
+        raise FastopsValueError("its values do not fit float16; take bfloat16 or float32")
+    return fastops.cast(wide, dtype, saturate=True)
+
+
+def _decoded(layer: Layer, dtype: np.dtype[Any], whole_parts: Callable[[], Arrays]) -> Tensor:
+    codes, shape = layer.tensors["codes"], layer.shape
+    if len(shape) == 1:  # GGUF may quantize a vector, which is then a matrix of one row
+        layer = layer._replace(shape=(1, *shape))
+    (height, width), band = layer.shape[-2:], layer.layout.band(layer.shape)
+
+    def read(first: int, last: int) -> Array:
+        """Rows are counted through all the matrices of a stack."""
+        pieces = []
+        for matrix in range(first // height, ceil_divide(last, height)):
+            low, high = max(first - matrix * height, 0), min(last - matrix * height, height)
+            start, end = low - low % band, min(ceil_divide(high, band) * band, height)
+            values = _decode(layer, Rows(layer.shape, matrix, start, end), whole_parts(), dtype)
+            pieces.append(values[low - start : high - start])
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    like = codes._replace(name=layer.name, dtype=dtype, stored_as=layer.layout.name)
+    return views.by_units(like, shape, width, read)._replace(grain=band * width or 1)
+
+
+def _restacked(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    experts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    others = {}
+    for name, tensor in tensors.items():
+        if match := _EXPERT.fullmatch(name):
+            experts[match[1]][name] = tensor
+        else:
+            others[name] = tensor
+    for parent, found in experts.items():
+        count = ceil_divide(len(found), 3)
+        for stack, leaves in (("gate_up", ("gate", "up")), ("down", ("down",))):
+            names = [f"{parent}.{i}.{leaf}_proj.weight" for i in range(count) for leaf in leaves]
+            for name in names:
+                if name not in found or found[name].shape != found[names[0]].shape:
+                    raise FastopsValueError(f"{name} is missing, or unlike the other experts")
+            parts = [views.as_type(found[name], found[names[0]].type) for name in names]
+            shape = (count, len(leaves) * math.prod(parts[0].shape[:-1]), *parts[0].shape[-1:])
+            name = f"{parent}.{stack}_proj"
+            others[name] = views.transposed(views.joined(parts, shape))._replace(name=name)
+    return others
+
+
+def as_floats(checkpoint: Checkpoint, dtype: np.dtype[Any]) -> Checkpoint:
+    """Each quantized layer as one lazy tensor of `dtype`, with its layout's name in `stored_as`.
+
+    A checkpoint without such layers is returned as it is.
+    """
+    layers, replaced = find_layers(checkpoint)
+    if not layers:
+        return checkpoint
+    by_codes = {layer.tensors["codes"].name: layer for layer in layers}
+
+    @lru_cache(_LAYERS_IN_HAND)
+    def whole_parts(codes: str) -> Arrays:
+        return by_codes[codes].read_whole_parts()
+
+    tensors: dict[str, Tensor] = {}
+    for name, tensor in checkpoint.tensors.items():
+        if name in by_codes:
+            tensor = _decoded(by_codes[name], dtype, partial(whole_parts, name))
+        elif name in replaced:
+            continue
+        if tensors.setdefault(tensor.name, tensor) is not tensor:
+            raise FastopsValueError(f"{checkpoint.path} already has a tensor called {tensor.name}")
+    if (checkpoint.config or {}).get("model_type") in _STACKING_MODELS:
+        tensors = _restacked(tensors)
+    return replace(checkpoint, tensors=tensors)
