@@ -1,0 +1,1 @@
+"""The one graph of array operations: its nodes, and the planner that cuts it into kernels."""
