@@ -14,12 +14,21 @@ if TYPE_CHECKING:
 
 def look_up(out: Writer, step: Instruction) -> tuple[str, int]:
     table, index = map(out.get, step.args)
+    if step.args[1].op == "const":
+        return _broadcast(out, step.lane, table, step.args[1].attr), out.lanes
     if step.args[1].lane == U8:
         if out.lanes >= 32:
             return _in_registers(out, table, index), out.lanes
         index = out.let(f"zext {out.vector(U8)} {index} to {out.vector(I32)}")
     gathers = target.has("avx512f") and step.lane.bits >= 32
     return (_gather if gathers else _one_by_one)(out, step.lane, table, index), out.lanes
+
+
+def _broadcast(out: Writer, lane: Lane, table: str, index: int) -> str:
+    """All lanes read one entry, which takes a single load."""
+    place = out.let(f"getelementptr i{lane.bits}, ptr {table}, i32 {index}")
+    entry = out.let(f"load {out.vector(lane, 1)}, ptr {place}, align 1")
+    return out.shuffle(out.vector(lane, 1), entry, [0] * out.lanes)
 
 
 def _gather(out: Writer, lane: Lane, table: str, index: str) -> str:
