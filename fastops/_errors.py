@@ -46,6 +46,14 @@ class FastopsZeroDivisionError(FastopsError, ZeroDivisionError):
     """A fused function divided one Python number by another that is zero."""
 
 
+class FastopsImportError(FastopsError, ImportError):
+    """A package that the work needs is not installed."""
+
+
+class FastopsMemoryError(FastopsError, MemoryError):
+    """The work does not fit in memory."""
+
+
 class FastopsOSError(FastopsError, OSError):
     """A file cannot be read or written."""
 

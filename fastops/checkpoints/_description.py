@@ -86,6 +86,12 @@ class Description:
         for config in configs_in(self.config or {}):
             config.update({key: name for key in ("dtype", "torch_dtype") if key in config})
 
+    def set_importance(self, name: str, entries: int) -> None:
+        """In a GGUF file, name the importance that was used, under llama-quantize's keys."""
+        if self.source.container is GGUF:
+            self._tables[0]["quantize.imatrix.file"] = Field.string(name)
+            self._tables[0]["quantize.imatrix.entries_count"] = Field.uint32(entries)
+
     def set_file_type(self, name: str) -> None:
         """Of a GGUF file, by llama.cpp's name."""
         from gguf import GGML_QUANT_VERSION, LlamaFileType

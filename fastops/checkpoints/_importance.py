@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,9 @@ from fastops._errors import FastopsValueError, MissingFileError
 from fastops.checkpoints._containers import gguf_file
 from fastops.checkpoints._containers.checkpoint import read_checkpoint
 from fastops.checkpoints._containers.tensor import Array, Tensor
+
+# Outside the blocks, llama-imatrix measures nothing by default. An embedding has no inputs at all.
+_NEVER_MEASURED = re.compile(r"(output|(per_layer_)?token_embd)\.weight")
 
 
 def _read_old_imatrix(path: Path) -> dict[str, Tensor]:
@@ -78,6 +81,12 @@ def importance_of(path: Path, weights: list[Tensor]) -> dict[str, Tensor]:
     if found := {w.name: _checked(stored[w.name], w) for w in weights if w.name in stored}:
         return found
     raise FastopsValueError(f"{path} has importance for none of the weights, such as {names[0]}")
+
+
+def lacking(vectors: Mapping[str, Tensor], weights: list[Tensor]) -> list[str]:
+    """The weights that have no importance, although a file of importance usually covers them."""
+    names = (weight.name for weight in weights)
+    return [name for name in names if name not in vectors and not _NEVER_MEASURED.fullmatch(name)]
 
 
 def read_vector(vectors: Tensor, matrix: int) -> Array | None:

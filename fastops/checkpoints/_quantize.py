@@ -14,7 +14,7 @@ from fastops.checkpoints._containers.gguf_file import GGUF
 from fastops.checkpoints._containers.npy_file import NPY
 from fastops.checkpoints._description import Description
 from fastops.checkpoints._encoding import steps_of
-from fastops.checkpoints._importance import importance_of
+from fastops.checkpoints._importance import importance_of, lacking
 from fastops.checkpoints._layouts import companions
 from fastops.checkpoints._recipes import compressed_tensors, llama_cpp
 from fastops.checkpoints._recipes.recipe import Choice, Request
@@ -48,13 +48,16 @@ def _check_some_are_chosen(checkpoint: Checkpoint, choices: list[Choice]) -> Non
         )
 
 
-def _rounder(choices: list[Choice], importance: PathLike | None, report: Report) -> Rounder:
+def _rounder(
+    choices: list[Choice], importance: PathLike | None, description: Description, report: Report
+) -> Rounder:
     if not importance:
         return Nearest({})
     weights = [choice.tensor for choice in choices if choice.layout]
     vectors = importance_of(Path(importance), weights)
-    if missing := [weight.name for weight in weights if weight.name not in vectors]:
+    if missing := lacking(vectors, weights):
         report.warnings.append(f"{importance} has no importance for {some(missing)}")
+    description.set_importance(Path(importance).name, len(vectors))
     return Nearest(vectors)
 
 
@@ -114,10 +117,10 @@ def quantize(
     choices = recipe.choose(checkpoint, request)
     _check_some_are_chosen(checkpoint, choices)
 
-    steps = steps_of(choices, _rounder(choices, importance, report), kept)
     place.leave_quantization_files()
     description = Description(checkpoint)
     description.drop_quantization()
     description.tensors_changed()
     report.warnings += recipe.describe(description, choices, request)
+    steps = steps_of(choices, _rounder(choices, importance, description, report), kept)
     return write(place, steps, description, report, progress)

@@ -50,6 +50,11 @@ class Field(NamedTuple):
     def uint32(cls, value: int) -> "Field":
         return cls(_UINT32, struct.pack("<I", value))
 
+    @classmethod
+    def string(cls, value: str) -> "Field":
+        data = value.encode(errors="replace")
+        return cls(_STRING, struct.pack("<Q", len(data)) + data)
+
 
 def value_of(metadata: Metadata, key: str, default: Any) -> Any:
     """A string or number; `default` if the key is missing or holds another type than it."""

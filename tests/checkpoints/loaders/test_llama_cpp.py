@@ -48,7 +48,7 @@ def test_an_imatrix(format, files):
     model, options = files / "bf16.gguf", ("--output-format", format, "--no-ppl", *SHORT)
     llama("llama-imatrix", "-m", model, "-f", files / "text.txt", "-o", "imatrix", *options)
     report = checkpoints.quantize(model, "out.gguf", "q4_k_m", importance="imatrix")
-    assert report.warnings == ["imatrix has no importance for token_embd.weight"]
+    assert not report.warnings
     assert divergence("out.gguf", files) < 0.05
 
 
