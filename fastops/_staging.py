@@ -32,7 +32,7 @@ def _unwinding() -> Iterator[None]:
         yield
 
 
-def _check_free(path: Path, overwrite: bool) -> None:
+def check_free(path: Path, overwrite: bool) -> None:
     if not overwrite and os.path.lexists(path):
         raise FastopsValueError(f"{path} exists; pass --force to overwrite it")
 
@@ -91,7 +91,7 @@ def _remove_abandoned(parent: Path) -> None:
 @contextmanager
 def staged(path: Path, overwrite: bool) -> Iterator[Path]:
     """Where to make a file or folder. It takes the name `path` only if the block ends well."""
-    _check_free(path, overwrite)
+    check_free(path, overwrite)
     final = path.resolve() if path.name in ("", "..") else path
     try:
         _remove_abandoned(final.parent)
@@ -106,7 +106,7 @@ def staged(path: Path, overwrite: bool) -> Iterator[Path]:
                     yield (partial := Path(folder.name, _PARTIAL))
                     _finish(partial, final)
                     with deferred():
-                        _check_free(path, overwrite)  # it may have appeared since
+                        check_free(path, overwrite)  # it may have appeared since
                         _swap(partial, final)
             finally:
                 with deferred():
