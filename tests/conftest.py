@@ -106,6 +106,13 @@ def backend(request):
 
 
 @pytest.fixture
+def pocl():
+    """PoCL's device, for a test of what fastops does for that driver alone."""
+    found = [device for device in fastops.devices() if "Portable" in device.platform.name]
+    return found[0] if found else pytest.skip("no PoCL: install pocl-opencl-icd")
+
+
+@pytest.fixture
 def prepared(monkeypatch):
     """The requests for which a launch had to be prepared."""
     requests, prepare = [], dispatcher._prepare

@@ -182,10 +182,9 @@ def test_non_temporal_stores_of_two_widths_and_in_place():
 
 @pytest.mark.opencl
 @pytest.mark.parametrize("dtype", SIZES)
-def test_non_temporal_stores_on_pocl(dtype):
-    device = next(x for x in fastops.devices() if "Portable" in x.platform.name)
+def test_non_temporal_stores_on_pocl(dtype, pocl):
     x = numbers(geometry.LARGE_BYTES // 4 + 13, np.uint32)
-    with fastops.config(backend="opencl", device=device, tuning="off"):
+    with fastops.config(backend="opencl", device=pocl, tuning="off"):
         assert fastops.plan(fastops.cast, x, dtype).source.count("STREAM(") > 1
         for offset, cut in [(0, 0), (1, 0), (8, 13), (16, 13), (56, 1), (120, 12)]:
             part = x[cut:]

@@ -13,7 +13,7 @@ import sys, numpy as np, pyopencl as cl, fastops
 from fastops._backends.opencl import platforms
 
 cl.get_platforms = list  # the loader knows of no driver
-platforms._NVIDIA_LIBRARY = sys.argv[1]
+platforms._NVIDIA_LIBRARY, platforms._INTEL_LIBRARY = sys.argv[1], "absent"
 if fastops.devices():
     print(fastops.to_host(fastops.add(fastops.to_device(np.float32([1, 2])), 1)))
 """
@@ -24,6 +24,8 @@ _COUNT = "import fastops; print(len(fastops.devices()))"
 def library(monkeypatch):
     monkeypatch.delenv("OCL_ICD_VENDORS", raising=False)
     registered = sorted(Path("/etc/OpenCL/vendors").glob("*.icd"))
+    if not registered:
+        pytest.skip("the system has no OpenCL driver: install pocl-opencl-icd")
     return registered[0].read_text(encoding="utf-8").strip()
 
 

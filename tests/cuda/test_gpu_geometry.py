@@ -57,7 +57,9 @@ def test_transposed_inputs(shapes, order, tuning, monkeypatch):
 def test_a_row_shares_one_division_by_its_scale(scale_of):
     fused = fastops.fuse(lambda x: x / scale_of(x))
     x = np.random.default_rng(0).standard_normal((8, 256), np.float32)
-    with altered(is_cpu=False, is_pocl_cpu=False):
+    with altered(is_cpu=False, is_pocl_cpu=False) as device:
+        if not device.exact_division:
+            pytest.skip("this driver's division is not correctly rounded")
         plan = fastops.plan(fused, x, backend="opencl")
         assert "= divide_all(" in plan.source
         assert_same_bits(plan(x), fused(x, backend="cpu"))

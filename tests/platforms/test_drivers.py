@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fastops
+from fastops._dispatch import dispatcher
 from fastops._backends.opencl import devices
 from fastops._backends.opencl.faulty_drivers import fault_of
 from tests.opencl.support import altered
@@ -51,6 +52,7 @@ def test_a_faulty_driver_is_not_listed_and_runs_nothing(monkeypatch):
     with refused(RuntimeError, "no OpenCL device", "get another"):
         fastops.to_device(x)
     with refused(RuntimeError, "get another"):
+        dispatcher._launches.clear()  # An earlier test may have prepared this very call.
         fastops.plan(fastops.negative, resident)
 
 

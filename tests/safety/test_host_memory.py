@@ -57,7 +57,7 @@ def test_a_driver_that_reports_no_memory(fields):
     assert kinds(p).count("kernel") == 2
 
 
-def test_pocl_is_told_of_the_memory_where_sysfs_is_missing(tmp_path):
+def test_pocl_is_told_of_the_memory_where_sysfs_is_missing(tmp_path, pocl):
     """Hiding /sys for real takes privileges. Here PoCL shows that it took our word."""
     script = """
 import os, pathlib, sys, numpy, fastops

@@ -55,8 +55,9 @@ def build_program(
         warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers log every build
         try:
             return take(cl.Program(context, source).build(options(device), [device.handle]))
-        except (OSError, sqlite3.Error):
-            # pyopencl keeps caches in the home folder, and fails if that is read-only.
+        except (OSError, KeyError, sqlite3.Error):
+            # pyopencl keeps caches in the home folder, and fails if that is read-only. Its own
+            # handler of that failure raises a KeyError, for an environment variable that is unset.
             private_api.disable_disk_caches()
             return take(cl.Program(context, source).build(options(device), [device.handle]))
 
