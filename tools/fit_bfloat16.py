@@ -12,7 +12,7 @@ from ml_dtypes import bfloat16
 from scipy.optimize import linprog
 
 import fastops
-from fastops._lowering.math.bfloat16 import EXP2, GELU_LIMIT, SILU_LIMIT
+from fastops._lowering.math.bfloat16 import EXP2, GELU_LIMIT, SILU_LIMIT, TANH_LIMIT
 
 EVERY = np.arange(2**16, dtype=np.uint16).view(bfloat16).astype(np.float32)
 
@@ -29,9 +29,11 @@ def exp2(y):
     return np.ldexp(horner(np.float32(y - np.rint(y)), EXP2), np.rint(y).astype(int))
 
 
-def fit(name, limit, count, first, argument, dip_of, value_of):
+def fit(name, limit, count, first, argument, dip_of, value_of, odd=False):
     """`dip_of(size, value)` is the dip for the polynomial's value, and `value_of` undoes that."""
     x = EVERY[(abs(EVERY) > 2**-12) & (abs(EVERY) <= limit)]
+    if odd:  # Below zero, the dip is the whole magnitude of the function.
+        x = x[x < 0]
     wanted = getattr(fastops, name)(x).astype(bfloat16)
     size, relu = np.float64(abs(x)), np.float64(np.maximum(x, 0))
     codes = abs(wanted).view(np.uint16).astype(int)
@@ -94,6 +96,16 @@ def main():
         lambda a: rounded(decay(a) - 1),
         lambda a, q: rounded(rounded(a * q) * decay(a)),
         lambda a, dip: dip / (a * decay(a)),
+    )
+    fit(
+        "tanh",
+        TANH_LIMIT,
+        8,
+        1,
+        lambda a: a,
+        lambda a, q: rounded(a * q),
+        lambda a, dip: dip / a,
+        odd=True,
     )
 
 

@@ -264,7 +264,12 @@ degrees = unary("degrees", floating(float_parts.degrees), "Convert radians to de
 rad2deg = unary("rad2deg", floating(float_parts.degrees), "Convert radians to degrees.")
 sinh = transcendental(hyperbolic.sinh, "The hyperbolic sine.")
 cosh = transcendental(hyperbolic.cosh, "The hyperbolic cosine.")
-tanh = transcendental(hyperbolic.tanh, "The hyperbolic tangent.")
+tanh = unary(
+    "tanh",
+    rules.activation(hyperbolic.tanh, bfloat16.tanh),
+    "The hyperbolic tangent.",
+    transcendental=True,
+)
 arcsinh = transcendental(hyperbolic.arcsinh, "The inverse hyperbolic sine.")
 arccosh = transcendental(hyperbolic.arccosh, "The inverse hyperbolic cosine.")
 arctanh = transcendental(hyperbolic.arctanh, "The inverse hyperbolic tangent.")

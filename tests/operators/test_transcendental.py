@@ -253,7 +253,7 @@ def test_every_16_bit_float(dtype, backend):
 
 def test_the_short_forms_for_bfloat16_equal_float32_rounded_on_every_input(backend):
     x = np.arange(2**16, dtype=np.uint16).view(ml_dtypes.bfloat16)
-    for function in (fastops.gelu, fastops.silu):
+    for function in (fastops.gelu, fastops.silu, fastops.tanh):
         wide = function(fastops.cast(x, np.float32), backend="cpu")
         assert_same_bits(function(x, backend=backend), fastops.cast(wide, x.dtype), x)
 

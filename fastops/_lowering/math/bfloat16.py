@@ -1,9 +1,9 @@
-"""gelu and silu of bfloat16 values, in half the steps of their float32 forms.
+"""gelu, silu and tanh of bfloat16 values, in half the steps of their float32 forms.
 
 A result has only eight bits, so short polynomials can round to just what the float32 forms do, for
 each of the 65,536 inputs. tools/fit_bfloat16.py finds them, and a test tries every input.
 
-Both functions are relu(x) less a dip that depends on |x| alone.
+gelu and silu are both relu(x) less a dip that depends on |x| alone.
 """
 
 import math
@@ -11,7 +11,7 @@ import math
 from fastops._formats.scalars import FORMATS
 from fastops._ir.values import U32, Value, fma, is_nan, never_nan, select, smaller
 from fastops._lowering.floats import encode
-from fastops._lowering.math.series import polynomial, precision
+from fastops._lowering.math.series import flip_sign, polynomial, precision
 
 BFLOAT16 = FORMATS["bfloat16"]
 EXP2 = (1, 0.6931242, 0.24024092, 0.055906516, 0.0095831845)
@@ -28,6 +28,18 @@ _LOG2_OF_NORMAL_TAIL = (
     4.0057063e-08,
 )
 _RECIPROCAL = (0.5, -0.2502865, 0.121813215, -0.07450914, 0.015816951, -0.0106836185, 0.026884923)
+TANH_LIMIT = 3.5  # From here on, tanh rounds to 1.
+_TANH_OVER_SIZE = (
+    1,
+    -0.00046017338,
+    -0.324126,
+    -0.05405477,
+    0.2742674,
+    -0.18410166,
+    0.059149,
+    -0.009649273,
+    0.00064227264,
+)
 _LIFT = 32  # powers of two are this many binades too large, so that the least are normal numbers
 
 
@@ -39,11 +51,14 @@ def _lifted_exp2(x: Value, factor: float) -> Value:
     return (near_one.bits + (biased.bits << precision(x).fraction)).view(x.lane)
 
 
+def _code(x: Value, result: Value) -> Value:
+    """The result's bfloat16 code. A NaN in `x` is dealt with here, so that other steps need not."""
+    return select(is_nan(x), BFLOAT16.nan_code, encode(never_nan(result), BFLOAT16))
+
+
 def _relu_less(x: Value, lifted_dip: Value) -> Value:
-    """The result's bfloat16 code. NaN is dealt with here, once, so that other steps need not."""
     relu = smaller(x.view(U32), 1 << 31).view(x.lane)  # on the bits, so that a zero keeps its sign
-    code = encode(never_nan(fma(lifted_dip, -(2.0**-_LIFT), relu)), BFLOAT16)
-    return select(is_nan(x), BFLOAT16.nan_code, code)
+    return _code(x, fma(lifted_dip, -(2.0**-_LIFT), relu))
 
 
 def gelu(x: Value) -> Value:
@@ -56,3 +71,8 @@ def silu(x: Value) -> Value:
     size = smaller(abs(x.loose), SILU_LIMIT)
     decay = _lifted_exp2(size, -math.log2(math.e))
     return _relu_less(x.loose, size * polynomial(fma(decay, 2.0**-_LIFT, -1), _RECIPROCAL) * decay)
+
+
+def tanh(x: Value) -> Value:
+    size = smaller(abs(x.loose), TANH_LIMIT)
+    return _code(x.loose, flip_sign(size, x.loose) * polynomial(size, _TANH_OVER_SIZE))
