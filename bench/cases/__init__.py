@@ -8,6 +8,7 @@ from bench.cases import (
     casts,
     checkpoints,
     cuda,
+    cuda_functions,
     everyday,
     formulas,
     functions,
@@ -40,6 +41,7 @@ _MODULES = (
     backends,
     gpu,
     cuda,
+    cuda_functions,
 )
 ALL = {case.name: case for module in _MODULES for case in module.CASES}
 
