@@ -80,6 +80,8 @@ def check_arm(batches):
 
 if __name__ == "__main__":
     every = [batch for batches in GROUPS.values() for batch in batches()]
+    odd_rows = np.ones((4, 1031), np.float16)
+    every.append([Case(fastops.fuse(lambda x: x - x.max(-1, keepdims=True)), (odd_rows,), {})])
     check_helpers_are_defined(every)
     check_nvidia(every)
     x = np.zeros(64, np.float32)

@@ -53,6 +53,12 @@ static inline int lanes_at(LAYOUT_SPACE const Layout *layout, uint position)
     return clamp(left, 0, WIDTH);
 }
 
+static inline bool within_a_row(LAYOUT_SPACE const Layout *layout, uint position)
+{
+    const Axis row = layout->axes[RANK - 1];
+    return position - quotient(position, row) * row.length + WIDTH <= row.length;
+}
+
 #if MISALIGNED
 #define ONE(T, at) (((global struct __attribute__((packed)) { T value; } *)(at))->value)
 #else

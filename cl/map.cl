@@ -47,6 +47,9 @@ kernel void map(
         count[part] = lanes_at(layout, position[part]);
 #endif
         whole &= count[part] == WIDTH;
+#if CROSSES_ROWS  // A vector that runs on into the next row is moved lane by lane.
+        whole &= within_a_row(layout, position[part]);
+#endif
     }
 
     // All loads come first, so that they are in flight together, and so that `out` may be an input.

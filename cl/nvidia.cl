@@ -54,6 +54,37 @@ static inline ulong exchange_ulong(ulong x, int bits)
     return upsample(exchange_uint(x >> 32, bits), exchange_uint(x, bits));
 }
 
+// A bit for each work-item of the warp that is running this very instruction.
+static inline uint active_lanes(void)
+{
+    uint lanes;
+    asm volatile("activemask.b32 %0;" : "=r"(lanes));
+    return lanes;
+}
+
+static inline uint own_lane(void)
+{
+    uint lane;
+    asm("mov.u32 %0, %%laneid;" : "=r"(lane));
+    return lane;
+}
+
+// The value in the next work-item of the warp. It is undefined if that one is not `active`.
+static inline uint from_next_lane(uint x, uint active)
+{
+    uint y;
+    asm volatile("shfl.sync.down.b32 %0, %1, 1, 31, %2;" : "=r"(y) : "r"(x), "r"(active));
+    return y;
+}
+
+static inline uint lanes_where(uint condition, uint active)
+{
+    uint lanes;
+    asm volatile("{ .reg .pred holds; setp.ne.u32 holds, %1, 0;"
+        " vote.sync.ballot.b32 %0, holds, %2; }" : "=r"(lanes) : "r"(condition), "r"(active));
+    return lanes;
+}
+
 // Compute capability 8.0. Naming the rounding keeps the assembler from fusing these.
 ON_HALVES(add_half, "add.rn.f16x2")
 ON_HALVES(sub_half, "sub.rn.f16x2")

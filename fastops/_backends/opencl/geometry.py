@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from fastops._backends.opencl.devices import Device
-from fastops._backends.opencl.tiles import TILE_ROWS, TILE_VECTORS, in_tiles
+from fastops._backends.opencl.tiles import Tile, in_tiles
 from fastops._ir.loop import Loop
 from fastops._ir.program import Program
 from fastops._ir.sizes import ceil_div
@@ -16,7 +16,8 @@ MAX_BYTES = (1 << 31) - (1 << 20)
 MAX_POSITIONS = 1 << 30
 LARGE_BYTES = 16 << 20  # past the caches
 _LEAST_STREAMED = 16  # bytes of a vector; the next work-items fill the rest of its cache line
-_LONG_ROW = 32  # padding a shorter row wastes more than it saves
+_LONG_ROW = 32  # Padding a shorter row wastes more than it saves.
+_SELDOM_CROSSED = 512  # In rows of this length, most warps have no vector that crosses a row's end.
 
 
 class Tuning(NamedTuple):
@@ -33,10 +34,11 @@ class Addressing(NamedTuple):
     "stream"  dense, and written past a CPU's caches
     "row"     contiguous within a vector
     "splat"   constant within a vector
+    "strided" evenly spaced within a vector
     "lanes"   anything else, lane by lane
     """
 
-    mode: Literal["value", "dense", "stream", "row", "splat", "lanes"]
+    mode: Literal["value", "dense", "stream", "row", "splat", "strided", "lanes"]
     aligned: bool = False  # to the size of a whole vector
 
 
@@ -62,12 +64,15 @@ class Variant(NamedTuple):
     by_value: bool
     addressings: tuple[Addressing, ...]
     rows: Rows | None = None
-    tiled: bool = False
+    tile: Tile | None = None
+    # Whether some vectors cross from one row to the next. The modes hold only for the others.
+    crosses_rows: bool = False
 
     @property
     def uniform_ports(self) -> set[int]:
-        """Those that have one value in all the lanes of a vector."""
-        return {i for i, x in enumerate(self.addressings) if x.mode in ("value", "splat")}
+        """The ports that have one value in all the lanes of every vector."""
+        modes = ("value",) if self.crosses_rows else ("value", "splat")
+        return {i for i, x in enumerate(self.addressings) if x.mode in modes}
 
 
 class Geometry(NamedTuple):
@@ -132,6 +137,26 @@ def with_divisors(lengths: Sequence[int]) -> list[int]:
     return axes
 
 
+def _is_gapless(loop: Loop, port: int) -> bool:
+    size, shape = loop.program.ports[port].lane.size, loop.shape
+    strides = [size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return list(loop.accesses[port].strides) == strides
+
+
+def _is_padded(loop: Loop, device: Device, unit: int, tile: Tile | None) -> bool:
+    """Whether each row starts a new vector, though its length is no multiple of `unit`."""
+    program, (*outer, columns) = loop.program, loop.shape
+    if not outer or columns % unit == 0:
+        return False
+    if program.group > 1 or tile:
+        return True
+    if columns < _LONG_ROW:
+        return False
+    # Vectors that run on across rows keep a GPU's stores to gapless outputs aligned.
+    outputs = range(program.inputs, len(program.ports))
+    return device.is_cpu or not all(_is_gapless(loop, port) for port in outputs)
+
+
 def lay_out(
     loop: Loop, device: Device, tuning: Tuning, starts: Mapping[int, int | None], stream: bool
 ) -> Geometry:
@@ -139,15 +164,16 @@ def lay_out(
 
     `stream` is the caller's word that the loop has one axis, and one output, of aligned elements.
     """
-    tiled = in_tiles(loop, device)
-    loop = tiled or loop
-    program, (*outer, columns) = loop.program, loop.shape
     width = tuning.width
-    unit = width * TILE_VECTORS if tiled else max(width, program.block)
+    loop, tile = in_tiles(loop, device, width, starts)
+    program, (*outer, columns) = loop.program, loop.shape
+    unit = width * tile.vectors if tile else max(width, program.block)
     parts = unit // width if whole_blocks(program, device) else tuning.items
-    padded = bool(outer) and columns % unit != 0 and (columns >= _LONG_ROW or program.group > 1)
+    padded = _is_padded(loop, device, unit, tile)
     length = ceil_div(columns, unit) * unit if padded else columns
     within_rows = not outer or length % width == 0
+    crosses_rows = not within_rows and columns >= _SELDOM_CROSSED
+    in_a_row = within_rows or crosses_rows
 
     addressings, misaligned = [], False
     for i, (access, port) in enumerate(zip(loop.accesses, program.ports, strict=True)):
@@ -163,12 +189,11 @@ def lay_out(
             addressings.append(Addressing("lanes"))
             continue
         vector = width // port.group * size
-        gapless = [size * math.prod(loop.shape[axis + 1 :]) for axis in range(len(loop.shape))]
         # Memory shared with the host may start anywhere.
         trusted = not device.shares_memory
         if port.role == "array" and port.group > 1:
             addressings.append(Addressing("splat"))
-        elif port.group == 1 and not padded and list(access.strides) == gapless:
+        elif port.group == 1 and not padded and _is_gapless(loop, i):
             streamed = stream and i == program.inputs and vector >= _LEAST_STREAMED
             addressings.append(
                 Addressing("stream" if streamed else "dense", trusted and start % vector == 0)
@@ -177,8 +202,12 @@ def lay_out(
             addressings.append(
                 Addressing("row", trusted and not any(x % vector for x in (start, *above)))
             )
-        elif across == 0 and (within_rows or not any(above)) and program.may_repeat(i):
+        elif crosses_rows and across == size:
+            addressings.append(Addressing("row"))
+        elif across == 0 and (in_a_row or not any(above)) and program.may_repeat(i):
             addressings.append(Addressing("splat"))
+        elif in_a_row and port.group == 1:
+            addressings.append(Addressing("strided"))
         else:
             addressings.append(Addressing("lanes"))
 
@@ -192,11 +221,10 @@ def lay_out(
     by_value = layout_bytes + 8 * len(addressings) <= device.max_parameter_bytes
     variant = Variant(
         width, parts, len(loop.shape), padded, misaligned, by_value, tuple(addressings)
-    )
+    )._replace(tile=tile, crosses_rows=crosses_rows)
     numbers = [positions, columns, *outer, length, *strides]
-    if tiled:
-        variant = variant._replace(tiled=True)
-        positions = ceil_div(math.prod(outer), TILE_ROWS) * TILE_ROWS * length
+    if tile:
+        positions = ceil_div(math.prod(outer), tile.rows) * tile.rows * length
     if addressings[-1].mode == "stream":
         positions += width  # its first vector may be short
     return Geometry(variant, numbers, ceil_div(positions, width * parts))

@@ -10,7 +10,6 @@ from fastops._backends.opencl import structs
 from fastops._backends.opencl.devices import Device
 from fastops._backends.opencl.emit import Body, c_type
 from fastops._backends.opencl.geometry import Addressing, Variant, whole_blocks
-from fastops._backends.opencl.tiles import TILE_ROWS, TILE_VECTORS
 from fastops._ir.program import Instruction, Port, Program
 
 
@@ -31,6 +30,7 @@ class Operand:
     def __init__(self, index: int, port: Port, variant: Variant, part: int, device: Device) -> None:
         self.index, self.port, self.addressing = index, port, variant.addressings[index]
         self.width, self.part, self.device = variant.width, part, device
+        self._crosses_rows, self._misaligned = variant.crosses_rows, variant.misaligned
         self.kind = "" if port.role == "struct" else c_type(port.lane)
         self.start = f"data{index} + layout->base[{index}]"
         self.position, self.count = f"position[{part}]", f"count[{part}]"
@@ -42,32 +42,50 @@ class Operand:
             return f"({position}) * {self.port.lane.size}"
         return f"offset_of(layout, {self.index}, {position}, {self.port.group})"
 
-    def _move(self, verb: str, vector: str, whole: bool) -> str:
-        """GATHER into, or SCATTER from, a vector of the port's elements."""
-        mode, group, shape = self.addressing.mode, self.port.group, f"{self.kind}, {self.elements}"
-        place = f"{self.start} + {self._offset(self.position)}"
-        if whole and mode == "stream":
+    def _mode(self, whole: bool) -> str:
+        """A vector that is not whole may cross the end of a row, where the variant allows that."""
+        mode = self.addressing.mode
+        if self._crosses_rows and not whole and mode in ("row", "splat", "strided"):
+            return "lanes"
+        return mode
+
+    def _move_at_once(self, verb: str, vector: str, place: str) -> str | None:
+        """Moves a whole contiguous vector, if the device has a better way than lane by lane."""
+        size, shape = self.elements * self.port.lane.size, f"{self.kind}, {self.elements}"
+        own, words = f"{self.kind}{self.elements}", f"uint{size // 4}" if size > 4 else "uint"
+        if self.addressing.mode == "stream":
             return f"STREAM({shape}, {vector}, {place});"
-        if whole and self.addressing.aligned:
-            size, own = self.elements * self.port.lane.size, f"{self.kind}{self.elements}"
-            words = (
-                own
-                if self.port.lane.size >= 4 or size < 4
-                else f"uint{size // 4}".removesuffix("1")
-            )
+        if self.addressing.aligned:
+            unit = own if self.port.lane.size >= 4 or size < 4 else words
             if verb == "GATHER":
-                return f"{vector} = as_{own}(ALIGNED({words}, {place}));"
-            return f"ALIGNED({words}, {place}) = as_{words}({vector});"
-        if whole and mode != "lanes" and self.device.is_cpu:
+                return f"{vector} = as_{own}(ALIGNED({unit}, {place}));"
+            return f"ALIGNED({unit}, {place}) = as_{unit}({vector});"
+        if self.device.is_cpu:
             memory = f"LOOSE({shape}, {place})"
             move = f"{vector} = {memory};" if verb == "GATHER" else f"{memory} = {vector};"
-            return f"{move} FETCH_AHEAD({place}, {self.elements * self.port.lane.size})"
+            return f"{move} FETCH_AHEAD({place}, {size})"
+        if self._misaligned or self.device.shares_memory or size < 4:
+            return None
+        if verb == "GATHER" and self.port.lane.size < 4:
+            return f"LOAD_WORDS({shape}, {vector}, {place})"
+        if verb == "SCATTER" and self.device.exchanges and size <= 32:
+            return f"STORE_WITH_NEIGHBOUR({shape}, {words}, {vector}, {place})"
+        return None
+
+    def _move(self, verb: str, vector: str, whole: bool) -> str:
+        """GATHER into, or SCATTER from, a vector of the port's elements."""
+        mode, group = self._mode(whole), self.port.group
+        place = f"{self.start} + {self._offset(self.position)}"
         if mode == "lanes":
             place = f"{self.start} + {self._offset(f'{self.position} + i * {group}')}"
+        elif mode == "strided":
+            place += f" + i * layout->strides[{self.index}][RANK - 1]"
+        elif whole and (move := self._move_at_once(verb, vector, place)):
+            return move
         else:
             place += f" + i * {self.port.lane.size}"
         count = self.elements if whole else f"({self.count} + {group - 1}) / {group}"
-        return f"{verb}({shape}, {vector}, {place}, {count})"
+        return f"{verb}({self.kind}, {self.elements}, {vector}, {place}, {count})"
 
     def declaration(self) -> str:
         name = f"in{self.index}_{self.part}"
@@ -87,7 +105,7 @@ class Operand:
             return f"COUNT({name}, {base} + {self._offset(f'{self.position} + i')})"
         if self.addressing.mode == "value":
             return f"{name} = (V({self.kind}))(({self.kind}){base});"
-        if self.addressing.mode == "splat":
+        if self._mode(whole) == "splat":
             element = f"ONE({self.kind}, {self.start} + {self._offset(self.position)})"
             guarded = element if whole else f"({self.kind})({self.count} ? {element} : 0)"
             return f"{name} = (V({self.kind}))({guarded});"
@@ -139,7 +157,7 @@ def private_bytes(program: Program, device: Device, variant: Variant) -> int:
     sizes = []
     for port, addressing in zip(program.ports, variant.addressings, strict=True):
         size = 8 if port.role == "struct" else port.lane.size  # a struct stays where it is
-        sizes += [size] * (2 if addressing.mode == "lanes" else 1)
+        sizes += [size] * (2 if addressing.mode in ("strided", "lanes") else 1)
     for step in program.listing(device.features).walk():
         if step.op in ("fmod", "look_up"):
             sizes += [step.lane.size] * 2
@@ -167,8 +185,10 @@ def kernel_source(program: Program, device: Device, variant: Variant) -> str:
     macros: dict[str, int | str] = {
         "SIDE_BY_SIDE": int(whole_blocks(program, device)),
         "EXCHANGES": int(program.block > 1 and device.exchanges),
-        **({"TILE_ROWS": TILE_ROWS, "TILE_VECTORS": TILE_VECTORS} if variant.tiled else {}),
+        "CROSSES_ROWS": int(variant.crosses_rows),
     }
+    if variant.tile:
+        macros |= {"TILE_ROWS": variant.tile.rows, "TILE_VECTORS": variant.tile.vectors}
     first, _ = outputs[0]
     if first.addressing.mode == "stream":
         macros |= {"STREAMED_START": first.start, "STREAMED_SIZE": first.port.lane.size}
@@ -213,10 +233,16 @@ def whole_source(
     }
     ops = {step.op for step in program.listing(device.features).walk()}
     helpers = ["vectors.cl", "access.cl"]
-    helpers += ["tiles.cl"] * variant.tiled
-    helpers += ["nvidia.cl"] * ("ptx" in device.features)
-    helpers += ["structs.cl"] * bool(ops & {"field", "exchange"})
-    helpers += ["fmod.cl"] * ("fmod" in ops)
+    if variant.tile:
+        helpers.append("tiles.cl")
+    if "ptx" in device.features:
+        helpers.append("nvidia.cl")
+    if not device.is_cpu:
+        helpers.append("unaligned.cl")
+    if ops & {"field", "exchange"}:
+        helpers.append("structs.cl")
+    if "fmod" in ops:
+        helpers.append("fmod.cl")
     defines = "".join(f"#define {name} {value}\n" for name, value in macros.items())
     filled = Template(_read(skeleton)).substitute(gaps, parameters=parameters)
     return "\n".join([defines, *map(_read, helpers), filled])

@@ -1,0 +1,61 @@
+"""Rows whose vectors are not aligned, on a GPU's kernels. Any OpenCL device can play the GPU.
+
+Only NVIDIA's own driver runs the stores that neighbours in a warp share.
+"""
+
+import numpy as np
+import pytest
+
+import fastops
+from tests.opencl.support import altered
+from tests.support import assert_same_bits
+
+pytestmark = pytest.mark.opencl
+
+
+@pytest.fixture(scope="module")
+def gpu():
+    with altered(is_cpu=False, is_pocl_cpu=False, shares_memory=False) as device:
+        queue = fastops.to_device(0).queue
+    return device, queue
+
+
+def codes(dtype, *shape):
+    return np.random.default_rng(shape).integers(0, 256, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32, np.int64])
+def test_cropped_operands_and_results(gpu, dtype):
+    device, queue = gpu
+    for rows, columns, start in [(5, 1031, 1), (40, 37, 3), (7, 600, 2), (9, 67, 0)]:
+        x, expected = codes(dtype, rows, columns + 6), codes(dtype, rows, columns + 10)
+        there, out = (fastops.to_device(array, queue) for array in (x, expected))
+        read, written = slice(3 - start, 3 - start + columns), slice(start, start + columns)
+        plan = fastops.plan(fastops.negative, there[:, read], out=out[:, written])
+        plan(there[:, read], out=out[:, written])
+        expected[:, written] = -x[:, read]
+        assert_same_bits(fastops.to_host(out), expected)
+        if rows == 5:  # The first case starts its rows at an odd element.
+            assert ("    STORE_WITH_NEIGHBOUR(" in plan.source) == device.exchanges
+
+
+@pytest.mark.parametrize("columns", [33, 511, 513, 1027])
+def test_vectors_run_on_across_the_rows_of_a_gapless_result(gpu, columns):
+    fused = fastops.fuse(lambda x, row, column, stepped: (x + row) * column - stepped)
+    shapes = [(3, 5, columns), (columns,), (5, 1), (3, 5, 2 * columns)]
+    x, row, column, wide = arrays = [codes(np.int16, *shape) for shape in shapes]
+    *there, wide_there = (fastops.to_device(array, gpu[1]) for array in arrays)
+    plan = fastops.plan(fused, *there, wide_there[..., ::2])
+    assert "#define PADDED 0" in plan.source
+    assert f"#define CROSSES_ROWS {int(columns > 512)}" in plan.source
+    found = fastops.to_host(plan(*there, wide_there[..., ::2]))
+    assert_same_bits(found, (x + row) * column - wide[..., ::2])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32])
+def test_odd_rows_that_are_reduced_and_written(gpu, dtype):
+    centred = fastops.fuse(lambda x: x - x.max(-1, keepdims=True))
+    for shape in [(70, 13), (9, 1029), (3, 50257)]:
+        x = codes(dtype, *shape) // 2 + np.arange(shape[0], dtype=dtype)[:, None]
+        found = fastops.to_host(centred(fastops.to_device(x, gpu[1])))
+        assert_same_bits(found, x - x.max(-1, keepdims=True))
