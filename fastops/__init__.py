@@ -52,6 +52,7 @@ from fastops._dispatch.plans import (
     validate as validate,
 )
 from fastops._errors import FastopsError as FastopsError
+from fastops._formats.custom import FloatFormat as FloatFormat
 from fastops._fusion.fused import fuse as fuse
 from fastops._ops.blocks import (
     BlockQuantized as BlockQuantized,
@@ -59,6 +60,7 @@ from fastops._ops.blocks import (
     quantize_blocks as quantize_blocks,
 )
 from fastops._ops.casts import cast as cast, cast_down as cast_down, cast_up as cast_up
+from fastops._ops.fake_quantize import fake_quantize as fake_quantize
 from fastops._ops.operators import *  # noqa: F403
 from fastops._ops.packing import pack as pack, unpack as unpack
 from fastops._ops.quantization import (
@@ -94,7 +96,7 @@ for _item in list(globals().values()):
         _item.__module__ = __name__
 
 if _typing.TYPE_CHECKING:
-    from fastops import checkpoints as checkpoints
+    from fastops import checkpoints as checkpoints, numba as numba, torch as torch
 else:
     # `import *` hides no built-in, but for the two that it always has.
     __all__ = sorted(
@@ -104,7 +106,7 @@ else:
     )
 
     def __getattr__(name: str) -> object:
-        # Most programs never use it, and its imports would slow their start.
-        if name == "checkpoints":
-            return _importlib.import_module("fastops.checkpoints")
+        # Most programs never use these, and their imports would slow their start.
+        if name in ("checkpoints", "numba", "torch"):
+            return _importlib.import_module(f"fastops.{name}")
         raise AttributeError(f"module 'fastops' has no attribute {name!r}")

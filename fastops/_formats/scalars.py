@@ -4,19 +4,30 @@ import math
 import sys
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
 from fastops._errors import FastopsTypeError
 
-# Where a float format keeps its special values:
-#   "ieee"  the top exponent holds inf and NaN
-#   "top"   no inf; the code with every exponent and fraction bit set is NaN
-#   "zero"  no inf; the code of -0 is NaN
-#   "none"  every code is a finite number
-Specials = Literal["ieee", "top", "zero", "none"]
+
+class Specials(NamedTuple):
+    """Where a float format keeps the values that are no ordinary numbers."""
+
+    infinities: bool = False  # whether the code after that of the largest finite value is inf
+    nans: int = 0  # how many of the highest codes of each sign are NaN
+    negative_zero: bool = True  # otherwise the code of -0 is NaN
+
+
+def ieee(fraction: int) -> Specials:
+    """The highest exponent holds inf and NaN."""
+    return Specials(infinities=True, nans=(1 << fraction) - 1)
+
+
+_ALL_FINITE = Specials()
+_NAN_AT_TOP = Specials(nans=1)
+_NAN_FOR_NEGATIVE_ZERO = Specials(negative_zero=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +38,10 @@ class Format:
     signed: bool = True
     fraction: int = 0  # stored significand bits
     bias: int = 0
-    specials: Specials = "none"
+    specials: Specials = _ALL_FINITE
+    # Without subnormals, the lowest exponent holds normal numbers, but for the code of zero.
+    subnormals: bool = True
+    twos_complement: bool = False  # whether a negative value has the negated code of its magnitude
 
     def __str__(self) -> str:
         return self.name
@@ -49,16 +63,26 @@ class Format:
 
     @property
     def has_inf(self) -> bool:
-        return self.specials == "ieee"
+        return self.specials.infinities
+
+    @property
+    def is_ieee(self) -> bool:
+        """Whether the codes are laid out as in IEEE 754's binary formats, whatever the bias."""
+        usual = self.signed and self.subnormals and self.fraction > 0
+        return usual and self.specials == ieee(self.fraction)
+
+    @property
+    def negative_zero_is_nan(self) -> bool:
+        return self.signed and self.has_zero and not self.specials.negative_zero
 
     @property
     def has_nan(self) -> bool:
-        return self.specials != "none"
+        return self.specials.nans > 0 or self.negative_zero_is_nan
 
     @property
     def has_zero(self) -> bool:
-        """Without fraction bits there are no subnormals, and so no zero."""
-        return not self.is_float or self.fraction > 0
+        """A format with neither fraction bits nor subnormals holds only powers of two."""
+        return self.subnormals or self.fraction > 0
 
     @property
     def magnitude_bits(self) -> int:
@@ -71,42 +95,48 @@ class Format:
     @property
     def min_exponent(self) -> int:
         """The exponent of the least normal number."""
-        return self.has_zero - self.bias
+        return self.subnormals - self.bias
 
     @property
     def max_exponent(self) -> int:
-        return (self.max_code >> self.fraction) - self.bias
+        return max((self.max_code >> self.fraction) - self.bias, self.min_exponent)
 
     @property
     def max_code(self) -> int:
         """The code of the largest finite value. The next is inf or NaN, if there is either."""
-        reserved = {"ieee": 1 << self.fraction, "top": 1}.get(self.specials, 0)
-        return (1 << self.magnitude_bits) - 1 - reserved
+        return (1 << self.magnitude_bits) - 1 - self.specials.nans - self.has_inf
 
     @property
     def nan_code(self) -> int:
         """The code that a NaN becomes: the positive quiet NaN, or zero if there is none."""
-        if self.has_inf:
+        if self.is_ieee:
             return self.max_code + 1 + (1 << (self.fraction - 1))
-        return self.max_code + 1 if self.has_nan else 0
+        if self.specials.nans:
+            return (1 << self.magnitude_bits) - 1
+        return 1 << self.magnitude_bits if self.negative_zero_is_nan else 0
+
+    def value_of(self, code: int) -> float:
+        """The value of a positive float's code, taken as a finite number."""
+        field, significand = divmod(code, 1 << self.fraction)
+        if field or not self.subnormals:
+            significand += 1 << self.fraction
+        return math.ldexp(significand, max(field - self.bias, self.min_exponent) - self.fraction)
 
     @cached_property
     def max(self) -> float:
         """The largest finite value; a Python int for integer formats."""
-        if not self.is_float:
-            return self.max_code
-        significand = (1 << self.fraction) | (self.max_code % (1 << self.fraction))
-        return math.ldexp(significand, self.max_exponent - self.fraction)
+        return self.value_of(self.max_code) if self.is_float else self.max_code
 
     @cached_property
     def min(self) -> float:
         if self.signed:
-            return -self.max if self.is_float else -self.max - 1
+            is_symmetric = self.is_float and not self.twos_complement
+            return -self.max if is_symmetric else -self.max - self.step
         return 0 if self.has_zero else self.step
 
     @property
     def step(self) -> float:
-        """The least positive value; every other is a multiple of it."""
+        """The spacing of the least values. Every value is a multiple of it."""
         return math.ldexp(1, self.min_exponent - self.fraction) if self.is_float else 1
 
     def holds(self, other: "Format") -> bool:
@@ -127,22 +157,22 @@ _ROWS = [
     *(Format(f"uint{bits}", "int", bits, signed=False) for bits in (1, 2, 4, 8, 16, 32, 64)),
     *(Format(f"int{bits}", "int", bits) for bits in (1, 2, 4, 8, 16, 32, 64)),
     # name, kind, bits, signed, fraction, bias, specials
-    Format("float4_e2m1fn", "float", 4, True, 1, 1, "none"),
-    Format("float6_e2m3fn", "float", 6, True, 3, 1, "none"),
-    Format("float6_e3m2fn", "float", 6, True, 2, 3, "none"),
-    Format("float8_e3m4", "float", 8, True, 4, 3, "ieee"),
-    Format("float8_e4m3", "float", 8, True, 3, 7, "ieee"),
-    Format("float8_e4m3fn", "float", 8, True, 3, 7, "top"),
-    Format("float8_e4m3fnuz", "float", 8, True, 3, 8, "zero"),
-    Format("float8_e4m3b11fnuz", "float", 8, True, 3, 11, "zero"),
-    Format("float8_e5m2", "float", 8, True, 2, 15, "ieee"),
-    Format("float8_e5m2fnuz", "float", 8, True, 2, 16, "zero"),
-    Format("float8_e5m3fnu", "float", 8, False, 3, 15, "top"),
-    Format("float8_e8m0fnu", "float", 8, False, 0, 127, "top"),
-    Format("bfloat16", "float", 16, True, 7, 127, "ieee"),
-    Format("float16", "float", 16, True, 10, 15, "ieee"),
-    Format("float32", "float", 32, True, 23, 127, "ieee"),
-    Format("float64", "float", 64, True, 52, 1023, "ieee"),
+    Format("float4_e2m1fn", "float", 4, True, 1, 1, _ALL_FINITE),
+    Format("float6_e2m3fn", "float", 6, True, 3, 1, _ALL_FINITE),
+    Format("float6_e3m2fn", "float", 6, True, 2, 3, _ALL_FINITE),
+    Format("float8_e3m4", "float", 8, True, 4, 3, ieee(4)),
+    Format("float8_e4m3", "float", 8, True, 3, 7, ieee(3)),
+    Format("float8_e4m3fn", "float", 8, True, 3, 7, _NAN_AT_TOP),
+    Format("float8_e4m3fnuz", "float", 8, True, 3, 8, _NAN_FOR_NEGATIVE_ZERO),
+    Format("float8_e4m3b11fnuz", "float", 8, True, 3, 11, _NAN_FOR_NEGATIVE_ZERO),
+    Format("float8_e5m2", "float", 8, True, 2, 15, ieee(2)),
+    Format("float8_e5m2fnuz", "float", 8, True, 2, 16, _NAN_FOR_NEGATIVE_ZERO),
+    Format("float8_e5m3fnu", "float", 8, False, 3, 15, _NAN_AT_TOP),
+    Format("float8_e8m0fnu", "float", 8, False, 0, 127, _NAN_AT_TOP, subnormals=False),
+    Format("bfloat16", "float", 16, True, 7, 127, ieee(7)),
+    Format("float16", "float", 16, True, 10, 15, ieee(10)),
+    Format("float32", "float", 32, True, 23, 127, ieee(23)),
+    Format("float64", "float", 64, True, 52, 1023, ieee(52)),
 ]
 
 # An older ml_dtypes lacks some rows.
@@ -154,6 +184,8 @@ INT8 = FORMATS["int8"]
 UINT8 = FORMATS["uint8"]
 INT64 = FORMATS["int64"]
 UINT64 = FORMATS["uint64"]
+E8M0 = FORMATS["float8_e8m0fnu"]
+BFLOAT16 = FORMATS["bfloat16"]
 FLOAT16 = FORMATS["float16"]
 FLOAT32 = FORMATS["float32"]
 FLOAT64 = FORMATS["float64"]

@@ -3,7 +3,7 @@
 import math
 from functools import reduce
 
-from fastops._formats.scalars import FLOAT16, FLOAT32, FLOAT64, Format
+from fastops._formats.scalars import BFLOAT16, E8M0, FLOAT16, FLOAT32, FLOAT64, FORMATS, Format
 from fastops._ir.values import (
     F32,
     I16,
@@ -28,17 +28,24 @@ from fastops._lowering.rounding import NEAREST, Rounding, goes_toward_zero, incr
 
 # The formats that targets with the feature "fp8" convert in one instruction.
 _NATIVE_FP8 = {"float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"}
+# Multiplied by two to this power, every subnormal float32 is a normal number.
+_LIFT = 24
 
 
 def compute_type_of(x: Value) -> Format:
     return FLOAT32 if x.lane == F32 else FLOAT64
 
 
+def _is_upper_part_of_float32(format: Format) -> bool:
+    same_exponent = (format.exponent_bits, format.bias) == (FLOAT32.exponent_bits, FLOAT32.bias)
+    return same_exponent and format.is_ieee
+
+
 def decode(code: Value, format: Format) -> Value:
     """The exact value, as a float32 unless the format is float64."""
     if format.bits >= 32:
         return code
-    if format.exponent_bits == FLOAT32.exponent_bits:
+    if _is_upper_part_of_float32(format) or format is E8M0:
         bits = code.to(U32) << (FLOAT32.fraction - format.fraction)
         if format.has_zero:
             return bits.view(F32)
@@ -46,7 +53,7 @@ def decode(code: Value, format: Format) -> Value:
         edge = bits.eq(0) | bits.eq(0x7F800000)
         return select(edge, bits | (1 << 22), bits).view(F32)
     x = _decode_with_integers(code.loose, format)
-    if format.signed and format.max_exponent + format.bias < 31:
+    if format.name in FORMATS and format.signed and format.max_exponent + format.bias < 31:
         x = either("half", _decode_through_half(code.loose, format), x)
     if format.name in _NATIVE_FP8:
         x = either("fp8", primitive(f"from_{_NATIVE_FP8[format.name]}", code.loose), x)
@@ -54,21 +61,34 @@ def decode(code: Value, format: Format) -> Value:
 
 
 def _is_nan_code(code: Value, format: Format) -> Value:
-    if format.specials == "zero":
-        return code.eq(1 << (format.bits - 1))
-    return (code & ((1 << format.magnitude_bits) - 1)) > format.max_code + format.has_inf
+    if not format.specials.nans:
+        return code.eq(1 << format.magnitude_bits)
+    high = (code & ((1 << format.magnitude_bits) - 1)) > format.max_code + format.has_inf
+    return high | code.eq(1 << format.magnitude_bits) if format.negative_zero_is_nan else high
 
 
 def _decode_with_integers(code: Value, format: Format) -> Value:
     code = code.to(I32)
     size = code & ((1 << format.magnitude_bits) - 1)
+    if format.twos_complement:
+        size = select(code > format.max_code, (1 << format.bits) - code, code)
     bits = (size << (23 - format.fraction)) + ((FLOAT32.bias - format.bias) << 23)
-    # Subnormals are converted as integers: multiplying subnormal floats is very slow on x86.
-    bits = select(size < (1 << format.fraction), (size.to(F32) * format.step).bits, bits)
-    if format.has_inf:
-        bits = select(size > format.max_code, bits | 0x7F800000, bits)
-    elif format.has_nan:
-        bits = select(_is_nan_code(code, format), FLOAT32.nan_code, bits)
+    if format.min_exponent < FLOAT32.min_exponent:
+        # The least normal numbers of this format are subnormal in float32.
+        lowered = (bits + (_LIFT << 23)).view(F32) * 2.0**-_LIFT
+        bits = select(bits < (1 << 23), lowered.bits, bits)
+    if format.subnormals:
+        # Subnormals are converted as integers: multiplying subnormal floats is very slow on x86.
+        bits = select(size < (1 << format.fraction), (size.to(F32) * format.step).bits, bits)
+    elif format.has_zero:
+        bits = select(size.eq(0), 0, bits)
+    if format.is_ieee:
+        bits = select(size > format.max_code, (bits & 0x7FFFFF) | 0x7F800000, bits)
+    else:
+        if format.has_inf:
+            bits = select(size > format.max_code, 0x7F800000, bits)
+        if format.has_nan:
+            bits = select(_is_nan_code(code, format), FLOAT32.nan_code, bits)
     if format.signed:
         bits |= (code << (32 - format.bits)) & (1 << 31)
     return bits.view(F32)
@@ -103,8 +123,8 @@ def encode(x: Value, format: Format, saturate: bool = False, rounding: Rounding 
     if format.holds(compute_type) or (format is FLOAT32 and nearest):
         x = x.to(lane_of(format)) if format.holds(compute_type) else x
         return canonicalize_nan((_limit(x, format.max) if saturate else x).to(lane_of(format)))
-    if format.signed and format.min_exponent == compute_type.min_exponent:
-        return _encode_upper_half(_limit(x, format.max) if saturate else x, format, rounding)
+    if compute_type is FLOAT32 and _is_upper_part_of_float32(format):
+        return _encode_upper_part(_limit(x, format.max) if saturate else x, format, rounding)
 
     code = _encode_with_integers(x, format, saturate, rounding)
     if format is FLOAT32:
@@ -148,13 +168,13 @@ def _to_half(x: Value) -> Value:
     return converted
 
 
-def _encode_upper_half(x: Value, format: Format, rounding: Rounding) -> Value:
+def _encode_upper_part(x: Value, format: Format, rounding: Rounding) -> Value:
     """With the exponent unchanged, rounding the bits takes care of subnormals and overflow."""
     count = FLOAT32.fraction - format.fraction
     bits = x.view(U32)
     rounded = bits + increment(bits, count, x.bits < 0, rounding)
-    code = (select(is_nan(x), FLOAT32.nan_code, rounded) >> count).to(U16)
-    if rounding.mode != "nearest_even":
+    code = (select(is_nan(x), FLOAT32.nan_code, rounded) >> count).to(lane_of(format))
+    if rounding.mode != "nearest_even" or format is not BFLOAT16:
         return code
     native = select(is_nan(x), format.nan_code, primitive("to_bfloat", x))
     return either("ptx", native, code)
@@ -199,20 +219,19 @@ def _encode_with_integers(x: Value, format: Format, saturate: bool, rounding: Ro
     negative = x.bits < 0
     # Stop at the value one step past the largest: it rounds to the code of inf, or of NaN.
     limit = const(format.max, x.lane)
-    if format.has_nan and not saturate:
+    if format.twos_complement:
+        limit = select(negative, -format.min, limit)
+    if (format.has_nan or format.has_inf) and not saturate:
         beyond = format.max + math.ldexp(1, format.max_exponent - format.fraction)
         largest = limit
-        limit = const(beyond if beyond < compute_type_of(x).max else math.inf, x.lane)
+        limit = const(beyond if beyond <= compute_type_of(x).max else math.inf, x.lane)
         if (down := goes_toward_zero(negative, rounding.mode)) is not None:
             limit = select(down & (abs(x) < math.inf), largest, limit)
     size = smaller(abs(x), limit)
 
-    if not format.has_zero:
-        # Powers of two only: no neighbour is even, so ties go up.
-        if rounding.mode == "nearest_even":
-            rounding = Rounding("nearest_away")
-        code = _round_magnitude(size, negative, format, rounding)
-    elif rounding.mode == "nearest_even":
+    if format is E8M0 and rounding.mode == "nearest_even":
+        rounding = Rounding("nearest_away")  # as in ml_dtypes: no significand is even
+    if rounding.mode == "nearest_even" and _can_round_by_adding(format, compute_type_of(x)):
         code = _round_by_adding(size, format)
     else:
         code = _round_magnitude(size, negative, format, rounding)
@@ -220,18 +239,33 @@ def _encode_with_integers(x: Value, format: Format, saturate: bool, rounding: Ro
     if not format.signed:
         below = x < 0 if format.has_zero else x <= 0
         code = select(below, 0 if saturate else format.nan_code, code)
+    elif format.twos_complement:
+        code = select(negative, -code, code) & ((1 << format.bits) - 1)
     else:
         top = (x.view(x.lane.unsigned) >> (x.lane.bits - format.bits)).bits
         sign = top & (1 << (format.bits - 1))
-        code |= select(code.eq(0), 0, sign) if format.specials == "zero" else sign
+        code |= select(code.eq(0), 0, sign) if format.negative_zero_is_nan else sign
     return select(is_nan(x), format.nan_code, code)
+
+
+def _can_round_by_adding(format: Format, compute_type: Format) -> bool:
+    """The power of two that is added must exist, and its last bits must have room for a code."""
+    dropped = compute_type.fraction - format.fraction
+    return (
+        format.subnormals
+        and format.fraction > 0
+        and not format.twos_complement
+        and format.bits + 2 < compute_type.fraction
+        and format.min_exponent - format.fraction >= compute_type.min_exponent
+        and format.max_exponent + dropped < compute_type.max_exponent
+    )
 
 
 def _round_by_adding(size: Value, format: Format) -> Value:
     """Nearest-even: add a power of two so large that the sum's last bit is the format's."""
     compute_type = compute_type_of(size)
     binades = range(format.max_exponent - format.min_exponent + 1)
-    if len(binades) <= 3 and not format.has_nan:
+    if len(binades) <= 3 and not (format.has_nan or format.has_inf):
         # The code is the least of a line for each binade, which takes fewer integer operations.
         whole = 2.0**compute_type.fraction
         lines = (fma(size, 0.5**i / format.step, whole + (i << format.fraction)) for i in binades)
@@ -247,11 +281,27 @@ def _round_by_adding(size: Value, format: Format) -> Value:
 
 def _round_magnitude(size: Value, negative: Value, format: Format, rounding: Rounding) -> Value:
     compute_type = compute_type_of(size)
-    dropped = compute_type.fraction - format.fraction
-    rounded = (size.bits + increment(size.bits, dropped, negative, rounding)) >> dropped
-    normal = rounded - ((compute_type.bias - format.bias) << format.fraction)
-    # In the lowest binade, count steps of the least value.
-    is_small = size < 2.0 ** (1 - format.bias)
-    steps = select(is_small, select(negative, -size, size), 0) * (1 / format.step)
-    small = abs(to_whole(steps, rounding)).to(I32).to(normal.lane)
-    return select(is_small, small if format.has_zero else larger(small, 1) - 1, normal)
+    dropped, bits = compute_type.fraction - format.fraction, size.view(size.lane.unsigned)
+    if format.min_exponent < compute_type.min_exponent and format is not E8M0:
+        lifted = (size * 2.0**_LIFT).view(bits.lane) - (_LIFT << compute_type.fraction)
+        bits = select(size < 2.0**compute_type.min_exponent, lifted, bits)
+    # The bias changes first, since without fraction bits it decides which codes are even.
+    bits -= (compute_type.bias - format.bias) << compute_type.fraction
+    normal = ((bits + increment(bits, dropped, negative, rounding)) >> dropped).bits
+
+    # At the low end, count steps: of the subnormals, or else the one from zero to the least value.
+    has_gap = format.has_zero and not format.subnormals
+    end = format.value_of(1) if has_gap else 2.0 ** (1 - format.bias)
+    is_small = size < (end if end <= compute_type.max else math.inf)
+    step, low = end if has_gap else format.step, select(is_small, size, 0)
+    steps = low / step if has_gap or 1 / step > compute_type.max else low * (1 / step)
+    if step > 1:  # a quotient that has underflowed must still round up
+        steps = select(low > 0, larger(steps, 2.0**compute_type.min_exponent), steps)
+    whole = abs(to_whole(select(negative, -steps, steps), rounding)).to(I32).to(normal.lane)
+    if not format.has_zero:
+        whole = (
+            (steps > 1.5).to(normal.lane)
+            if rounding.mode == "nearest_even"
+            else larger(whole, 1) - 1
+        )
+    return select(is_small, whole, normal)

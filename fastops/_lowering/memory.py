@@ -13,11 +13,11 @@ def lane_of(format: Format) -> Lane:
         return MASK
     if format.is_float and format.bits >= 32:
         return Lane("f", format.bits)
-    return Lane("i" if format.kind == "int" and format.signed else "u", max(format.bits, 8))
+    return Lane("i" if format.kind == "int" and format.signed else "u", stored_lane(format).bits)
 
 
 def stored_lane(format: Format) -> Lane:
-    return Lane("u", max(format.bits, 8))
+    return Lane("u", next(bits for bits in (8, 16, 32, 64) if bits >= format.bits))
 
 
 def wrap(x: Value, format: Format) -> Value:

@@ -37,7 +37,7 @@ def convert(x: Operand, format: Format) -> Value:
 def _rounded_in_range(number: float, format: Format) -> float:
     """A number rounded to a narrow float format, or as it is if that would lose it."""
     if number == 0:
-        return number if format.signed and format.specials != "zero" else 0
+        return number if format.signed and not format.negative_zero_is_nan else 0
     if not abs(number) < 2.0**128:
         return number
     place = max(math.frexp(number)[1] - 1, format.min_exponent) - format.fraction
