@@ -66,29 +66,36 @@ def _furthest_level(ends: list[Value], scale: Value, zero: Value, target: Format
     return larger(*(abs(dequantize(q, const(1, scale.lane), zero, target).loose) for q in codes))
 
 
-def overflows(parameters: Parameters, reach: list[Value], target: Format) -> Value:
-    """Whether a value at either end of the range would come back as inf."""
+def _home(source: Format, scale: Value) -> Format:
+    """The type that values of `source` must come back finite in."""
+    # Integers, and floats without inf or NaN, saturate when they are cast back.
+    return source if source.has_nan else compute_type_of(scale)
+
+
+def overflows(parameters: Parameters, reach: list[Value], source: Format, target: Format) -> Value:
+    """Whether a value at either end of the range would come back as inf or NaN in its own type."""
     scale, zero = parameters
-    return abs(_furthest_level([reach[0], -reach[-1]], scale, zero, target) * scale).eq(math.inf)
+    home, limit = _home(source, scale), math.inf
+    if home != compute_type_of(scale):  # from half a step past the largest value, it rounds up
+        limit = home.max + 2.0 ** (home.max_exponent - home.fraction - 1)
+    return abs(_furthest_level([reach[0], -reach[-1]], scale, zero, target) * scale) >= limit
 
 
-def _kept_finite(
-    scale: Value, zero: Value, reach: list[Value], target: Format, stored: Format | None
-) -> Value:
-    """A positive scale, made smaller if it `overflows`."""
-    top, ends = compute_type_of(scale).max, [reach[0], -reach[-1]]
+def affine_parameters(
+    reach: list[Value], source: Format, target: Format, stored: Format | None
+) -> Parameters:
+    """The scale and zero point that cover the largest of `reductions.reaches`.
+
+    The scale is positive, and is made smaller where it `overflows`.
+    """
+    scale, zero = _covering(reach, target, stored)
+    top, ends = _home(source, scale).max, [reach[0], -reach[-1]]
     if stored is not None or target.bits > 16:  # under the smaller scale, levels may lie further
         ends = [const(end, scale.lane) for end in (math.inf, -math.inf)]
     under = ((top / _furthest_level(ends, scale, zero, target)).bits - 1).view(scale.lane)
     safe = _as_stored(under, stored, Rounding("floor"))
-    safe = select(overflows((scale, zero), reach, target), safe, scale)
-    return rarely(larger(reach[0], reach[-1]) > top / 4, safe, scale)
-
-
-def affine_parameters(reach: list[Value], target: Format, stored: Format | None) -> Parameters:
-    """The scale and zero point that cover the largest of `reductions.reaches`."""
-    scale, zero = _covering(reach, target, stored)
-    return _kept_finite(scale, zero, reach, target, stored), zero
+    safe = select(overflows((scale, zero), reach, source, target), safe, scale)
+    return rarely(larger(reach[0], reach[-1]) > top / 4, safe, scale), zero
 
 
 def _covering(reach: list[Value], target: Format, stored: Format | None) -> Parameters:

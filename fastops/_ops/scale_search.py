@@ -89,7 +89,7 @@ def searched_parameters(
         return _Best(total.value * step * step, scale, zero, *factors)
 
     one, standard = const(1, largest.lane), [largest] if symmetric else [above, below]
-    best = trial(quantization.affine_parameters(standard, target, stored), one, one)
+    best = trial(quantization.affine_parameters(standard, x.format, target, stored), one, one)
     centre = one, one
     for factors in _rounds(target, symmetric):
         trials = []
@@ -100,6 +100,8 @@ def searched_parameters(
             trials.append(trial(parameters, up, down))
         winner = _least(trials)
         centre = winner.above, winner.below
-        unsafe = quantization.overflows((winner.scale, winner.zero), [above, below], target)
+        unsafe = quantization.overflows(
+            (winner.scale, winner.zero), [above, below], x.format, target
+        )
         best = _least([best, winner._replace(error=select(unsafe, math.inf, winner.error))])
     return (best.scale, best.zero), found

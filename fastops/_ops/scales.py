@@ -62,7 +62,9 @@ def _choose_scale(x: Any, importance: Any, *options: Any) -> tuple[Traced, ...]:
         )
     else:
         found = reaches(x, grouping, symmetric)
-        scale, zero = quantization.affine_parameters([x.value for x in found], target, stored)
+        scale, zero = quantization.affine_parameters(
+            [x.value for x in found], x.format, target, stored
+        )
     own = found[0].format
     return combine(stored or own, cast(scale, own, stored or own), *found), combine(
         target, zero, *found

@@ -114,11 +114,11 @@ def choose_scale(x, dtype, *, axis=None, block_size=None, symmetric=True):
         else:
             zero = cast(target.min + np.rint(-low / scale).astype("i8"), target, saturate=True)
         ends = [np.maximum(-low, high), np.minimum(low, -high)] if symmetric else [high, low]
-        return _kept_finite(scale, zero, ends, target, work), zero
+        return _kept_finite(scale, zero, ends, target, work, x.dtype), zero
 
 
-def _kept_finite(scale, zero, ends, target, work):
-    """Where an end would come back as inf: just under the largest float over the furthest level."""
+def _kept_finite(scale, zero, ends, target, work, source):
+    """Where an end would come back as inf: just under the largest value over the furthest level."""
 
     def furthest(values):
         flat, each = scale.ravel(), {"zero_point": zero.ravel(), "axis": 0}
@@ -128,9 +128,12 @@ def _kept_finite(scale, zero, ends, target, work):
 
     level = furthest(ends)
     bound = furthest(work([np.inf, -np.inf])) if target.bits > 16 else level
-    return np.where(
-        np.isinf(level * scale), np.nextafter(np.finfo(work).max / bound, work(0)), scale
-    )
+    own, top, limit = format_of(source), np.finfo(work).max, np.inf
+    if own.is_float and own.bits < 32 and not np.isfinite(cast(work(np.nan), source)):
+        values = np.arange(2**own.bits, dtype=f"u{source.itemsize}").view(source).astype("f8")
+        below, top = np.unique(values[np.isfinite(values)])[-2:]
+        limit = top + (top - below if below > top / 2 else top) / 2
+    return np.where(level * scale >= limit, np.nextafter(work(top) / bound, work(0)), scale)
 
 
 def _pack_rows(codes, bits):

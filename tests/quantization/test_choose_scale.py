@@ -1,5 +1,6 @@
 """`choose_scale` covers the finite range of its input."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -47,6 +48,32 @@ def test_known_answers(backend):
         got = fastops.choose_scale(x, dtype, symmetric=symmetric, backend=backend)
         assert_same_bits(got[0], np.float32(scale))
         assert_same_bits(got[1], np.array(zero_point, dtype))
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "options"),
+    [
+        ("float16", "uint8", {"symmetric": False}),
+        ("float16", "int4", {"symmetric": False, "scale_rule": "search"}),
+        ("float16", "int8", {"scale_dtype": "bfloat16"}),
+        ("float16", "float8_e4m3fn", {"scale_dtype": "float8_e8m0fnu"}),
+        ("float16", "int4", {"scale_rule": "search", "scale_dtype": "float16"}),
+        ("bfloat16", "uint4", {"symmetric": False}),
+        ("float8_e4m3fn", "uint2", {"symmetric": False}),
+        ("float8_e5m2", "uint2", {"symmetric": False}),
+    ],
+)
+def test_the_ends_of_a_narrow_float_come_back_finite(source, target, options, backend):
+    top = float(ml_dtypes.finfo(source).max)
+    shares = np.random.default_rng(0).uniform(0, 1, (200, 3)) * [[-1, 0, 1]]
+    shares[::2, 0], shares[1::2, 2], shares[0] = -1, 1, [-1, 0, 300 / 65504]
+    x = (shares * top).astype(source)
+    scale, zero = fastops.choose_scale(x, target, axis=0, backend=backend, **options)
+    codes = fastops.quantize(x, target, scale, zero, axis=0)
+    back = fastops.dequantize(codes, scale, zero, axis=0, dtype=source).astype(np.float64)
+    assert (abs(back - x.astype(np.float64)) <= 1.01 * top / 2).all()
+    if target == "uint8":
+        assert abs(back - x).max() < top / 100
 
 
 @pytest.mark.parametrize("target", WHOLE + FRACTIONAL, ids=str)
