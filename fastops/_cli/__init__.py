@@ -8,8 +8,10 @@ import click
 
 from fastops import FastopsError, __version__
 from fastops._cli.check import check
+from fastops._cli.checkpoints.compare import compare
 from fastops._cli.checkpoints.convert import convert
 from fastops._cli.checkpoints.dequantize import dequantize
+from fastops._cli.checkpoints.inspect import inspect
 from fastops._cli.checkpoints.quantize import quantize
 from fastops._cli.devices import devices
 from fastops._cli.run import run
@@ -35,5 +37,5 @@ def main() -> None:
     """Casts, quantization and fused operators at memory speed."""
 
 
-for _command in (check, convert, dequantize, devices, quantize, run, tune):
+for _command in (check, compare, convert, dequantize, devices, inspect, quantize, run, tune):
     main.add_command(_command)

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from tqdm import tqdm
 
 from fastops.checkpoints._containers.tensor import Array, Tensor
 from fastops.checkpoints._report import TensorReport
@@ -38,6 +40,12 @@ class Step(NamedTuple):
     shard: Path  # the file of the source whose counterpart takes the outputs
     outputs: list[Tensor]
     tasks: Iterable[Task]  # each needs bounded memory, and may run on any thread
+
+
+def progress_bar(weights: int, shown: bool) -> "tqdm[Any]":
+    """Even if it is `shown`, it appears only where standard error is a terminal."""
+    hidden = None if shown else True
+    return tqdm(total=weights, unit=" weights", unit_scale=True, leave=False, disable=hidden)
 
 
 def spans(tensor: Tensor) -> Iterator[tuple[int, int]]:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from fastops import _settings
 from fastops._errors import FastopsError, FastopsValueError, naming
@@ -21,7 +20,7 @@ from fastops.checkpoints._containers.folder import CONFIG, Json
 from fastops.checkpoints._containers.tensor import Container, Metadata, Tensor
 from fastops.checkpoints._description import Description
 from fastops.checkpoints._report import Report, TensorReport, some
-from fastops.checkpoints._steps import Step, Tally, Task
+from fastops.checkpoints._steps import Step, Tally, Task, progress_bar
 from fastops.checkpoints._target import Target
 
 # Tasks overlap one's reading and writing with another's kernels. Each takes up to 100 MB.
@@ -126,12 +125,10 @@ def _run_all(steps: Sequence[Step], placed: Placed, progress: bool) -> None:
     workers = min(_MAX_WORKERS, _settings.current().threads)
     tallies: list[list[Tally]] = [[] for _ in steps]
     running: deque[tuple[list[Tally], Future[Tally]]] = deque()
-    total, hidden = sum(math.prod(step.report.shape) for step in steps), None if progress else True
+    total = sum(math.prod(step.report.shape) for step in steps)
     pool = ThreadPoolExecutor(workers)
     try:
-        with tqdm(
-            total=total, unit=" weights", unit_scale=True, leave=False, disable=hidden
-        ) as bar:
+        with progress_bar(total, progress) as bar:
 
             def wait(leaving: int) -> None:
                 while len(running) > leaving:

@@ -20,7 +20,7 @@ from tests.support import ROOT, python_path
 BF16, FP8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 INDEX = "model.safetensors.index.json"
 _TYPES = {"BF16": BF16, "F8_E4M3": FP8, "F16": "f2", "F32": "f4", "F64": "f8", "U8": "u1"}
-_TYPES |= {"I8": "i1", "I32": "i4", "I64": "i8"}
+_TYPES |= {"I8": "i1", "I32": "i4", "I64": "i8", "F8_E8M0": ml_dtypes.float8_e8m0fnu}
 
 
 def run(line):

@@ -2,12 +2,16 @@
 
 import json
 import os
+import zipfile
+from hashlib import sha256
+from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+import fastops
 from fastops import checkpoints
 from tests.checkpoints.support import (
     BF16,
@@ -24,7 +28,7 @@ from tests.checkpoints.support import (
     write_gguf,
     write_json,
 )
-from tests.support import assert_same_bits
+from tests.support import ROOT, assert_same_bits
 
 N, K, GROUP = 136, 128, 32
 RANDOM = np.random.default_rng(0)
@@ -104,7 +108,62 @@ def packed(groups=IN_ORDER):
     return tensors, {"quant_method": "compressed-tensors"}, affine(groups=groups)
 
 
+def gptqmodel(bits):
+    """It subtracts 1 from each zero point of a word at once, so that a 0 borrows."""
+    tensors, config, values = gptq(bits, "gptq_v2")
+    ones = words(np.ones((1, 32 // bits), int), bits)
+    config |= {"checkpoint_format": "gptq", "meta": {"quantizer": ["gptqmodel:5.0.0"]}}
+    return tensors | {"qzeros": tensors["qzeros"] - ones}, config, values
+
+
+def deepseek_v4(fp4):
+    config = {"quant_method": "fp8", "scale_fmt": "ue8m0", "weight_block_size": [128, 128]}
+    if not fp4:
+        scale = f32([[0.25], [2]]).astype(fastops.float8_e8m0fnu)
+        return (
+            {"weight": CODES, "scale": scale},
+            config,
+            f32(CODES) * f32([[0.25]] * 128 + [[2]] * 8),
+        )
+    scale = np.exp2(f32(ZEROS) - 12)
+    tensors = {"weight": BYTES.view(np.int8), "scale": scale.astype(fastops.float8_e8m0fnu)}
+    return tensors, config | {"expert_dtype": "fp4"}, FP4[NIBBLES] * scale.repeat(32, 1)
+
+
+def bnb_fp4(blocksize):
+    levels = f32([0, 0.0625, 8, 12, 4, 6, 2, 3, 0, -0.0625, -8, -12, -4, -6, -2, -3]) / f32(12)
+    codes = NIBBLES[:, :100].reshape(-1)  # blocks then cross rows, and the last is short
+    absmax = f32(RANDOM.uniform(1, 2, -(-codes.size // blocksize)))
+    state = {"quant_type": "fp4", "blocksize": blocksize, "shape": [N, 100]}
+    tensors = {"weight": (codes[::2] << 4 | codes[1::2]).astype(np.uint8)[:, None]}
+    tensors |= {"weight.absmax": absmax[None], "weight.quant_map": levels}
+    tensors |= {"weight.quant_state.bitsandbytes__fp4": text(state)}
+    values = levels[codes] * absmax.repeat(blocksize)[: codes.size]
+    return tensors, {"quant_method": "bitsandbytes"}, values.reshape(N, 100)
+
+
+def bnb_int8():
+    codes, largest = (NIBBLES * 16 - 127).astype(np.int8), f32(abs(SCALES[:, 0]))
+    tensors = {"weight": codes, "SCB": largest, "weight_format": np.array(0, np.uint8)}
+    values = f32(codes) * largest[:, None] * f32(1 / 127)
+    return tensors, {"quant_method": "bitsandbytes", "load_in_8bit": True}, values
+
+
+def mxfp4_by_auto_round():
+    tensors = {"weight_packed": BYTES, "weight_scale": (ZEROS + 115).astype(np.uint8)}
+    values = FP4[NIBBLES] * np.exp2(f32(ZEROS) - 12).repeat(32, 1)
+    return tensors, {"quant_method": "auto-round", "data_type": "mx_fp"}, values
+
+
 LAYOUTS = {
+    "GPTQModel": gptqmodel(4),
+    "GPTQModel, 8 bits": gptqmodel(8),
+    "DeepSeek-V4": deepseek_v4(fp4=False),
+    "DeepSeek-V4's experts": deepseek_v4(fp4=True),
+    "FP4": bnb_fp4(64),
+    "FP4, long blocks": bnb_fp4(256),
+    "LLM.int8": bnb_int8(),
+    "auto-round": mxfp4_by_auto_round(),
     "DeepSeek": deepseek(),
     "stacked experts": stacked_tiles(),
     "diffusers": per_tensor("weight_scale"),
@@ -179,6 +238,21 @@ def test_a_missing_part_is_named(layout, part, words):
         ("AWQ", {}, {"quant_method": "gptq", "version": None}, "a.qweight"),
         ("asymmetric int4", {}, {"transform_config": {"config_groups": {}}}, "rotated"),
         ("asymmetric int4", {"weight_scale": SCALES[:8]}, {}, "a.weight_scale"),
+        ("GPTQ", {}, {"rotation": "hadamard"}, "rotated"),
+        ("GPTQ", {}, {"meta": {"rotation": "random"}}, "rotated"),
+        ("GPTQ", {}, {"adapter": {"name": "lora"}}, "adapter"),
+        ("GPTQ", {}, {"dynamic": {".*": {"a_new_trick": 1}}}, "a_new_trick"),
+        ("GPTQ", {"lora_A.weight": weights(4, K)}, {}, "a.lora_A.weight"),
+        ("auto-round", {}, {"spinquant_config": {"r4": True}}, "rotated"),
+        ("auto-round", {}, {"data_type": "mx_int"}, "mx_int"),
+        ("auto-round", {}, {"extra_config": {"a": {"data_type": "mx_int4"}}}, "mx_int4"),
+        ("auto-round", {}, {"config_groups": {"g": {"weights": {"type": "int"}}}}, "int codes"),
+        ("asymmetric int4", {}, {"config_groups": {"g": {"weights": {"book": 1}}}}, "book"),
+        ("asymmetric int4", {}, {"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparse"),
+        ("asymmetric int4", {"weight_book": weights(16)}, {}, "a.weight_book"),
+        ("DeepSeek", {"output_scale": weights(N)}, {}, "a.output_scale"),
+        ("DeepSeek-V4's experts", {}, {"expert_dtype": None}, "int8"),
+        ("LLM.int8", {"weight_format": np.array(2, np.uint8)}, {}, "weight_format"),
         ("ModelOpt", {"pre_quant_scale": f32([1] * K)}, {}, "pre_quant_scale"),
         ("ModelOpt", {"comfy_quant": text({"format": "nvfp4"})}, {}, "ComfyUI's nvfp4"),
     ],
@@ -186,6 +260,134 @@ def test_a_missing_part_is_named(layout, part, words):
 def test_what_is_not_understood_is_refused(layout, tensors, config, words):
     write_layer(LAYOUTS[layout][0] | tensors, LAYOUTS[layout][1] | config)
     assert_refused("dequantize in out", words)
+
+
+def test_every_file_of_settings_is_read():
+    write_layer(*LAYOUTS["GPTQ"][:2])
+    write_json("in/quantize_config.json", {"bits": 4, "rotation": "hadamard"})
+    assert_refused("dequantize in out", "rotated")
+    write_json("in/quantize_config.json", {"bits": 4, "rotation": None, "is_marlin_format": False})
+    run("dequantize in out")
+
+
+def write_module(module, layout, others=(), **config):
+    tensors, settings, values = LAYOUTS[layout]
+    tensors = {f"{module}.{name}": x for name, x in tensors.items()} | dict(others)
+    write_folder("in", tensors, quantization_config=settings, **config)
+    return values
+
+
+@pytest.mark.parametrize("layout", ["GPTQ", "AWQ", "FP4", "LLM.int8", "asymmetric int4"])
+def test_conv1d_comes_back_as_inputs_by_outputs(layout):
+    values = write_module("h.0.attn.c_attn", layout, model_type="gpt2")
+    run("dequantize in out --to float32")
+    assert_same_bits(load("out")["h.0.attn.c_attn.weight"], values.T)
+
+
+def test_a_linear_layer_with_the_name_of_a_conv1d():
+    values = write_module("h.0.attn.c_attn", "GPTQ", model_type="gpt_bigcode")
+    run("dequantize in out --to float32")
+    assert_same_bits(load("out")["h.0.attn.c_attn.weight"], values)
+
+
+def test_awqs_divisor_is_folded_into_the_next_layer():
+    divisor = RANDOM.uniform(0.5, 2, K).astype(np.float16)
+    values = write_module("mlp.fc_out", "AWQ", {"mlp.act.scales": divisor})
+    run("dequantize in out --to float32")
+    (result,) = load("out").values()
+    assert_same_bits(result, values / f32(divisor))
+
+
+def test_a_divisor_without_its_layer_is_refused():
+    write_module("attn.out", "AWQ", {"mlp.act.scales": np.ones(K, np.float16)})
+    assert_refused("dequantize in out", "mlp.act.scales")
+
+
+@pytest.mark.parametrize("layout", ["asymmetric int4", "DeepSeek"])
+def test_learned_scales_are_kept(layout):
+    learned = {name: weights(8) for name in ("block.output_scale", "block.attn_output_scale")}
+    learned |= {"attn.k_scale": weights(8), "block.input_scale": weights(1)}
+    write_module("a", layout, learned)
+    run("dequantize in out")
+    assert load("out").keys() == {"a.weight", *learned}
+
+
+def test_the_result_has_the_file_name_that_loaders_look_for():
+    write_module("a", "GPTQ")
+    os.rename("in/model.safetensors", "in/gptq_model-4bit-128g.safetensors")
+    run("dequantize in out")
+    assert sorted(os.listdir("out")) == ["config.json", "model.safetensors"]
+
+
+def test_llama_4s_experts_are_stacked_again():
+    tensors = {
+        f"ffn.experts.{i}.{leaf}_proj.weight": (NIBBLES[:K] + 16 * i + j).astype(np.int8)
+        for i in range(2)
+        for j, leaf in enumerate(("gate", "up", "down"))
+    }
+    scales = {f"{name}_scale": f32(1) for name in tensors}
+    write_folder("in", tensors | scales, shards=2, model_type="llama4_text")
+    run("dequantize in out --to float32")
+    matrices, result = f32(list(tensors.values())).reshape(2, 3, K, K).swapaxes(2, 3), load("out")
+    assert_same_bits(result.pop("ffn.experts.down_proj"), matrices[:, 2])
+    assert_same_bits(result.pop("ffn.experts.gate_up_proj"), np.dstack(matrices.swapaxes(0, 1)[:2]))
+    assert not result
+
+
+@pytest.mark.parametrize("scheme", ["int4", "int8", "mxfp4"])
+def test_the_ends_of_float16_come_back_finite(scheme):
+    x = np.tile(np.float16([-65504, 65504, 300, 0]), (2, 8))
+    save_file({"a.weight": x}, "in.safetensors")
+    run(f"quantize in.safetensors q.safetensors --scheme {scheme}")
+    run("dequantize q.safetensors out.safetensors --to float16")
+    assert np.allclose(load("out.safetensors")["a.weight"], x, rtol=0.3, atol=400)
+
+
+def test_values_past_float16_are_refused():
+    write_layer({"weight": CODES, "weight_scale": f32(1e4)}, None)
+    assert_refused("dequantize in out --to float16", "a.weight", "float16")
+
+
+def test_checkpoints_of_the_first_release_still_dequantize():
+    """The archive has what that release wrote, and the digests of what it decoded them to."""
+    with zipfile.ZipFile(ROOT / "tests/data/checkpoints-v1.zip") as archive:
+        archive.extractall()
+    expected = read_json("digests.json")
+    assert len(expected) == 25
+    for name, digests in expected.items():
+        assert len(checkpoints.open(name)) >= len(digests)
+        back = Path(f"back-{name}")
+        checkpoints.dequantize(name, back, "float32")
+        found = {key: sha256(x.tobytes()).hexdigest() for key, x in checkpoints.open(back).items()}
+        assert found == digests, name
+
+
+def with_gguf_type(code, data, shape):
+    """The gguf package cannot name every type, so the header is patched."""
+    write_gguf("in.gguf", {"w": np.zeros(shape, np.int8)})
+    whole = bytearray(Path("in.gguf").read_bytes())
+    (tensor,) = gguf.GGUFReader("in.gguf").tensors
+    whole[tensor.field.offset + 8 + 1 + 4 + 8 * len(shape)] = code
+    whole[tensor.data_offset : tensor.data_offset + data.nbytes] = data.tobytes()
+    Path("in.gguf").write_bytes(whole)
+
+
+@pytest.mark.parametrize(("code", "bits", "levels"), [(41, 1, [-1, 1]), (42, 2, [-1, 0, 1, 2])])
+def test_ggufs_types_of_one_and_two_bits(code, bits, levels):
+    codes, scales = RANDOM.integers(2**bits, size=(6, 128 // bits)), SCALES[:6, :1].copy()
+    blocks = np.hstack([scales.view(np.uint8), words(codes, bits).view(np.uint8)])
+    with_gguf_type(code, blocks, (3, 256 // bits))
+    run("dequantize in.gguf out.gguf --to float32")
+    expected = (f32(levels)[codes] * f32(scales)).reshape(3, -1)
+    assert_same_bits(np.asarray(load_gguf("out.gguf")[1]["w"]), expected)
+
+
+def test_ggufs_fp8_and_a_type_that_is_newer_still():
+    with_gguf_type(43, CODES, CODES.shape)
+    run("dequantize in.gguf out.gguf --to float32")
+    assert_same_bits(np.asarray(load_gguf("out.gguf")[1]["w"]), f32(CODES))
+    with_gguf_type(60, CODES, CODES.shape)
+    assert_refused("dequantize in.gguf new.gguf", "may be whole", "type 60", "newer")
 
 
 def test_a_float_model_is_refused():

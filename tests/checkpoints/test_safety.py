@@ -13,6 +13,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from fastops import FastopsError, checkpoints
+from fastops._staging import staged
 from fastops.checkpoints import _writer
 from tests.checkpoints.support import (
     INDEX,
@@ -74,6 +75,83 @@ def test_a_full_disk_leaves_nothing(over_an_old_target):
 )
 def test_a_signal_leaves_nothing(over_an_old_target, number, handler, status):
     assert run_in_a_process(signalled(number, handler), over_an_old_target).returncode == status
+
+
+def test_a_rerun_removes_what_a_killed_run_left():
+    killed = "import os, tqdm; tqdm.tqdm.update = lambda *_: os.kill(os.getpid(), 9)"
+    assert run_in_a_process(killed, CONVERT).returncode == -9
+    assert list(Path().glob(".fastops-*/partial"))
+    run(CONVERT)
+    assert sorted(os.listdir()) == ["in", "out"]
+
+
+def test_a_run_leaves_another_that_is_still_going():
+    with staged(Path("other"), overwrite=False) as partial:
+        partial.write_text("half")
+        run(CONVERT)
+    assert Path("other").read_text() == "half"
+
+
+@pytest.mark.parametrize("how", ["renamed", "rewritten"])
+def test_a_source_that_changes_during_the_run_is_noticed(how, monkeypatch):
+    run_all = _writer._run_all
+
+    def change_and_run(*arguments):
+        tensors = {name: -x for name, x in load(f"in/{SHARD}").items()}
+        save_file(tensors, "new.safetensors", {"format": "pt"})
+        os.utime("new.safetensors", ns=(0, os.stat(f"in/{SHARD}").st_mtime_ns))
+        if how == "renamed":  # its size and time are those of the old file
+            os.replace("new.safetensors", f"in/{SHARD}")
+        else:
+            Path("in", SHARD).write_bytes(Path("new.safetensors").read_bytes())
+        run_all(*arguments)
+
+    os.utime(f"in/{SHARD}", (1, 1))
+    monkeypatch.setattr(_writer, "_run_all", change_and_run)
+    with refused(ValueError, SHARD, "changed while"):
+        checkpoints.convert("in", "out", "float16")
+    assert not os.path.exists("out")
+
+
+def test_names_reach_the_terminal_as_text():
+    name = "\x1b]0;title\x07\x9b\r\u202e.weight"
+    save_file({name: weights(2, 128)}, "a.safetensors")
+    save_file({name: np.full((2, 128), np.nan, np.float32)}, "nan.safetensors")
+    lines = ["quantize a.safetensors b.safetensors --scheme int8", "inspect b.safetensors"]
+    lines += ["compare a.safetensors b.safetensors", "inspect a.safetensors --json"]
+    for line in lines:
+        output = run(line).output
+        assert "title" in output and output.replace("\n", "").isprintable()
+    assert_refused("quantize nan.safetensors c.safetensors --scheme int8", r"\x1b]0;title\x07")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8:strict", "ascii", "cp1252"])
+def test_any_name_can_be_printed_in_any_encoding(encoding, monkeypatch):
+    name = os.fsdecode(b"caf\xe9.safetensors")
+    save_file({"語.weight": weights(2, 32, dtype=np.float32)}, "a.safetensors")
+    os.rename("a.safetensors", name)
+    monkeypatch.setenv("PYTHONIOENCODING", encoding)
+    done = run_in_a_process("", f"convert {name} 2{name} --to float16")
+    assert done.returncode == 0 and "2caf" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("target", ["a\0b", "x" * 300, "loop/out", "nowhere/out"])
+def test_a_path_that_cannot_exist_is_refused(target):
+    os.symlink("loop", "loop")
+    with pytest.raises(FastopsError):
+        checkpoints.convert("in", target, "float16")
+    with pytest.raises(FastopsError):
+        checkpoints.inspect(target)
+
+
+def test_a_file_that_cannot_be_opened_is_not_called_missing():
+    script = (
+        "import os, resource, fastops.checkpoints as c, fastops; c.open('in')\n"
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir('/dev/fd')) + 1,) * 2)\n"
+        "try: c.open('in')\n"
+        "except fastops.FastopsError as error: raise SystemExit(str(error))"
+    )
+    assert "Too many open files" in run_in_a_process(script, "").stderr
 
 
 def test_nohup_is_obeyed():

@@ -328,8 +328,11 @@ class _Finder:
         start, leaf = tensor.name[: match.start(2)], match[2]
         listed = self._config.get("quant_method") == "compressed-tensors"  # which lists them all
         if leaf.startswith(("k_", "v_", "q_", "kv_", "prob_")):
-            stated = any(_values_of("kv_cache_scheme", self._config))
-            stated = stated or any(_values_of("input_activations", self._config))
+            # A group without weights quantizes the inputs of attention.
+            groups = (self._config.get("config_groups") or {}).values()
+            stated = bool(self._config.get("kv_cache_scheme")) or any(
+                isinstance(group, dict) and not group.get("weights") for group in groups
+            )
             return match[1] != "_" and (stated if listed else tensor.size == 1)
         if listed and leaf.startswith(("input", "output")):
             key = f"{leaf.partition('_')[0]}_activations"

@@ -1,7 +1,10 @@
 """Views of a source that the target's loaders can take. A view's tensors are read lazily."""
 
+from dataclasses import replace
+
 from fastops.checkpoints._containers.checkpoint import Checkpoint
 from fastops.checkpoints._target import Target
+from fastops.checkpoints._transforms import experts
 
 
 def for_target(source: Checkpoint, target: Target) -> Checkpoint:
@@ -9,3 +12,15 @@ def for_target(source: Checkpoint, target: Target) -> Checkpoint:
     if source.is_folder != target.is_folder:
         target.check_same_kind()
     return source
+
+
+def _stacked_like(checkpoint: Checkpoint, other: Checkpoint) -> Checkpoint:
+    def wanted(parent: str) -> bool:
+        return f"{parent}.gate_up_proj" in other.tensors
+
+    return replace(checkpoint, tensors=experts.stacked(checkpoint.tensors, wanted, False))
+
+
+def in_common_terms(a: Checkpoint, b: Checkpoint) -> tuple[Checkpoint, Checkpoint]:
+    """Two checkpoints of one float model, with equal weights under equal names."""
+    return _stacked_like(a, b), _stacked_like(b, a)

@@ -1,8 +1,5 @@
 """A quantized checkpoint as the float model would hold it."""
 
-import math
-import re
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -18,6 +15,7 @@ from fastops.checkpoints._containers.checkpoint import Checkpoint
 from fastops.checkpoints._containers.tensor import Array, Tensor
 from fastops.checkpoints._layouts.layout import Arrays, Layer, Rows, ceil_divide
 from fastops.checkpoints._layouts.recognition import find_layers
+from fastops.checkpoints._transforms import experts
 
 _LAYERS_IN_HAND = 4  # as many as the writer has tasks running
 # Rounding may put a level this far past the largest float16, though the weight was within it.
@@ -25,7 +23,6 @@ _FLOAT16_REACH = 1.5 * 65504
 # Quantizers give each expert of these models linear layers of its own. The float model stacks
 # them, as inputs by outputs.
 _STACKING_MODELS = ("llama4", "llama4_text", "qwen3_vl_moe", "qwen3_vl_moe_text")
-_EXPERT = re.compile(r"(.*\.experts)\.\d+\.(gate|up|down)_proj\.weight")
 
 
 def _decode(layer: Layer, rows: Rows, whole: Arrays, dtype: np.dtype[Any]) -> Array:
@@ -58,28 +55,6 @@ def _decoded(layer: Layer, dtype: np.dtype[Any], whole_parts: Callable[[], Array
     return views.by_units(like, shape, width, read)._replace(grain=band * width or 1)
 
 
-def _restacked(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    experts: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    others = {}
-    for name, tensor in tensors.items():
-        if match := _EXPERT.fullmatch(name):
-            experts[match[1]][name] = tensor
-        else:
-            others[name] = tensor
-    for parent, found in experts.items():
-        count = ceil_divide(len(found), 3)
-        for stack, leaves in (("gate_up", ("gate", "up")), ("down", ("down",))):
-            names = [f"{parent}.{i}.{leaf}_proj.weight" for i in range(count) for leaf in leaves]
-            for name in names:
-                if name not in found or found[name].shape != found[names[0]].shape:
-                    raise FastopsValueError(f"{name} is missing, or unlike the other experts")
-            parts = [views.as_type(found[name], found[names[0]].type) for name in names]
-            shape = (count, len(leaves) * math.prod(parts[0].shape[:-1]), *parts[0].shape[-1:])
-            name = f"{parent}.{stack}_proj"
-            others[name] = views.transposed(views.joined(parts, shape))._replace(name=name)
-    return others
-
-
 def as_floats(checkpoint: Checkpoint, dtype: np.dtype[Any]) -> Checkpoint:
     """Each quantized layer as one lazy tensor of `dtype`, with its layout's name in `stored_as`.
 
@@ -103,5 +78,5 @@ def as_floats(checkpoint: Checkpoint, dtype: np.dtype[Any]) -> Checkpoint:
         if tensors.setdefault(tensor.name, tensor) is not tensor:
             raise FastopsValueError(f"{checkpoint.path} already has a tensor called {tensor.name}")
     if (checkpoint.config or {}).get("model_type") in _STACKING_MODELS:
-        tensors = _restacked(tensors)
+        tensors = experts.stacked(tensors, lambda parent: True, transposed=True)
     return replace(checkpoint, tensors=tensors)
