@@ -1,5 +1,6 @@
 """Operators that fused code reaches only through NumPy, SciPy or Python's own syntax."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,13 +10,16 @@ from fastops._formats.scalars import Format
 from fastops._lowering.math import gamma, gaussian, zeta
 from fastops._lowering.memory import load, store
 from fastops._ops import rules
+from fastops._ops.operators import exp, power_gradient
 from fastops._ops.take import TAKE_UNCHECKED
-from fastops._ops.ufunc import Ufunc
+from fastops._ops.ufunc import Gradient, Ufunc
 from fastops._trace.trace import Scalar, Traced, combine
 
 
-def _function(name: str, rule: rules.Rule, arity: int) -> Callable[..., Any]:
-    return function_of(Ufunc(name, rule, arity))
+def _function(
+    name: str, rule: rules.Rule, arity: int, gradient: Gradient | None = None
+) -> Callable[..., Any]:
+    return function_of(Ufunc(name, rule, arity, gradient=gradient))
 
 
 def function_of(operation: Ufunc) -> Callable[..., Any]:
@@ -43,7 +47,12 @@ def _special(name: str, lanes: rules.Lanes, arity: int = 1) -> Ufunc:
 
 # By the names of SciPy's ufuncs.
 SPECIAL = {
-    "ndtr": Ufunc("ndtr", rules.floating(gaussian.ndtr), 1),
+    "ndtr": Ufunc(
+        "ndtr",
+        rules.floating(gaussian.ndtr),
+        1,
+        gradient=lambda g, y, x: g * exp(-0.5 * (x * x)) / math.sqrt(2 * math.pi),
+    ),
     "gamma": _special("gamma", gamma.gamma),
     "gammaln": _special("gammaln", gamma.log_gamma),
     "psi": _special("psi", gamma.digamma),
@@ -56,5 +65,5 @@ take_unchecked = function_of(TAKE_UNCHECKED)
 view = _function("view", _view, 1)  # the same bits as `dtype`
 # NumPy takes a single exponent of 0.5 as `sqrt`, which gives NaN for -inf and keeps -0. `**` does
 # so in every type, and `np.power` in float32 and float64.
-power_operator = _function("**", rules.power(sqrt_from_bits=0), 2)
-numpy_power = _function("numpy_power", rules.power(sqrt_from_bits=32), 2)
+power_operator = _function("**", rules.power(sqrt_from_bits=0), 2, power_gradient)
+numpy_power = _function("numpy_power", rules.power(sqrt_from_bits=32), 2, power_gradient)

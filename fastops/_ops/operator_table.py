@@ -14,7 +14,7 @@ from fastops._ops.options import documented
 from fastops._ops.public import public
 from fastops._ops.rules import Lanes, Rule, Typing, computed, floating
 from fastops._ops.signatures import Binary, Pair, Unary
-from fastops._ops.ufunc import Ufunc, masked
+from fastops._ops.ufunc import Gradient, Ufunc, masked
 from fastops._trace.promotion import promote
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -52,8 +52,14 @@ def register(
 # shows its true signature and a call costs a single Python frame.
 
 
-def unary(name: str, rule: Rule, summary: str, transcendental: bool = False) -> Unary[Never]:
-    operation = Ufunc(name, rule, 1)
+def unary(
+    name: str,
+    rule: Rule,
+    summary: str,
+    transcendental: bool = False,
+    gradient: Gradient | None = None,
+) -> Unary[Never]:
+    operation = Ufunc(name, rule, 1, gradient=gradient)
 
     @register(operation, summary, transcendental)
     def function(x, /, out=None, *, dtype=None, where=True, order="K", backend=None):
@@ -63,8 +69,14 @@ def unary(name: str, rule: Rule, summary: str, transcendental: bool = False) -> 
     return function
 
 
-def binary(name: str, rule: Rule, summary: str, transcendental: bool = False) -> Binary[Never]:
-    operation = Ufunc(name, rule, 2)
+def binary(
+    name: str,
+    rule: Rule,
+    summary: str,
+    transcendental: bool = False,
+    gradient: Gradient | None = None,
+) -> Binary[Never]:
+    operation = Ufunc(name, rule, 2, gradient=gradient)
 
     @register(operation, summary, transcendental)
     def function(a, b, /, out=None, *, dtype=None, where=True, order="K", backend=None):
@@ -75,9 +87,14 @@ def binary(name: str, rule: Rule, summary: str, transcendental: bool = False) ->
 
 
 def saturating_unary(
-    name: str, lanes: Lanes, kinds: str, summary: str, typing: Typing = promote
+    name: str,
+    lanes: Lanes,
+    kinds: str,
+    summary: str,
+    typing: Typing = promote,
+    gradient: Gradient | None = None,
 ) -> Unary[bool]:
-    operation = _saturating(name, 1, lanes, kinds, computed(lanes, kinds, typing))
+    operation = _saturating(name, 1, lanes, kinds, computed(lanes, kinds, typing), gradient)
 
     @register(operation, summary)
     def function(
@@ -96,8 +113,9 @@ def saturating_binary(
     summary: str,
     typing: Typing = promote,
     rule: Callable[..., Rule] = computed,
+    gradient: Gradient | None = None,
 ) -> Binary[bool]:
-    operation = _saturating(name, 2, lanes, kinds, rule(lanes, kinds, typing))
+    operation = _saturating(name, 2, lanes, kinds, rule(lanes, kinds, typing), gradient)
 
     @register(operation, summary)
     def function(
@@ -109,23 +127,27 @@ def saturating_binary(
     return function
 
 
-def _saturating(name: str, arity: int, lanes: Lanes, kinds: str, rule: Rule) -> Ufunc:
+def _saturating(
+    name: str, arity: int, lanes: Lanes, kinds: str, rule: Rule, gradient: Gradient | None
+) -> Ufunc:
     float_lanes = lanes if "float" in kinds else None
-    return Ufunc(name, rule, arity, float_lanes=float_lanes)
+    return Ufunc(name, rule, arity, float_lanes=float_lanes, gradient=gradient)
 
 
-def pair(name: str, rule: Rule, arity: int, summary: str) -> Pair:
+def pair(name: str, rule: Rule, arity: int, summary: str, gradient: Gradient) -> Pair:
     """An operator with two results."""
     summary += "\n\nout: A tuple of two arrays, of the results' own types, to write them to."
-    function: Any = (unary if arity == 1 else binary)(name, rule, summary)
+    function: Any = (unary if arity == 1 else binary)(name, rule, summary, gradient=gradient)
     OPERATORS[name] = OPERATORS[name]._replace(results=2)
     return function  # type: ignore[no-any-return]
 
 
-def transcendental(lanes: Lanes, summary: str) -> Unary[Never]:
+def transcendental(lanes: Lanes, summary: str, gradient: Gradient | None = None) -> Unary[Never]:
     """A function of one float, with the name of its lowering."""
-    return unary(lanes.__name__, floating(lanes), summary, transcendental=True)
+    return unary(lanes.__name__, floating(lanes), summary, True, gradient)
 
 
-def transcendental_binary(lanes: Lanes, summary: str) -> Binary[Never]:
-    return binary(lanes.__name__, floating(lanes), summary, transcendental=True)
+def transcendental_binary(
+    lanes: Lanes, summary: str, gradient: Gradient | None = None
+) -> Binary[Never]:
+    return binary(lanes.__name__, floating(lanes), summary, True, gradient)

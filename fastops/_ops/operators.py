@@ -1,9 +1,12 @@
-"""Every operator: a name, a typing rule around a lowering, and a summary.
+"""Every operator: a name, a typing rule around a lowering, a summary and a gradient rule.
 
 Its entry here exports the operator from `fastops`, gives it its static type, stands it in for
 NumPy's function of that name in fused code, and adds it to `fastops check`.
+
+`ufunc.Gradient` describes a gradient rule. At ties and kinks, the rules give what PyTorch gives.
 """
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,22 +41,86 @@ from fastops._ops.predicates import comparison, logical, predicate
 from fastops._ops.rules import bool_as_int8, computed, division, floating, true_division, whole
 from fastops._ops.signatures import Gives, Order
 from fastops._ops.take import TAKE
-from fastops._ops.ufunc import Ufunc, masked
+from fastops._ops.ufunc import Ufunc, flat, masked, passed_on
 from fastops._settings import Backend
 
 _ANY, _NUMBERS, _BITS = "bool int float", "int float", "bool int"
+_LN2, _ROOT_PI, _ROOT_HALF = math.log(2), math.sqrt(math.pi), math.sqrt(0.5)
+
+# The gradient rules that take more than a line
+
+
+def _slope_of_abs(x: Any) -> Any:
+    return where(isnan(x), 0, sign(x))
+
+
+def _chosen(takes_first: Any, g: Any) -> Any:
+    return where(takes_first, g, 0), where(takes_first, 0, g)
+
+
+def _shared_at_ties(g: Any, a: Any, b: Any) -> Any:
+    """The gradient of the larger of two operands."""
+    share = where(equal(a, b), 0.5 * g, g)
+    return where(a < b, 0, share), where(a > b, 0, share)
+
+
+def power_gradient(g: Any, y: Any, a: Any, b: Any) -> Any:
+    if (n := b.literal) is not None:  # `a ** (n - 1)` then keeps the short form of a small power
+        return None if n == 0 else g * (n * power(a, n - 1))
+    of_base = where(equal(b, 0), 0, g * (b * power(a, b - 1)))
+    return of_base, g * where(equal(a, 0) & (b >= 0), 0, y * log(a))
+
+
+def _arctan2_gradient(g: Any, y: Any, a: Any, b: Any) -> Any:
+    squared = a * a + b * b
+    scaled = where(equal(squared, 0), 0, g / squared)
+    return scaled * b, -scaled * a
+
+
+def _clip_gradient(g: Any, y: Any, x: Any, low: Any, high: Any) -> Any:
+    low, high = -math.inf if low is None else low, math.inf if high is None else high
+    return (
+        where((x >= low) & (x <= high), g, 0),
+        where((x < low) & (low < high), g, 0),
+        where((x > high) | (high < low), g, 0),
+    )
+
+
+def _leaky_relu_gradient(g: Any, y: Any, x: Any, slope: Any) -> Any:
+    return where(x > 0, g, g * slope), where(x > 0, 0, g * x)
+
+
+def _nan_to_num_gradient(g: Any, y: Any, x: Any, *replacements: Any) -> Any:
+    cases = isfinite(x), isnan(x), equal(x, math.inf), equal(x, -math.inf)
+    return tuple(where(case, g, 0) for case in cases)
+
 
 # Arithmetic
 
-add = saturating_binary("add", arithmetic.add, _ANY, "The sum, `a + b`.")
-subtract = saturating_binary("subtract", Value.__sub__, _NUMBERS, "The difference, `a - b`.")
-multiply = saturating_binary("multiply", arithmetic.multiply, _ANY, "The product, `a * b`.")
+add = saturating_binary(
+    "add", arithmetic.add, _ANY, "The sum, `a + b`.", gradient=lambda g, y, a, b: (g, g)
+)
+subtract = saturating_binary(
+    "subtract",
+    Value.__sub__,
+    _NUMBERS,
+    "The difference, `a - b`.",
+    gradient=lambda g, y, a, b: (g, -g),
+)
+multiply = saturating_binary(
+    "multiply",
+    arithmetic.multiply,
+    _ANY,
+    "The product, `a * b`.",
+    gradient=lambda g, y, a, b: (g * b, g * a),
+)
 divide = saturating_binary(
     "divide",
     Value.__truediv__,
     "float",
     "The quotient, `a / b`. Integers give float64.",
     true_division,
+    gradient=lambda g, y, a, b: (g / b, -g * (y / b)),
 )
 floor_divide = saturating_binary(
     "floor_divide",
@@ -62,6 +129,7 @@ floor_divide = saturating_binary(
     "The quotient rounded down, `a // b`. An integer divided by 0 gives 0.",
     bool_as_int8,
     division,
+    gradient=flat,
 )
 remainder = saturating_binary(
     "remainder",
@@ -70,49 +138,72 @@ remainder = saturating_binary(
     "The remainder of floor division, `a % b`, which has the sign of `b`.",
     bool_as_int8,
     division,
+    gradient=lambda g, y, a, b: (g, -g * floor_divide(a, b)),
 )
 fmod = binary(
     "fmod",
     division(arithmetic.fmod, _NUMBERS),
     "The remainder of truncated division, which has the sign of `a`.",
+    gradient=lambda g, y, a, b: (g, -g * trunc(a / b)),
 )
 divmod = pair(
     "divmod",
     division(arithmetic.divmod, _NUMBERS),
     2,
     "The quotient and the remainder, `(a // b, a % b)`.",
+    gradient=lambda g, y, a, b: (g[1], -g[1] * y[0]),
 )
-positive = unary("positive", computed(lambda x: x, _NUMBERS), "The value itself, `+x`.")
+positive = unary(
+    "positive", computed(lambda x: x, _NUMBERS), "The value itself, `+x`.", gradient=passed_on
+)
 conjugate = unary(
     "conjugate",
     computed(lambda x: x, _NUMBERS, bool_as_int8),
     "The complex conjugate, which for a real number is itself.",
+    gradient=passed_on,
 )
-negative = saturating_unary("negative", Value.__neg__, _NUMBERS, "The negation, `-x`.")
-abs = saturating_unary("abs", Value.__abs__, _ANY, "The absolute value.")
-fabs = unary("fabs", floating(Value.__abs__), "The absolute value, as a float.")
+negative = saturating_unary(
+    "negative", Value.__neg__, _NUMBERS, "The negation, `-x`.", gradient=lambda g, y, x: -g
+)
+abs = saturating_unary(
+    "abs", Value.__abs__, _ANY, "The absolute value.", gradient=lambda g, y, x: g * _slope_of_abs(x)
+)
+fabs = unary(
+    "fabs",
+    floating(Value.__abs__),
+    "The absolute value, as a float.",
+    gradient=lambda g, y, x: g * _slope_of_abs(x),
+)
 sign = saturating_unary(
-    "sign", arithmetic.sign, _NUMBERS, "The sign as -1, 0 or 1, and NaN for NaN."
+    "sign", arithmetic.sign, _NUMBERS, "The sign as -1, 0 or 1, and NaN for NaN.", gradient=flat
 )
 square = saturating_unary(
-    "square", arithmetic.square, _NUMBERS, "The square, `x * x`.", bool_as_int8
+    "square",
+    arithmetic.square,
+    _NUMBERS,
+    "The square, `x * x`.",
+    bool_as_int8,
+    gradient=lambda g, y, x: g * (2 * x),
 )
 absdiff = saturating_binary(
     "absdiff",
     arithmetic.absdiff,
     _NUMBERS,
     "The absolute difference, `|a - b|`. Unsigned integers do not wrap on the way.",
+    gradient=lambda g, y, a, b: (g * _slope_of_abs(a - b), -g * _slope_of_abs(a - b)),
 )
 squared_difference = saturating_binary(
     "squared_difference",
     lambda a, b: arithmetic.square(a - b),
     _NUMBERS,
     "The squared difference, `(a - b) ** 2`.",
+    gradient=lambda g, y, a, b: (g * (2 * (a - b)), g * (2 * (b - a))),
 )
 reciprocal = unary(
     "reciprocal",
     computed(arithmetic.reciprocal, _NUMBERS, bool_as_int8),
     "The reciprocal, `1 / x`, truncated for integers.",
+    gradient=lambda g, y, x: -g * (y * y),
 )
 gcd = binary("gcd", computed(integers.gcd, "int"), "The greatest common divisor of two integers.")
 lcm = binary("lcm", computed(integers.lcm, "int"), "The least common multiple of two integers.")
@@ -120,25 +211,34 @@ heaviside = binary(
     "heaviside",
     floating(float_parts.heaviside),
     "The step function: 0 for a negative `a`, 1 for a positive one, and `b` at zero.",
+    gradient=lambda g, y, a, b: (None, where(equal(a, 0), g, 0)),
 )
 
 # Order and comparisons
 
 minimum = binary(
-    "minimum", computed(arithmetic.minimum, _ANY), "The smaller operand, or NaN if either is."
+    "minimum",
+    computed(arithmetic.minimum, _ANY),
+    "The smaller operand, or NaN if either is.",
+    gradient=lambda g, y, a, b: _shared_at_ties(g, b, a),
 )
 maximum = binary(
-    "maximum", computed(arithmetic.maximum, _ANY), "The larger operand, or NaN if either is."
+    "maximum",
+    computed(arithmetic.maximum, _ANY),
+    "The larger operand, or NaN if either is.",
+    gradient=lambda g, y, a, b: _shared_at_ties(g, a, b),
 )
 fmin = binary(
     "fmin",
     computed(arithmetic.ignoring_nan(arithmetic.minimum), _ANY),
     "The smaller operand. If one is NaN, the other.",
+    gradient=lambda g, y, a, b: _chosen((a <= b) | isnan(b), g),
 )
 fmax = binary(
     "fmax",
     computed(arithmetic.ignoring_nan(arithmetic.maximum), _ANY),
     "The larger operand. If one is NaN, the other.",
+    gradient=lambda g, y, a, b: _chosen((a >= b) | isnan(b), g),
 )
 equal = binary("equal", comparison(Value.eq), "Whether `a == b`.")
 not_equal = binary("not_equal", comparison(Value.ne), "Whether `a != b`.")
@@ -185,114 +285,233 @@ logical_not = unary("logical_not", logical(Value.__invert__), "Whether `x` is ze
 
 # Rounding, and the parts of a float
 
-floor = unary("floor", whole(rounding.floor), "Round down to a whole number.")
-ceil = unary("ceil", whole(rounding.ceil), "Round up to a whole number.")
-trunc = unary("trunc", whole(rounding.trunc), "Round toward zero to a whole number.")
-rint = unary("rint", floating(rounding.rint), "Round to the nearest whole number, ties to even.")
-copysign = binary("copysign", float_rules.copysign, "The magnitude of `a` with the sign of `b`.")
+floor = unary("floor", whole(rounding.floor), "Round down to a whole number.", gradient=flat)
+ceil = unary("ceil", whole(rounding.ceil), "Round up to a whole number.", gradient=flat)
+trunc = unary("trunc", whole(rounding.trunc), "Round toward zero to a whole number.", gradient=flat)
+rint = unary(
+    "rint",
+    floating(rounding.rint),
+    "Round to the nearest whole number, ties to even.",
+    gradient=flat,
+)
+copysign = binary(
+    "copysign",
+    float_rules.copysign,
+    "The magnitude of `a` with the sign of `b`.",
+    gradient=lambda g, y, a, b: g * where(equal(a, 0), 0, y / a),
+)
 modf = pair(
     "modf",
     floating(float_parts.modf),
     1,
     "The fractional part and the whole part, each with the sign of `x`.",
+    gradient=lambda g, y, x: g[0],
 )
 frexp = pair(
     "frexp",
     float_rules.frexp,
     1,
     "The significand m and the int32 exponent n, with `x = m * 2**n` and `0.5 <= abs(m) < 1`.",
+    gradient=lambda g, y, x: ldexp(g[0], -y[1]),
 )
-ldexp = binary("ldexp", float_rules.ldexp, "`a * 2**b` for an integer `b`, rounded once.")
+ldexp = binary(
+    "ldexp",
+    float_rules.ldexp,
+    "`a * 2**b` for an integer `b`, rounded once.",
+    gradient=lambda g, y, a, b: ldexp(g, b),
+)
 nextafter = binary(
-    "nextafter", float_rules.nextafter, "The next float after `a` in the direction of `b`."
+    "nextafter",
+    float_rules.nextafter,
+    "The next float after `a` in the direction of `b`.",
+    gradient=lambda g, y, a, b: where(equal(a, b), 0, g),
 )
 spacing = unary(
     "spacing",
     float_rules.spacing,
     "The distance from `x` to the next float, one ulp, signed as NumPy signs it.",
+    gradient=flat,
 )
 
 # Powers, exponentials and logarithms
 
-sqrt = unary("sqrt", floating(values.sqrt), "The square root, correctly rounded.")
-rsqrt = transcendental(roots.rsqrt, "The reciprocal square root, `1 / sqrt(x)`.")
-cbrt = transcendental(roots.cbrt, "The real cube root.")
+sqrt = unary(
+    "sqrt",
+    floating(values.sqrt),
+    "The square root, correctly rounded.",
+    gradient=lambda g, y, x: g / (2 * y),
+)
+rsqrt = transcendental(
+    roots.rsqrt,
+    "The reciprocal square root, `1 / sqrt(x)`.",
+    gradient=lambda g, y, x: -0.5 * g * (y * y * y),
+)
+cbrt = transcendental(roots.cbrt, "The real cube root.", gradient=lambda g, y, x: g / (3 * (y * y)))
 hypot = transcendental_binary(
-    roots.hypot, "The hypotenuse, `sqrt(a**2 + b**2)`, with no overflow on the way."
+    roots.hypot,
+    "The hypotenuse, `sqrt(a**2 + b**2)`, with no overflow on the way.",
+    gradient=lambda g, y, a, b: (g * (a / y), g * (b / y)),
 )
 power = binary(
     "power",
     rules.power(),
     "`a` raised to the power `b`. Integers wrap, and are truncated for a negative `b`.",
     transcendental=True,
+    gradient=power_gradient,
 )
 float_power = binary(
     "float_power",
     rules.power(lambda operands: FLOAT64),
     "`a` raised to the power `b`, in float64.",
     transcendental=True,
+    gradient=power_gradient,
 )
-exp = transcendental(exponential.exp, "The exponential, `e ** x`.")
-exp2 = transcendental(exponential.exp2, "The base-2 exponential, `2 ** x`.")
-expm1 = transcendental(exponential.expm1, "`exp(x) - 1`, accurate also near zero.")
-log = transcendental(logarithm.log, "The natural logarithm.")
-log2 = transcendental(logarithm.log2, "The base-2 logarithm.")
-log10 = transcendental(logarithm.log10, "The base-10 logarithm.")
-log1p = transcendental(logarithm.log1p, "`log(1 + x)`, accurate also near zero.")
+exp = transcendental(exponential.exp, "The exponential, `e ** x`.", gradient=lambda g, y, x: g * y)
+exp2 = transcendental(
+    exponential.exp2, "The base-2 exponential, `2 ** x`.", gradient=lambda g, y, x: g * y * _LN2
+)
+expm1 = transcendental(
+    exponential.expm1, "`exp(x) - 1`, accurate also near zero.", gradient=lambda g, y, x: g * exp(x)
+)
+log = transcendental(logarithm.log, "The natural logarithm.", gradient=lambda g, y, x: g / x)
+log2 = transcendental(
+    logarithm.log2, "The base-2 logarithm.", gradient=lambda g, y, x: g / (x * _LN2)
+)
+log10 = transcendental(
+    logarithm.log10, "The base-10 logarithm.", gradient=lambda g, y, x: g / (x * math.log(10))
+)
+log1p = transcendental(
+    logarithm.log1p, "`log(1 + x)`, accurate also near zero.", gradient=lambda g, y, x: g / (x + 1)
+)
 logaddexp = transcendental_binary(
-    logarithm.logaddexp, "`log(exp(a) + exp(b))`, with no overflow on the way."
+    logarithm.logaddexp,
+    "`log(exp(a) + exp(b))`, with no overflow on the way.",
+    gradient=lambda g, y, a, b: (g * sigmoid(a - b), g * sigmoid(b - a)),
 )
 logaddexp2 = transcendental_binary(
-    logarithm.logaddexp2, "`log2(2**a + 2**b)`, with no overflow on the way."
+    logarithm.logaddexp2,
+    "`log2(2**a + 2**b)`, with no overflow on the way.",
+    gradient=lambda g, y, a, b: (g / (1 + exp2(b - a)), g / (1 + exp2(a - b))),
 )
 
 # Trigonometric and hyperbolic functions
 
-sin = transcendental(trigonometric.sin, "The sine of an angle in radians.")
-cos = transcendental(trigonometric.cos, "The cosine of an angle in radians.")
-tan = transcendental(trigonometric.tan, "The tangent of an angle in radians.")
-arcsin = transcendental(inverse_trigonometric.arcsin, "The inverse sine, from -pi/2 to pi/2.")
-arccos = transcendental(inverse_trigonometric.arccos, "The inverse cosine, from 0 to pi.")
-arctan = transcendental(inverse_trigonometric.arctan, "The inverse tangent, from -pi/2 to pi/2.")
+sin = transcendental(
+    trigonometric.sin, "The sine of an angle in radians.", gradient=lambda g, y, x: g * cos(x)
+)
+cos = transcendental(
+    trigonometric.cos, "The cosine of an angle in radians.", gradient=lambda g, y, x: -g * sin(x)
+)
+tan = transcendental(
+    trigonometric.tan,
+    "The tangent of an angle in radians.",
+    gradient=lambda g, y, x: g * (1 + y * y),
+)
+arcsin = transcendental(
+    inverse_trigonometric.arcsin,
+    "The inverse sine, from -pi/2 to pi/2.",
+    gradient=lambda g, y, x: g * rsqrt((1 - x) * (1 + x)),
+)
+arccos = transcendental(
+    inverse_trigonometric.arccos,
+    "The inverse cosine, from 0 to pi.",
+    gradient=lambda g, y, x: -g * rsqrt((1 - x) * (1 + x)),
+)
+arctan = transcendental(
+    inverse_trigonometric.arctan,
+    "The inverse tangent, from -pi/2 to pi/2.",
+    gradient=lambda g, y, x: g / (1 + x * x),
+)
 arctan2 = transcendental_binary(
     inverse_trigonometric.arctan2,
     "The angle of the point with y = `a` and x = `b`, from -pi to pi.",
+    gradient=_arctan2_gradient,
 )
-radians = unary("radians", floating(float_parts.radians), "Convert degrees to radians.")
-deg2rad = unary("deg2rad", floating(float_parts.radians), "Convert degrees to radians.")
-degrees = unary("degrees", floating(float_parts.degrees), "Convert radians to degrees.")
-rad2deg = unary("rad2deg", floating(float_parts.degrees), "Convert radians to degrees.")
-sinh = transcendental(hyperbolic.sinh, "The hyperbolic sine.")
-cosh = transcendental(hyperbolic.cosh, "The hyperbolic cosine.")
+radians = unary(
+    "radians",
+    floating(float_parts.radians),
+    "Convert degrees to radians.",
+    gradient=lambda g, y, x: radians(g),
+)
+deg2rad = unary(
+    "deg2rad",
+    floating(float_parts.radians),
+    "Convert degrees to radians.",
+    gradient=lambda g, y, x: radians(g),
+)
+degrees = unary(
+    "degrees",
+    floating(float_parts.degrees),
+    "Convert radians to degrees.",
+    gradient=lambda g, y, x: degrees(g),
+)
+rad2deg = unary(
+    "rad2deg",
+    floating(float_parts.degrees),
+    "Convert radians to degrees.",
+    gradient=lambda g, y, x: degrees(g),
+)
+sinh = transcendental(hyperbolic.sinh, "The hyperbolic sine.", gradient=lambda g, y, x: g * cosh(x))
+cosh = transcendental(
+    hyperbolic.cosh, "The hyperbolic cosine.", gradient=lambda g, y, x: g * sinh(x)
+)
 tanh = unary(
     "tanh",
     rules.activation(hyperbolic.tanh, bfloat16.tanh),
     "The hyperbolic tangent.",
     transcendental=True,
+    gradient=lambda g, y, x: g * (1 - y * y),
 )
-arcsinh = transcendental(hyperbolic.arcsinh, "The inverse hyperbolic sine.")
-arccosh = transcendental(hyperbolic.arccosh, "The inverse hyperbolic cosine.")
-arctanh = transcendental(hyperbolic.arctanh, "The inverse hyperbolic tangent.")
+arcsinh = transcendental(
+    hyperbolic.arcsinh, "The inverse hyperbolic sine.", gradient=lambda g, y, x: g / hypot(x, 1)
+)
+arccosh = transcendental(
+    hyperbolic.arccosh,
+    "The inverse hyperbolic cosine.",
+    gradient=lambda g, y, x: g * rsqrt((x - 1) * (x + 1)),
+)
+arctanh = transcendental(
+    hyperbolic.arctanh,
+    "The inverse hyperbolic tangent.",
+    gradient=lambda g, y, x: g / ((1 - x) * (1 + x)),
+)
 
 # The error function, and activations
 
-erf = transcendental(gaussian.erf, "The error function.")
-erfc = transcendental(
-    gaussian.erfc, "The complementary error function, `1 - erf(x)`, accurate also in the tail."
+erf = transcendental(
+    gaussian.erf, "The error function.", gradient=lambda g, y, x: g * (2 / _ROOT_PI * exp(-(x * x)))
 )
-relu = unary("relu", computed(arithmetic.relu, _ANY), "The rectified linear unit, `maximum(x, 0)`.")
-sigmoid = transcendental(exponential.sigmoid, "The logistic function, `1 / (1 + exp(-x))`.")
+erfc = transcendental(
+    gaussian.erfc,
+    "The complementary error function, `1 - erf(x)`, accurate also in the tail.",
+    gradient=lambda g, y, x: g * (-2 / _ROOT_PI * exp(-(x * x))),
+)
+relu = unary(
+    "relu",
+    computed(arithmetic.relu, _ANY),
+    "The rectified linear unit, `maximum(x, 0)`.",
+    gradient=lambda g, y, x: where(x <= 0, 0, g),
+)
+sigmoid = transcendental(
+    exponential.sigmoid,
+    "The logistic function, `1 / (1 + exp(-x))`.",
+    gradient=lambda g, y, x: g * (y * (1 - y)),
+)
 silu = unary(
     "silu",
     rules.activation(exponential.silu, bfloat16.silu),
     "The sigmoid linear unit, or swish: `x * sigmoid(x)`.",
     transcendental=True,
+    gradient=lambda g, y, x: g * (sigmoid(x) * (1 + x * (1 - sigmoid(x)))),
 )
 gelu = unary(
     "gelu",
     rules.activation(gaussian.gelu, bfloat16.gelu),
     "The Gaussian error linear unit, `x * (1 + erf(x / sqrt(2))) / 2`.",
     transcendental=True,
+    gradient=lambda g, y, x: (
+        g * (0.5 * erfc(x * -_ROOT_HALF) + x * exp(-0.5 * (x * x)) * (_ROOT_HALF / _ROOT_PI))
+    ),
 )
 
 # Other names, NumPy's and the array API's
@@ -317,7 +536,9 @@ true_divide = divide
 
 
 @Gives[Any]()
-@register(_WHERE := Ufunc("where", rules.where, 3))
+@register(
+    _WHERE := Ufunc("where", rules.where, 3, gradient=lambda g, y, c, a, b: (None, *_chosen(c, g)))
+)
 def where(
     condition: Any,
     x: Any,
@@ -338,7 +559,7 @@ def where(
 
 
 @Gives[Any]()
-@register(_CLIP := Ufunc("clip", rules.clip, 3, optional=2))
+@register(_CLIP := Ufunc("clip", rules.clip, 3, optional=2, gradient=_clip_gradient))
 def clip(
     x: Any,
     /,
@@ -361,7 +582,11 @@ def clip(
 
 
 @Gives[Any]()
-@register(_LEAKY_RELU := Ufunc("leaky_relu", floating(arithmetic.leaky_relu), 2))
+@register(
+    _LEAKY_RELU := Ufunc(
+        "leaky_relu", floating(arithmetic.leaky_relu), 2, gradient=_leaky_relu_gradient
+    )
+)
 def leaky_relu(
     x: Any,
     /,
@@ -382,7 +607,7 @@ def leaky_relu(
 
 
 @Gives[Any]()
-@register(_ROUND := Ufunc("round", float_rules.round, 2))
+@register(_ROUND := Ufunc("round", float_rules.round, 2, gradient=flat))
 def round(
     x: Any,
     /,
@@ -403,7 +628,11 @@ def round(
 
 
 @Gives[Any]()
-@register(_NAN_TO_NUM := Ufunc("nan_to_num", float_rules.nan_to_num, 4, optional=3))
+@register(
+    _NAN_TO_NUM := Ufunc(
+        "nan_to_num", float_rules.nan_to_num, 4, optional=3, gradient=_nan_to_num_gradient
+    )
+)
 def nan_to_num(
     x: Any,
     /,

@@ -1,5 +1,6 @@
 """The operation behind an operator: NumPy's handling of `dtype`, `out`, `where` and `order`."""
 
+from collections.abc import Callable
 from typing import Any
 
 from fastops._dispatch.elementwise import Elementwise
@@ -17,6 +18,20 @@ from fastops._ops.rules import Lanes, Rule, truth
 from fastops._ops.saturated import saturated
 from fastops._trace.promotion import Operand, check_same_kind
 from fastops._trace.trace import Trace, Traced, combine
+
+# `gradient(g, y, *operands)` gives the gradient of each operand, from the result `y` and its
+# gradient `g`. All are arrays of a graph, on which fastops' functions and Python's operators work.
+# It returns a tuple, or the first operand's gradient alone. None, or a missing item, is zero. An
+# operator with two results gets `g` and `y` as pairs.
+Gradient = Callable[..., Any]
+
+
+def flat(g: Any, y: Any, *operands: Any) -> None:
+    """The gradient rule of a step function."""
+
+
+def passed_on(g: Any, y: Any, *operands: Any) -> Any:
+    return g
 
 
 def masked(operands: Arguments, where: Any, out: Any) -> tuple[Any, ...]:
@@ -38,9 +53,11 @@ class Ufunc(Elementwise):
         arity: int,
         optional: int = 0,
         float_lanes: Lanes | None = None,
+        gradient: Gradient | None = None,
     ) -> None:
         super().__init__(name, self._apply, arity - optional)
         self.arity, self._typed, self._float_lanes = arity, typed, float_lanes
+        self.gradient = gradient
 
     def run_traced(
         self, trace: Trace, args: Arguments, options: Options, into: Format | None
