@@ -57,6 +57,8 @@ def check_nvidia(batches):
     ptx = [assemble(x, "sm_80", "7.0") for x in sources(batches, **GPU, features=PLAIN | {"ptx"})]
     with_fp8 = sources(batches, **GPU, features=PLAIN | {"ptx", "fp8"})
     ptx += [assemble(source, "sm_89", "8.1") for source in with_fp8]
+    with_pairs = sources(batches, **GPU, features=PLAIN | {"ptx", "fp8", "pairs"})
+    ptx += [assemble(source, "sm_90", "8.1") for source in with_pairs if source not in with_fp8]
     written = set(re.findall(r'"(\w+\.[\w.]+)[" ]', Path("cl/nvidia.cl").read_text()))
     missed = [name for name in written if not any(name in text for text in ptx)]
     assert written and not missed, f"no kernel has {missed}"
@@ -82,6 +84,8 @@ if __name__ == "__main__":
     every = [batch for batches in GROUPS.values() for batch in batches()]
     odd_rows = np.ones((4, 1031), np.float16)
     every.append([Case(fastops.fuse(lambda x: x - x.max(-1, keepdims=True)), (odd_rows,), {})])
+    for shorts in (np.ones(64, np.int16), np.ones(64, np.uint16)):
+        every.append([Case(fastops.clip, (shorts, 1, 2), {})])
     check_helpers_are_defined(every)
     check_nvidia(every)
     x = np.zeros(64, np.float32)

@@ -100,3 +100,26 @@ FROM_HALVES(half_to_e4m3, "cvt.rn.satfinite.e4m3x2.f16x2")
 FROM_HALVES(half_to_e5m2, "cvt.rn.satfinite.e5m2x2.f16x2")
 TO_FLOATS(from_e4m3, "cvt.rn.f16x2.e4m3x2")
 TO_FLOATS(from_e5m2, "cvt.rn.f16x2.e5m2x2")
+
+// Compute capability 9.0, which has integer arithmetic on both halves of a word.
+ON_HALVES(add_pairs, "add.u16x2")
+ON_HALVES(min_short_pairs, "min.s16x2")
+ON_HALVES(max_short_pairs, "max.s16x2")
+ON_HALVES(min_ushort_pairs, "min.u16x2")
+ON_HALVES(max_ushort_pairs, "max.u16x2")
+
+// Each lane is filled with its sign bit.
+static inline V(ushort) spread_signs(V(ushort) a)
+{
+    union { V(ushort) all; uint pair[WIDTH / 2]; } x = {a}, out;
+    EACH(i, WIDTH / 2) asm("prmt.b32 %0, %1, 0, 0xBB99;" : "=r"(out.pair[i]) : "r"(x.pair[i]));
+    return out.all;
+}
+
+static inline uint largest_in_pairs(V(ushort) a)
+{
+    union { V(ushort) all; uint pair[WIDTH / 2]; } x = {a};
+    uint best = x.pair[0];
+    EACH(i, WIDTH / 2 - 1) asm("max.u16x2 %0, %0, %1;" : "+r"(best) : "r"(x.pair[i + 1]));
+    return max(best & 0xFFFF, best >> 16);
+}

@@ -5,10 +5,11 @@
 // HELD in registers, and is read only once.
 //
 // A float sum is a balanced tree over the row, padded with zeros. So a vector, a warp's vectors, a
-// warp's parts and a turn must each be a subtree: an aligned run of a power of two elements.
+// warp's parts and a turn must each be a subtree: an aligned run of a power of two elements. Only a
+// team that holds its row, and so has one turn, may have another number of warps.
 
 #define TURN (ACROSS ? PARTS : TEAM * PARTS * WIDTH)
-#define WARPS (TEAM / WARP)
+#define WARPS (TEAM / WARP)  // TREE_WARPS is this number, rounded up to a power of two.
 
 #define OP_add(a, b) ((a) + (b))
 #define OP_max(a, b) max(a, b)
@@ -47,8 +48,16 @@ static inline V(float) divide_all(V(float) x, float d)
     return x / d;
 }
 
+// NVIDIA's compiler would otherwise run a short branch's instructions for every vector.
+#if WARP > 1
+#define KEEP_BRANCH asm volatile("");
+#else
+#define KEEP_BRANCH
+#endif
+
 // Zeros in the lanes from `count` on.
 #define PAD(T, x, count) if ((count) < WIDTH) { \
+    KEEP_BRANCH \
     LANES(T, WIDTH) lanes = {x}; \
     EACH_LANE(i, WIDTH) lanes.lane[i] = i < (count) ? lanes.lane[i] : 0; \
     x = lanes.all; }
@@ -71,8 +80,8 @@ static inline V(float) divide_all(V(float) x, float d)
     local ulong *slots = shared[side ^= 1] + (item - member) / WARP; \
     if (member % WARP == 0) slots[member / WARP] = as_##Bits(x); \
     barrier(CLK_LOCAL_MEM_FENCE); \
-    x = as_##T((Bits)slots[member % WARPS]); \
-    WARP_TOTAL(T, Bits, op, x, WARPS) }
+    x = member % TREE_WARPS < WARPS ? as_##T((Bits)slots[member % TREE_WARPS]) : 0; \
+    WARP_TOTAL(T, Bits, op, x, TREE_WARPS) }
 #else
 #define TEAM_TOTAL(T, Bits, op, x) { \
     local ulong *slots = shared[side ^= 1] + (item - member); \
@@ -93,7 +102,7 @@ static inline V(float) divide_all(V(float) x, float d)
     count[part] = index[part] < length ? rows : 0; }
 #else
 #define FIND_PARTS EACH(part, PARTS) { \
-    index[part] = turn * TURN + ((member / WARP * PARTS + part) * WARP + member % WARP) * WIDTH; \
+    index[part] = turn * TURN + first_index + part * WARP * WIDTH; \
     count[part] = rows ? clamp(length - index[part], 0, WIDTH) : 0; }
 #endif
 
@@ -123,6 +132,7 @@ kernel void reduce(
     // A team without a row still takes part in its group's barriers and its warp's exchanges.
     const int rows = team < layout->positions;
     const uint position = rows ? team : 0;
+    const int first_index = (member / WARP * PARTS * WARP + member % WARP) * WIDTH;
 #if WARPS > 1
     local ulong shared[2][LOCAL / WARP];
     int side = 0;

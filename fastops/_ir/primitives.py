@@ -19,6 +19,7 @@ FEATURES = {
     "calls": "calls subroutines; elsewhere their instructions are listed at each use",
     "ptx": "has the instructions of NVIDIA's compute capability 8.0",
     "fp8": "has the fp8 conversions of NVIDIA's compute capability 8.9",
+    "pairs": "computes on two 16-bit integers at once, as NVIDIA's compute capability 9.0 does",
 }
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import fastops
-from fastops._dispatch import dispatcher
 from fastops._backends.opencl import devices
 from fastops._backends.opencl.faulty_drivers import fault_of
+from fastops._dispatch import dispatcher
 from tests.opencl.support import altered
 from tests.support import assert_same_bits, kinds, refused, run_python
 

@@ -91,7 +91,7 @@ class Device:
         if "ptx" not in self.features:
             return None
         plainer = copy.copy(self)
-        plainer.features = self.features - {"fp8" if "fp8" in self.features else "ptx"}
+        plainer.features = self.features - ({"fp8", "pairs"} if "fp8" in self.features else {"ptx"})
         return plainer
 
     def _features(self) -> frozenset[str]:
@@ -105,6 +105,7 @@ class Device:
             level = self.handle.compute_capability_major_nv, self.handle.compute_capability_minor_nv
             found |= {"ptx"} if level >= (8, 0) else set()
             found |= {"fp8"} if level >= (8, 9) else set()
+            found |= {"pairs"} if level >= (9, 0) else set()
         return frozenset(found)
 
     def check(self, program: Program) -> None:

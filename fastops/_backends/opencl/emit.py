@@ -10,7 +10,7 @@ from fastops._backends.opencl import structs
 from fastops._backends.opencl.devices import Device
 from fastops._ir.folds import parts_of
 from fastops._ir.program import Instruction, Port
-from fastops._ir.values import F32, I32, MASK, Lane
+from fastops._ir.values import F32, I32, MASK, U16, U32, Lane
 
 _OPERATORS = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"},
@@ -23,7 +23,13 @@ _RENAMED = {"abs": "fabs", "neg": "-"}
 def c_type(lane: Lane) -> str:
     if lane.kind == "f":
         return {32: "float", 64: "double"}[lane.bits]
-    return "u" * (lane.kind == "u") + {8: "char", 16: "short", 32: "int", 64: "long"}[lane.bits]
+    signed = {8: "char", 16: "short", 32: "int", 64: "long"}[lane.bits]
+    return f"u{signed}" if lane.kind == "u" else signed
+
+
+def word_type(size: int) -> str:
+    """The vector of 32-bit words that has this many bytes."""
+    return f"uint{size // 4}" if size > 4 else "uint"
 
 
 class Body:
@@ -99,10 +105,41 @@ class Body:
             return f"const V({kind}) {name}[] = {{{', '.join(args)}}};"
         if step.op == "exchange":
             return self._exchange(step, part)
-        expression = self._expression(step, kind, args)
+        expression = self._for_registers(step, part, args) or self._expression(step, kind, args)
         if step.name in self._uniform:  # saying so lets a GPU's compiler drop the other lanes
             expression = f"(V({kind}))(({expression}).s0)"
         return f"V({kind}) {name} = {expression};"
+
+    def _for_registers(self, step: Instruction, part: int, args: list[str]) -> str | None:
+        """A GPU's form of a step on narrow lanes, which its compiler would take one at a time."""
+        op, lane = step.op, step.lane
+        if self._device.is_cpu or lane == MASK or step.name in self._uniform:
+            return None
+        kind, last = c_type(lane), step.args[-1] if step.args else None
+        if op == "select" and step.args[0].op != "const":
+            # A mask of another width would first be converted, lane by lane.
+            mask = self.name(step.args[0], part)
+            if mask != args[0]:
+                lanes = (f"{i:x}" for i in range(self._width))
+                each = (f"{mask}.s{i} ? {args[1]}.s{i} : {args[2]}.s{i}" for i in lanes)
+                return f"(V({kind}))({', '.join(f'({kind})({x})' for x in each)})"
+        by_constant = last.attr if last and last.op == "const" else None
+        if op == "shl" and lane == U32 and by_constant == 16 and step.args[0].op == "convert":
+            (codes,) = step.args[0].args
+            if codes.lane == U16:
+                return f"upper_halves({self.name(codes, part)})"
+        if op in ("and", "or", "xor") and lane.size < 4 <= lane.size * self._width:
+            words = word_type(lane.size * self._width)
+            return f"AS({kind}, as_{words}({args[0]}) {_OPERATORS[op]} as_{words}({args[1]}))"
+        if lane.bits == 16 and "pairs" in self._device.features:
+            operands = ", ".join(f"AS(ushort, {arg})" for arg in args)
+            if op in ("min", "max"):
+                return f"AS({kind}, {op}_{kind}_pairs({operands}))"
+            if op == "add":
+                return f"AS({kind}, add_pairs({operands}))"
+            if op == "shr" and lane.kind == "i" and by_constant == 15:
+                return f"AS(short, spread_signs(AS(ushort, {args[0]})))"
+        return None
 
     def _expression(self, step: Instruction, kind: str, args: list[str]) -> str:
         op, lane = step.op, step.lane

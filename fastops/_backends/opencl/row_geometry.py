@@ -17,6 +17,14 @@ from fastops._ir.reductions import runs_across
 from fastops._ir.sizes import ceil_div
 
 _LEVELS = (5, 8, 32)  # the depths of a sum's tree of turns that kernels are built for
+_WARP = 32
+# A team that holds its row has the least of these numbers of warps that covers the row, since a
+# warp without elements still takes up registers.
+_TEAM_WARPS = (3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)
+# Given a group of 1,024, NVIDIA's assembler spills all but 32 registers of each work-item.
+_LARGEST_TEAM = 512
+_FEW_ROWS_ACROSS = 1 << 16  # Vectors of this many rows leave most of a GPU idle.
+_SHORT_PROGRAM = 40  # instructions
 
 
 def _power_of_two(least: int, most: int) -> int:
@@ -41,13 +49,30 @@ def default_row_tuning(loop: Loop, device: Device) -> Tuning:
     written = max([program.ports[i].lane.size for i in arrays if i >= program.inputs], default=0)
     width = min(32 // widest, 16 // written) if 0 < written < widest else 16 // widest
     if runs_across(loop):
-        return Tuning(min(width, 8), _power_of_two(length, 8), min(128, device.max_local))
+        return _tuning_across(loop, device, width)
     width = max(_power_of_two(length, width), 2)
     items = _power_of_two(ceil_div(length, width), min(32 // width, 4))
-    # A row that is read again had best be held, or else leave room in the cache for few others.
-    again = len(program.reductions) > 1 or max(varying, default=0) >= program.inputs
-    team = _power_of_two(ceil_div(length, width * items), 1024 if again else 256)
+    if len(program.reductions) == 1 and max(varying, default=0) < program.inputs:
+        largest = 256
+    else:
+        # A row that is read again had best be held, or else leave room in the cache for few others.
+        largest = _LARGEST_TEAM
+        # Each further pass holds more values, so a work-item should then take fewer elements.
+        if len(program.reductions) > 1 and items == 4 and 1024 < length <= 2 * width * largest:
+            items = 2
+    team = _power_of_two(ceil_div(length, width * items), largest)
     return Tuning(width, items, min(max(team, 128), device.max_local))
+
+
+def _tuning_across(loop: Loop, device: Device, width: int) -> Tuning:
+    length, rows = loop.shape[-1], math.prod(loop.shape[:-1])
+    if rows >= 4 * _FEW_ROWS_ACROSS:
+        return Tuning(min(width, 8), _power_of_two(length, 8), min(128, device.max_local))
+    if rows >= _FEW_ROWS_ACROSS:
+        return Tuning(min(width, 4), _power_of_two(length, 8), min(128, device.max_local))
+    # Few work-items wait for memory once in each turn, so their turns had best be long.
+    short = len(loop.program.listing(device.features).instructions) <= _SHORT_PROGRAM
+    return Tuning(2, _power_of_two(length, 32 if short else 8), min(64, device.max_local))
 
 
 def lay_out_rows(
@@ -59,6 +84,8 @@ def lay_out_rows(
     local = _power_of_two(local, local)
     alone = across or device.is_cpu or (device.exchanges and local < 32)
     team = 1 if alone else _power_of_two(ceil_div(length, width * parts), local)
+    if device.exchanges and team > 2 * _WARP and length <= team * parts * width:
+        local = team = next(n * _WARP for n in _TEAM_WARPS if length <= n * _WARP * parts * width)
     turn = parts if across else team * parts * width
     padded = (columns if across else length) % width != 0
 

@@ -5,10 +5,11 @@ import math
 from fastops._backends.opencl.devices import Device
 from fastops._backends.opencl.emit import Body, c_type
 from fastops._backends.opencl.geometry import Rows, Variant
-from fastops._backends.opencl.source import Operand, whole_source
+from fastops._backends.opencl.ports import Operand
+from fastops._backends.opencl.source import takes_buffer, whole_source
 from fastops._ir.program import Instruction, Program
 from fastops._ir.reductions import Phase, is_ordered, phases_of, to_write
-from fastops._ir.values import F32, U32
+from fastops._ir.values import F32, U16, U32
 
 _WARP = 32
 
@@ -24,12 +25,22 @@ class _RowOperand(Operand):
         self._varies = index in rows.varying
         self.position = "position" if rows.across else f"index[{part}]"
         self.count = self.count if self._varies else "rows"
+        in_memory = self.port.role == "array" and takes_buffer(self.port, self.addressing)
+        self.has_row_start = in_memory and not (rows.across and self.addressing.mode == "lanes")
+        self._first = self.start
+        if self.has_row_start:
+            self.start = f"row{index}"
+
+    def row_start(self) -> str:
+        """Declares where the row starts, so that no branch has to work that out again."""
+        offset = f"offset_of(layout, {self.index}, position, 1)"
+        return f"global uchar *const {self.start} = {self._first} + {offset};"
 
     def _offset(self, position: str) -> str:
         row, along = (position, f"index[{self.part}]") if self._across else ("position", position)
         known = self.addressing.mode == "row" and not self._across
         step = self.port.lane.size if known else f"layout->steps[{self.index}]"
-        offset = f"offset_of(layout, {self.index}, {row}, 1)"
+        offset = "0" if self.has_row_start else f"offset_of(layout, {self.index}, {row}, 1)"
         return f"({offset} + (long)({along}) * {step})" if self._varies else offset
 
     def _either(self, whole: str, partial: str) -> str:
@@ -37,13 +48,22 @@ class _RowOperand(Operand):
             return f"if ({self.count} == WIDTH) {{ {whole} }} else {{ {partial} }}"
         return f"if ({self.count}) {{ {whole} }}"
 
-    def read(self) -> str:
-        name = f"in{self.index}_{self.part}"
+    def read(self) -> tuple[str, str, str]:
+        """The load of a whole vector, that of a short one, and the unpacking, in that order."""
+        declared, count = self.declaration(), self.count
         if self.port.role == "table":
-            return self.declaration()
+            return declared, "", ""
         if self.port.role == "counter" or not (self._varies or self._across):
-            return f"{self.declaration()} {self.load(True)}"
-        return f"{self.declaration()} {name} = 0; {self._either(self.load(True), self.load(False))}"
+            return f"{declared} {self.load(True)}", "", self.unpacking()
+        if not self.unpacking():
+            declared += f" {self.name} = 0;"
+        if not self._padded:
+            return f"{declared} if ({count}) {{ {self.load(True)} }}", "", self.unpacking()
+        return (
+            f"{declared} if ({count} == WIDTH) {{ {self.load(True)} }}",
+            f"if ({count} % WIDTH) {{ {self.load(False)} }}",
+            self.unpacking(),
+        )
 
     def write(self, body: Body, result: Instruction) -> str:
         if self._varies or self._across:
@@ -73,6 +93,8 @@ class _Phases(Body):
         self._program, self._variant, self._rows = program, variant, rows
         self._results = dict(enumerate(program.listing(device.features).results, program.inputs))
         self._declared: set[int] = set()
+        operands = (self._operand(port, 0) for port in range(len(program.ports)))
+        self.lines += [operand.row_start() for operand in operands if operand.has_row_start]
         if rows.held:
             self.lines.append("const int turn = 0; FIND_PARTS")
         phases = phases_of(program, device.features, rows.varying, 0 if rows.held else math.inf)
@@ -87,7 +109,8 @@ class _Phases(Body):
 
     def _compute(self, steps: list[Instruction]) -> None:
         inputs = [step.attr for step in steps if step.op == "input"]
-        self.lines += [self._operand(i, part).read() for part in self._parts for i in inputs]
+        reads = [self._operand(i, part).read() for part in self._parts for i in inputs]
+        self.lines += [line for lines in zip(*reads, strict=True) for line in lines if line]
         steps = [step for step in to_write(steps) if step.name not in self._declared]
         self._declared.update(step.name for step in steps)
         self.write(steps)
@@ -136,21 +159,31 @@ class _Phases(Body):
     def _part_total(self, step: Instruction, part: int) -> str:
         """Declare what one part adds to the total: a vector across rows, or else a number."""
         name, own = f"part{step.name}_{part}", c_type(step.lane)
-        kind, x = self._total_type(step), self.name(step.args[0], part)
+        term, wanted = step.args[0], f"count[{part}]"
+        x = self.name(term, part)
+        if term.op == "rarely" and term.args[2].op == "const" and term.args[2].attr == 0:
+            wanted += f" && any({self.name(term.args[0], part)})"  # Other vectors are all zeros.
+        self.lines.append(f"{self._total_type(step)} {name} = 0; if ({wanted}) {{")
         if not self._rows.across:
             self.lines.append(f"V({own}) {name}_{self._width} = {x};")
             if self._variant.padded:
                 self.lines.append(f"PAD({own}, {name}_{self._width}, count[{part}])")
-            width = self._width
-            while width > 1:
-                x, width = f"{name}_{width}", width // 2
-                # Any order will do for integers, and halves need no shuffles.
-                a, b = ("even", "odd") if is_ordered(step.lane) else ("lo", "hi")
-                half = f"{own}{width}" if width > 1 else own
-                self.lines.append(f"{half} {name}_{width} = OP_{step.attr}({x}.{a}, {x}.{b});")
-            x = f"{name}_1"
-        self.lines.append(f"{kind} {name} = 0; if (count[{part}]) {name} = {x};")
+            x = self._vector_total(step, name)
+        self.lines.append(f"{name} = {x}; }}")
         return name
+
+    def _vector_total(self, step: Instruction, name: str) -> str:
+        """The total of the lanes of the vector that is declared as `name` and its width."""
+        own, width = c_type(step.lane), self._width
+        if (step.attr, step.lane) == ("max", U16) and "pairs" in self._device.features:
+            return f"largest_in_pairs({name}_{width})"
+        while width > 1:
+            x, width = f"{name}_{width}", width // 2
+            # Any order will do for integers, and halves need no shuffles.
+            a, b = ("even", "odd") if is_ordered(step.lane) else ("lo", "hi")
+            half = f"{own}{width}" if width > 1 else own
+            self.lines.append(f"{half} {name}_{width} = OP_{step.attr}({x}.{a}, {x}.{b});")
+        return f"{name}_1"
 
     def _add_turn(self, step: Instruction) -> None:
         total, op = f"total{step.name}", f"OP_{step.attr}"
@@ -177,13 +210,15 @@ class _Phases(Body):
 
 
 def row_source(program: Program, device: Device, variant: Variant, rows: Rows) -> str:
+    warp = min(rows.team, _WARP) if device.exchanges else 1
     macros = {
         "ACROSS": int(rows.across),
         "HELD": int(rows.held),
         "TEAM": rows.team,
         "LEVELS": rows.depth,
         "LOCAL": rows.local,
-        "WARP": min(rows.team, _WARP) if device.exchanges else 1,
+        "WARP": warp,
+        "TREE_WARPS": 1 << (rows.team // warp - 1).bit_length(),
     }
     phases = "\n    ".join(_Phases(program, device, variant, rows).lines)
     return whole_source("reduce.cl", program, device, variant, macros, phases=phases)
