@@ -13,12 +13,13 @@ from fastops.checkpoints._containers.checkpoint import Checkpoint, PathLike, rea
 from fastops.checkpoints._containers.gguf_file import GGUF
 from fastops.checkpoints._containers.npy_file import NPY
 from fastops.checkpoints._description import Description
+from fastops.checkpoints._dry_run import planned
 from fastops.checkpoints._encoding import steps_of
 from fastops.checkpoints._importance import importance_of, lacking
 from fastops.checkpoints._layouts import companions
-from fastops.checkpoints._recipes import compressed_tensors, llama_cpp
+from fastops.checkpoints._recipes import compressed_tensors, llama_cpp, verdicts
 from fastops.checkpoints._recipes.recipe import Choice, Request
-from fastops.checkpoints._report import Report, some
+from fastops.checkpoints._report import LOADERS, Report, Verdict, some
 from fastops.checkpoints._rounding import Nearest, Rounder
 from fastops.checkpoints._steps import matching
 from fastops.checkpoints._target import Target
@@ -48,6 +49,28 @@ def _check_some_are_chosen(checkpoint: Checkpoint, choices: list[Choice]) -> Non
         )
 
 
+def _check_loader(checkpoint: Checkpoint, loader: str | None) -> None:
+    if loader is None:
+        return
+    one_of("the loader", loader, tuple(LOADERS))
+    if (loader == "llama.cpp") != (checkpoint.container is GGUF):
+        raise FastopsValueError(
+            f"--for {loader} does not suit this target: llama.cpp takes a .gguf file, and"
+            " transformers and vLLM take a folder"
+        )
+    if loader != "llama.cpp" and not checkpoint.is_folder:
+        raise FastopsValueError(f"--for {loader} needs a model folder, not a lone file")
+
+
+def _judge(checkpoint: Checkpoint, choices: list[Choice], request: Request, report: Report) -> None:
+    """Refuse a result that a loader would misread, and report what each does with it."""
+    if checkpoint.container is GGUF:
+        report.loaders = {"llama.cpp": Verdict("opens")}
+    elif checkpoint.is_folder:
+        report.loaders = verdicts.verdicts(checkpoint, choices, request)
+        report.warnings += verdicts.enforce(report.loaders, request.loader)
+
+
 def _rounder(
     choices: list[Choice], importance: PathLike | None, description: Description, report: Report
 ) -> Rounder:
@@ -71,6 +94,8 @@ def quantize(
     importance: PathLike | None = None,
     group_size: int | None = None,
     dynamic_activations: bool = False,
+    loader: str | None = None,
+    dry_run: bool = False,
     force: bool = False,
     progress: bool = False,
 ) -> Report:
@@ -89,11 +114,15 @@ def quantize(
         and 32 that divides the rows.
     dynamic_activations: for "fp8", "fp8_block" and "int8", tell the loader to quantize each
         layer's inputs as it runs, so that it can multiply in 8 bits.
+    loader: "transformers" or "vllm", to write a folder for that loader alone. By default a
+        result that either would misread is refused.
+    dry_run: make every choice and report it, but read no weight and write nothing.
     force: replace the target if it exists. A folder is replaced only if it is a checkpoint.
     progress: show a bar on standard error, if that is a terminal.
     """
     original, overrides = read_checkpoint(source), overrides or {}
     _check_source(original)
+    compressed_tensors.check_library(original)
     place = Target(original, target, force, [Path(importance)] if importance else [])
     checkpoint = for_target(original, place)
     if place.container is NPY:
@@ -108,19 +137,25 @@ def quantize(
         if "int4" not in schemes:
             raise FastopsValueError(f"only int4 takes a group size; {scheme} has its own")
     compressed_tensors.check_activations(scheme, dynamic_activations)
+    _check_loader(checkpoint, loader)
 
     report = Report(f"quantized to {scheme}", str(checkpoint.path), str(place.path))
     kept = {name for _, name in matching("--keep", keep, checkpoint.tensors, report.warnings)}
     matches = matching("--set", overrides, checkpoint.tensors, report.warnings)
     by_name = {name: overrides[pattern] for pattern, name in matches}
-    request = Request(scheme, kept, by_name, group_size, dynamic_activations, bool(importance))
+    request = Request(
+        scheme, kept, by_name, group_size, dynamic_activations, bool(importance), loader
+    )
     choices = recipe.choose(checkpoint, request)
     _check_some_are_chosen(checkpoint, choices)
+    _judge(checkpoint, choices, request, report)
 
     place.leave_quantization_files()
     description = Description(checkpoint)
     description.drop_quantization()
     description.tensors_changed()
     report.warnings += recipe.describe(description, choices, request)
+    if dry_run:
+        return planned(place, steps_of(choices, Nearest({}), kept), description, report)
     steps = steps_of(choices, _rounder(choices, importance, description, report), kept)
     return write(place, steps, description, report, progress)

@@ -5,8 +5,11 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from typing import Literal
 
 from tqdm import tqdm
+
+from fastops._text import printable
 
 QUANTIZED = "part of a quantized layer"  # a reason to leave a tensor
 _LISTED = 5  # tensors in the table of errors
@@ -14,7 +17,31 @@ _LISTED = 5  # tensors in the table of errors
 
 def some(names: Sequence[str]) -> str:
     """A list short enough for one line."""
-    return ", ".join(names[:3]) + f" and {len(names) - 3:,} more" * (len(names) > 3)
+    listed = ", ".join(names[:3])
+    return f"{listed} and {len(names) - 3:,} more" if len(names) > 3 else listed
+
+
+LOADERS = {"transformers": "transformers", "vllm": "vLLM", "llama.cpp": "llama.cpp"}
+Status = Literal["opens", "unverified", "unsupported", "raises", "misreads"]
+_PREDICATES = {
+    "opens": "opens the result",
+    "unverified": "may open the result, but that is unverified",
+    "unsupported": "does not run this model",
+    "raises": "will raise an error on the result",
+    "misreads": "would load the result and compute something else",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What one loader does with the result."""
+
+    status: Status
+    reason: str = ""  # with the way round, where there is one
+
+    def sentence(self, loader: str) -> str:
+        start = f"{loader} {_PREDICATES[self.status]}"
+        return f"{start}: {self.reason}" if self.reason else start
 
 
 @dataclass
@@ -45,6 +72,8 @@ class Report:
     saturate: bool | None = None  # of a cast
     tensors: list[TensorReport] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    loaders: dict[str, Verdict] = field(default_factory=dict)  # by the keys of `LOADERS`
+    dry_run: bool = False  # nothing was written
 
     @property
     def bits_per_weight(self) -> float | None:
@@ -95,5 +124,7 @@ class Report:
             *([f"Bits a weight: {self.bits_per_weight:.2f}"] if self.bits_per_weight else []),
             *self._reasons(),
             *self._errors(),
+            *(verdict.sentence(LOADERS[name]) for name, verdict in self.loaders.items()),
+            *(["Nothing was written (--dry-run)"] if self.dry_run else []),
         ]
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -153,7 +154,7 @@ def decoded(tensors, name, scheme):
     else:
         data = tensors[f"{name}_packed"].view(np.uint8)
         nibbles = np.stack([data & 15, data >> 4], -1).reshape(*data.shape[:-1], -1)
-        values = nibbles - 8.0 if scheme == "int4" else FP4[nibbles]
+        values = {"int4": nibbles - 8.0, "int8": data - 128.0}.get(scheme, FP4[nibbles])
     tile = (128, 128) if scheme == "fp8_block" else (1, values.shape[-1] // scale.shape[-1])
     scale = scale.repeat(tile[0], -2).repeat(tile[1], -1)[tuple(map(slice, values.shape))]
     return values * scale / tensors.get(f"{name}_global_scale", 1)
@@ -165,3 +166,15 @@ UP, EXPERTS = "blk.0.ffn_up.weight", "blk.0.ffn_up_exps.weight"
 def write_imatrix(path, vectors):
     counts = {f"{name}.counts": np.ones((len(x), 1), np.float32) for name, x in vectors.items()}
     write_gguf(path, {f"{name}.in_sum2": x for name, x in vectors.items()} | counts)
+
+
+def config_of(folder):
+    return read_json(f"{folder}/config.json")["quantization_config"]
+
+
+def is_matched(layer, targets):
+    return any(re.match(t[3:], layer) if t.startswith("re:") else t == layer for t in targets)
+
+
+def schemes_in(report):
+    return {tensor.name.removesuffix(".weight"): tensor.after for tensor in report.tensors}

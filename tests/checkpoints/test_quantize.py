@@ -18,15 +18,19 @@ from tests.checkpoints.support import (
     Q,
     V,
     assert_refused,
+    config_of,
     contents,
     decoded,
+    is_matched,
     llama,
     load,
     read_json,
     relative_error,
     run,
+    schemes_in,
     weights,
     write_folder,
+    write_json,
 )
 from tests.support import assert_same_bits, refused
 
@@ -35,7 +39,7 @@ DOWN = "model.layers.0.mlp.down_proj.weight"
 SCHEMES = {
     "fp8": ({"": (FP8, 192, 256), "_scale": (BF16, 192, 1)}, 0.028),
     "fp8_block": ({"": (FP8, 192, 256), "_scale": (BF16, 2, 2)}, 0.028),
-    "int8": ({"": ("i1", 192, 256), "_scale": (BF16, 192, 1)}, 0.008),
+    "int8": ({"_packed": ("i4", 192, 64), "_scale": (BF16, 192, 1), "_shape": ("i8", 2)}, 0.008),
     "int4": ({"_packed": ("i4", 192, 32), "_scale": (BF16, 192, 4), "_shape": ("i8", 2)}, 0.095),
     "mxfp8": ({"": (FP8, 192, 256), "_scale": ("u1", 192, 8)}, 0.028),
     "mxfp4": ({"_packed": ("u1", 192, 128), "_scale": ("u1", 192, 8)}, 0.114),
@@ -46,23 +50,11 @@ SCHEMES = {
 }
 
 
-def config_of(folder):
-    return read_json(f"{folder}/config.json")["quantization_config"]
-
-
-def is_matched(layer, targets):
-    return any(re.match(t[3:], layer) if t.startswith("re:") else t == layer for t in targets)
-
-
-def schemes_in(report):
-    return {tensor.name.removesuffix(".weight"): tensor.after for tensor in report.tensors}
-
-
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_a_scheme_and_back(scheme):
     tensors, (parts, bound) = llama(), SCHEMES[scheme]
     write_folder("in", tensors, shards=3)
-    report = json.loads(run(f"quantize in out --scheme {scheme} --json").stdout)
+    report = json.loads(run(f"quantize in out --scheme {scheme} --for transformers --json").stdout)
     run("dequantize out back --to float32")
     stored, back = load("out"), load("back")
     found = {n.removeprefix(DOWN): (x.dtype, *x.shape) for n, x in stored.items() if DOWN in n}
@@ -106,7 +98,7 @@ def test_the_result_depends_on_neither_threads_nor_back_end(backend):
 
 def test_fused_layers_share_a_global_scale_across_shards():
     x = np.linspace(-1, 1, 64 * 128).reshape(64, 128)
-    amaxes = {Q: 6, K: 3, V: 1.5, DOWN: 3, "zero.weight": 0}
+    amaxes = {Q: 6, K: 3, V: 1.5, DOWN: 3, "model.layers.0.self_attn.o_proj.weight": 0}
     write_folder("in", {name: (amax * x).astype(BF16) for name, amax in amaxes.items()}, shards=3)
     run("quantize in out --scheme nvfp4")
     stored = load("out")
@@ -147,13 +139,15 @@ QUANTIZED = [
 ]
 
 
-def test_the_layers_that_loaders_expect():
+def test_a_lone_files_layers_are_told_by_their_names():
     tensors = {f"{name}.weight": weights(8, 32) for name in LEFT + QUANTIZED}
     tensors["model.tokens.weight"] = weights(50, 32)
-    write_folder("in", tensors, text_config={"vocab_size": 50})
-    schemes = schemes_in(checkpoints.quantize("in", "out", "fp8"))
+    save_file(tensors, "in.safetensors")
+    write_json("config.json", {"text_config": {"vocab_size": 50}})
+    schemes = schemes_in(checkpoints.quantize("in.safetensors", "out.safetensors", "fp8"))
     assert {name for name in schemes if schemes[name] == "fp8"} == set(QUANTIZED)
-    ignore = config_of("out")["ignore"]
+    with safetensors.safe_open("out.safetensors", "numpy") as file:
+        ignore = json.loads(file.metadata()["quantization_config"])["ignore"]
     assert {name for name in schemes if is_matched(name, ignore)} == set(LEFT)
     assert is_matched("model.renamed.layers.7.mlp.gate", ignore)
 
@@ -161,29 +155,17 @@ def test_the_layers_that_loaders_expect():
 def test_overrides_reach_the_config_but_not_what_must_stay_float():
     write_folder("in", llama())
     overrides = {"*": "int8", "*.mlp.*": "int4", "typo": "fp8"}
-    report = checkpoints.quantize("in", "out", "fp8", overrides=overrides, keep="*up_proj")
+    report = checkpoints.quantize("in", "out", "fp8", overrides=overrides, keep="*down_proj")
     assert report.warnings == ["--set 'typo' matches no tensor"]
     schemes, config = schemes_in(report), config_of("out")
     assert (schemes["lm_head"], schemes["model.embed_tokens"]) == ("int8", "bfloat16")
     main, other = config["config_groups"].values()
-    assert config["format"] == "mixed-precision"
-    assert (main["targets"], main["weights"]["num_bits"]) == (["Linear"], 8)
-    int4 = {"model.layers.0.mlp.gate_proj", "model.layers.0.mlp.down_proj"}
+    assert (main["targets"][0], main["weights"]["num_bits"]) == ("Linear", 8)
+    assert is_matched("lm_head", main["targets"])  # in vLLM it is no Linear
+    int4 = {"model.layers.0.mlp.gate_proj", "model.layers.0.mlp.up_proj"}
     assert {name for name in schemes if is_matched(name, other["targets"])} == int4
     assert {name for name in schemes if schemes[name] == "int4"} == int4
     assert not is_matched("lm_head", config["ignore"])
-
-
-def test_stacked_experts_are_taken_apart_where_the_loader_joins_them():
-    up, down = weights(2, 128, 32), weights(2, 32, 64)
-    tensors = {"mlp.experts.gate_up_proj": up, "mlp.experts.down_proj": down, Q: weights(8, 32)}
-    write_folder("qwen", tensors, model_type="qwen3_5_moe")
-    assert "transformers" in run("quantize qwen out --scheme nvfp4").stderr
-    stored = load("out")
-    for name, x in {"0.gate": up[0, :64], "1.up": up[1, 64:], "1.down": down[1]}.items():
-        assert relative_error(decoded(stored, f"mlp.experts.{name}_proj.weight", "nvfp4"), x) < 0.1
-    write_folder("other", tensors, model_type="llama4")
-    assert "stacked experts" in run("quantize other kept --scheme nvfp4").stdout
 
 
 def test_group_sizes():

@@ -8,6 +8,7 @@ import click
 from fastops import checkpoints
 from fastops._cli.checkpoints.common import checkpoint_command, keep_option, show
 from fastops.checkpoints._recipes import compressed_tensors, llama_cpp
+from fastops.checkpoints._report import LOADERS
 
 _SCHEME = click.Choice([*compressed_tensors.SCHEMES, *llama_cpp.SCHEMES], case_sensitive=False)
 
@@ -57,6 +58,13 @@ def _overrides(context: click.Context, option: click.Parameter, pairs: list[str]
     is_flag=True,
     help="For fp8, fp8_block and int8: have the loader quantize each layer's inputs too.",
 )
+@click.option(
+    "--for",
+    "loader",
+    type=click.Choice(list(LOADERS), case_sensitive=False),
+    help="Write for this loader alone. By default, what any loader would misread is refused.",
+)
+@click.option("--dry-run", is_flag=True, help="Show the choices and the loaders; write nothing.")
 def quantize(as_json: bool, **arguments: Any) -> None:
     """Quantize a model folder, a .safetensors file or a .gguf file.
 

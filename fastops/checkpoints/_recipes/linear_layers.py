@@ -1,14 +1,16 @@
-"""Which tensors of a transformers model are the weights of linear layers, told by their names."""
+"""Which tensors of a folder or a .safetensors file stay floats, and why."""
 
 import re
-from collections.abc import Iterator, Mapping
 
-from fastops.checkpoints._containers.checkpoint import Checkpoint, configs_in
-from fastops.checkpoints._containers.tensor import WIDE_FLOATS, Tensor
+from fastops.checkpoints._architectures.model import Model, is_matrix, layer_name
+from fastops.checkpoints._architectures.templates import NUMBER
+from fastops.checkpoints._containers.tensor import Tensor
 
-HEAD, OTHER_SENSES = "output head", "vision or audio part"
-# The loaders can take these quantized, so --set may ask for it.
-OPTIONAL = (HEAD, OTHER_SENSES)
+HEAD, VISION_OR_AUDIO = "output head", "vision or audio part"
+OUTSIDE, SMALL_GATE = "outside the repeated layers", "small gate"
+# These are left for the sake of quality. The loaders can take them quantized, so --set may ask.
+OPTIONAL = (HEAD, VISION_OR_AUDIO, OUTSIDE, SMALL_GATE)
+VISION_OR_AUDIO_WORD = r"visual|vision_[^.]+|audio_[^.]+|multi_modal_projector"
 
 # Each is searched for in a layer's name.
 _LEFT = {
@@ -17,110 +19,67 @@ _LEFT = {
     "norm": r"norm[^.]*$",
     "expert router": r"(^|\.)(gate|router|shared_expert_gate|gate\.wg|router\.[^.]+)$",
     "used outside a linear layer": r"(^|\.)(x_proj|dt_proj|lora_[AB](\.[^.]+)?)$",
-    OTHER_SENSES: r"(^|\.)(visual|vision_[^.]+|audio_[^.]+|multi_modal_projector)\.",
+    VISION_OR_AUDIO: rf"(^|\.)({VISION_OR_AUDIO_WORD})\.",
+    SMALL_GATE: r"\.in_proj_(a|b|ba)$",
 }
 _WITH_CONV1D = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
+_CONV1D = "Conv1D, which the loaders take only as floats"
 _PROJECTION = re.compile(r"proj|fc|dense|lin|query|key|value|\.w[\w]?$")
-# Heads that are tied to the embedding are not in the file, though the loader makes them.
-_TIED_HEADS = {"whisper": "proj_out", "biogpt": "output_projection", "gpt_neox": "embed_out"}
-# The models whose loaders take one matrix for each expert, though a file may hold them stacked.
-_UNSTACKABLE = ("qwen", "deepseek", "glm", "olmoe")
-
-# vLLM runs each set as one matrix, with one global scale.
-_FUSED = (
-    ("q_proj", "k_proj", "v_proj"),
-    ("gate_proj", "up_proj"),
-    ("w1", "w3"),
-    ("q_a_proj", "kv_a_proj_with_mqa"),
-    ("in_proj_qkv", "in_proj_z"),
-    ("in_proj_b", "in_proj_a"),
+# Where the facts lack a layer, it is taken for a linear one only under one of these names.
+_USUAL = re.compile(
+    r"\.((q|k|v|o|qkv|out|gate|up|down|gate_up|q_a|q_b|kv_b)_proj|kv_a_proj_with_mqa|fc[12]"
+    r"|w[123]|query|key|value|dense|query_key_value|dense_h_to_4h|dense_4h_to_h)$"
 )
 
 
-def layer_name(tensor: Tensor) -> str:
-    return tensor.name.removesuffix(".weight")
+def _reason_by_name(model: Model, name: str) -> str:
+    for reason, pattern in _LEFT.items():
+        if re.search(pattern, name) and (reason != VISION_OR_AUDIO or len(model.configs) > 1):
+            return reason
+    return ""
 
 
-def is_matrix(tensor: Tensor) -> bool:
-    return tensor.type in WIDE_FLOATS and len(tensor.shape) >= 2 and tensor.size > 0
+def _reason_in_a_lone_file(model: Model, tensor: Tensor) -> str:
+    name = layer_name(tensor)
+    if reason := _reason_by_name(model, name):
+        return reason
+    if model.type in _WITH_CONV1D:
+        return _CONV1D
+    vocabularies = [config.get("vocab_size") for config in model.configs]
+    return "embedding" if tensor.shape[0] in vocabularies and not _PROJECTION.search(name) else ""
 
 
-def fused_names(name: str) -> list[str]:
-    for leaves in _FUSED:
-        for leaf in leaves:
-            if f".{name}".endswith(f".{leaf}.weight"):
-                return [f"{name.removesuffix(f'{leaf}.weight')}{other}.weight" for other in leaves]
-    return [name]
+def _reason_of_the_loaders(model: Model, tensor: Tensor, loader: str | None) -> str:
+    layer, name = model.layer(tensor), layer_name(tensor)
+    if layer.kind == "conv1d":
+        return _CONV1D
+    if layer.kind == "other":
+        return "not a linear layer"
+    if layer.kind == "unknown":
+        is_usual = _USUAL.search(name) and NUMBER.search(name)
+        if not (is_usual or name == "lm_head") or model.renames:
+            return "not known to be a linear layer"
+    if layer.tied:
+        return "tied to another weight"
+    if layer.split and loader != "vllm":
+        return "transformers rearranges it as it loads"
+    if layer.vllm_float and loader != "transformers":
+        return "vLLM takes it only as floats"
+    return ""
 
 
-def _unstacked(tensor: Tensor, leaves: tuple[str, ...]) -> Iterator[Tensor]:
-    experts, height, width = tensor.shape
-    parent, shape = tensor.name.rpartition(".")[0], (height // len(leaves), width)
-    for index in range(experts * len(leaves)):
-        expert, leaf = divmod(index, len(leaves))
-        start = tensor.start + index * shape[0] * width * tensor.dtype.itemsize
-        name = f"{parent}.{expert}.{leaves[leaf]}.weight"
-        yield tensor._replace(name=name, shape=shape, start=start)
-
-
-def _is_stack_of_linears(tensors: Mapping[str, Tensor], parent: str) -> bool:
-    """Whether a layer's experts are stored as outputs by inputs. Some models transpose them."""
-    up, down = (tensors.get(f"{parent}.{leaf}") for leaf in ("gate_up_proj", "down_proj"))
-    if not (up and down and is_matrix(up) and len(down.shape) == 3):
-        return False
-    experts, hidden, inner = down.shape
-    return up.shape == (experts, 2 * inner, hidden)
-
-
-class Model:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        configs = configs_in(checkpoint.config or {})
-        self._checkpoint, self._type = checkpoint, str(configs[0].get("model_type"))
-        self._vocabularies = [config.get("vocab_size") for config in configs]
-        self._has_parts = len(configs) > 1
-
-    def tensors(self, kept: set[str]) -> Iterator[tuple[str, Tensor]]:
-        """With stacked experts taken apart. Each comes with its name in the source."""
-        tensors = self._checkpoint.tensors
-        unstackable = self._checkpoint.is_folder and self._type.startswith(_UNSTACKABLE)
-        for name, tensor in tensors.items():
-            parent, _, leaf = name.rpartition(".")
-            pair = {f"{parent}.gate_up_proj", f"{parent}.down_proj"}
-            if (
-                unstackable
-                and name in pair
-                and not pair & kept
-                and _is_stack_of_linears(tensors, parent)
-            ):
-                leaves = ("gate_proj", "up_proj") if leaf == "gate_up_proj" else (leaf,)
-                yield from ((name, expert) for expert in _unstacked(tensor, leaves))
-            else:
-                yield name, tensor
-
-    def tied_heads(self) -> list[str]:
-        names = self._checkpoint.tensors
-        heads = ["lm_head", *filter(None, [_TIED_HEADS.get(self._type)])]
-        for parent in ("cls.predictions", "lm_head"):  # as in BERT and RoBERTa
-            heads += [f"{parent}.decoder"] * (f"{parent}.bias" in names)
-        return [head for head in heads if f"{head}.weight" not in names]
-
-    def reason_to_leave(self, tensor: Tensor) -> str:
-        name = layer_name(tensor)
-        if not is_matrix(tensor):
-            return "not a float matrix"
-        if len(tensor.shape) == 3 and "experts" in name:
-            # A lone file has no loader to please.
-            return (
-                "stacked experts, which the loaders take only as floats"
-                * self._checkpoint.is_folder
-            )
-        if len(tensor.shape) > 2 or not f".{tensor.name}".endswith(".weight"):
-            return "not a linear layer's weight"
-        for reason, pattern in _LEFT.items():
-            if re.search(pattern, name) and (reason != OTHER_SENSES or self._has_parts):
-                return reason
-        if self._type in _WITH_CONV1D:
-            return "Conv1D, which the loaders take only as floats"
-        if tensor.shape[0] in self._vocabularies and not _PROJECTION.search(name):
-            return "embedding"
-        return ""
+def reason_to_leave(model: Model, tensor: Tensor, loader: str | None) -> str:
+    name, is_folder = layer_name(tensor), model.checkpoint.is_folder
+    if not is_matrix(tensor):
+        return "not a float matrix"
+    if len(tensor.shape) == 3 and ("experts" in name or model.layer(tensor).is_expert):
+        return "stacked experts, which the loaders take only as floats" if is_folder else ""
+    if len(tensor.shape) > 2 or not f".{tensor.name}".endswith(".weight"):
+        return "not a linear layer's weight"
+    if not is_folder:
+        return _reason_in_a_lone_file(model, tensor)
+    by_name = _reason_by_name(model, name)
+    if by_name and by_name not in OPTIONAL:
+        return by_name
+    outside = "" if NUMBER.search(name) else OUTSIDE
+    return _reason_of_the_loaders(model, tensor, loader) or by_name or outside

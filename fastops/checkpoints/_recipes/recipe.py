@@ -14,6 +14,7 @@ class Request(NamedTuple):
     group_size: int | None
     dynamic_activations: bool
     has_importance: bool
+    loader: str | None = None  # the one loader to write for
 
 
 class Choice(NamedTuple):

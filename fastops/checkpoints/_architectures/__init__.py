@@ -1,0 +1,1 @@
+"""What transformers and vLLM make of each tensor in a model folder."""
