@@ -172,7 +172,8 @@ def convert(
     place = Target(root, target, force, components=inner)
     checkpoints = [for_target(root, place), *place.sources[1:]]
     check_type(place.container, format.name)
-    report = Report(f"cast to {format}", os.fspath(source), str(place.path), saturate=saturate)
+    action = f"cast to {format}" if root.is_folder == place.is_folder else "converted"
+    report = Report(action, os.fspath(source), str(place.path), saturate=saturate)
 
     prefixes = [prefix_of(checkpoint, root) for checkpoint in checkpoints]
     names = [p + name for p, c in zip(prefixes, checkpoints, strict=True) for name in c.tensors]

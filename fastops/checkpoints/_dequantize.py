@@ -12,7 +12,7 @@ from fastops.checkpoints._report import Report
 from fastops.checkpoints._steps import copy_step
 from fastops.checkpoints._target import Target
 from fastops.checkpoints._transforms import for_target
-from fastops.checkpoints._transforms.floats import as_floats
+from fastops.checkpoints._transforms.floats import as_floats, cast_all
 from fastops.checkpoints._writer import Component, write_components
 
 
@@ -56,12 +56,15 @@ def dequantize(
     place = Target(root, target, force, components=inner)
     if root.is_folder == place.is_folder:
         place.check_same_kind()
+    to_folder = place.is_folder and not root.is_folder
     floats = [as_floats(checkpoint, format.dtype) for checkpoint in place.sources]
-    if floats == place.sources:
+    if floats == place.sources and not to_folder:
         raise FastopsValueError(
             f"{root.path} has no layer with codes and scales; convert changes float types"
         )
     floats[0] = for_target(floats[0], place)
+    if to_folder:  # GGUF holds vectors in float32, whatever the model's type is
+        cast_all(floats[0], format.dtype)
     place.leave_quantization_files()
     components = [_component(view, format, view not in place.sources) for view in floats]
     report = Report(f"dequantized to {format.name}", os.fspath(source), str(place.path))

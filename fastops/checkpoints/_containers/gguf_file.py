@@ -16,6 +16,7 @@ import numpy as np
 from fastops._errors import FastopsValueError
 from fastops.checkpoints._containers.tensor import (
     HEADER_LIMIT,
+    Array,
     Container,
     Header,
     Metadata,
@@ -29,6 +30,7 @@ _ENTRY_LIMIT = 1 << 16  # keys, and tensors
 _ALIGNMENT = 32
 # The struct code of each type of value. Strings and arrays have none.
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_TYPES = {code: type for type, code in _SCALARS.items()}
 _UINT32, _STRING, _ARRAY = 4, 8, 9
 _PLAIN = {"float32": "F32", "float16": "F16", "bfloat16": "BF16", "float64": "F64"}
 _PLAIN |= {f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)}
@@ -51,6 +53,38 @@ class Field(NamedTuple):
         return cls(_UINT32, struct.pack("<I", value))
 
     @classmethod
+    def of(cls, value: str | bool | int | float | list[str] | Array) -> "Field":
+        """Numbers take 32 bits, as llama.cpp expects. An array is of int32 or float32."""
+        if isinstance(value, str):
+            return cls(_STRING, _string(value))
+        if isinstance(value, list):
+            strings = b"".join(map(_string, value))
+            return cls(_ARRAY, struct.pack("<IQ", _STRING, len(value)) + strings)
+        if isinstance(value, np.ndarray):
+            code = "f" if value.dtype.kind == "f" else "i"
+            numbers = value.astype(f"<{code}4").tobytes()
+            return cls(_ARRAY, struct.pack("<IQ", _TYPES[code], len(value)) + numbers)
+        code = {bool: "?", int: "I", float: "f"}[type(value)]
+        return cls(_TYPES[code], struct.pack(f"<{code}", value))
+
+    def value(self) -> Any:
+        """A string, a number, or a list of either."""
+        if self.type == _STRING:
+            return self.data[8:].decode(errors="replace")
+        if self.type != _ARRAY:
+            # By way of its shortest text, a float32 of 1e-5 becomes that and not 9.99999974e-06.
+            (number,) = np.frombuffer(self.data, f"<{_SCALARS[self.type]}")
+            return float(str(number)) if number.dtype.kind == "f" else number.item()
+        item, count = struct.unpack_from("<IQ", self.data)
+        if item != _STRING:
+            return np.frombuffer(self.data, f"<{_SCALARS[item]}", offset=12).tolist()
+        strings, end = [], 12
+        for _ in range(count):
+            start, end = end + 8, end + 8 + int.from_bytes(self.data[end : end + 8], "little")
+            strings.append(self.data[start:end].decode(errors="replace"))
+        return strings
+
+    @classmethod
     def string(cls, value: str) -> "Field":
         data = value.encode(errors="replace")
         return cls(_STRING, struct.pack("<Q", len(data)) + data)
@@ -61,10 +95,7 @@ def value_of(metadata: Metadata, key: str, default: Any) -> Any:
     field = (metadata or {}).get(key)
     if field is None or field.type == _ARRAY:
         return default
-    if field.type == _STRING:
-        value = field.data[8:].decode(errors="replace")
-    else:
-        (value,) = struct.unpack(f"<{_SCALARS[field.type]}", field.data)
+    value = field.value()
     return value if type(value) is type(default) else default
 
 

@@ -25,14 +25,26 @@ _FLOAT16_REACH = 1.5 * 65504
 _STACKING_MODELS = ("llama4", "llama4_text", "qwen3_vl_moe", "qwen3_vl_moe_text")
 
 
+def _narrowed(wide: Array, dtype: np.dtype[Any]) -> Array:
+    if dtype == np.float16 and not _measures.amax(wide.reshape(-1)) <= _FLOAT16_REACH:
+        raise FastopsValueError("its values do not fit float16; take bfloat16 or float32")
+    return fastops.cast(wide, dtype, saturate=dtype == np.float16)
+
+
 def _decode(layer: Layer, rows: Rows, whole: Arrays, dtype: np.dtype[Any]) -> Array:
     values = layer.decode(rows, whole, dtype)
     if dtype != np.float16 or fastops.isfinite(values).all():
         return values
-    wide = layer.decode(rows, whole, np.float32)
-    if not _measures.amax(wide) <= _FLOAT16_REACH:
-        raise FastopsValueError("its values do not fit float16; take bfloat16 or float32")
-    return fastops.cast(wide, dtype, saturate=True)
+    return _narrowed(layer.decode(rows, whole, np.float32), dtype)
+
+
+def cast_all(checkpoint: Checkpoint, dtype: np.dtype[Any]) -> None:
+    """Give every tensor of a view this type."""
+    for name, tensor in checkpoint.tensors.items():
+        if tensor.dtype != dtype:
+            checkpoint.tensors[name] = views.mapped(
+                tensor, dtype.name, partial(_narrowed, dtype=dtype)
+            )
 
 
 def _decoded(layer: Layer, dtype: np.dtype[Any], whole_parts: Callable[[], Arrays]) -> Tensor:
