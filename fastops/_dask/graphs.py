@@ -7,6 +7,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from fastops._dask import fused  # noqa: F401 - it registers rules
 from fastops._dask.rules import across_chunks, before_checks
 from fastops._dispatch import operands
 from fastops._dispatch.dispatcher import call

@@ -18,8 +18,10 @@ def choose(request: Request) -> tuple[Backend, str]:
     if resident := request.device_arrays:
         if asked == registry.HOST:
             raise BackendError(f'backend="{asked}" cannot read a device array; use to_host first')
-        if not all(map(operands.on_device, request.outs or ())):
-            raise FastopsTypeError("with an operand on a device, out must be on it too")
+        if not all(map(operands.on_device, request.targets)):
+            raise FastopsTypeError(
+                "with an operand on a device, out must be on it too, as must an array to update"
+            )
         return operands.backend_of(resident, settings), "an operand is on this device"
     if is_automatic(request):
         return registry.host(settings), "host arrays too small to repay the trip to a device"

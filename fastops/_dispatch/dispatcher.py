@@ -103,15 +103,28 @@ def run(request: Request) -> Any:
 
 
 def _run_apart(request: Request) -> Any:
-    """`out` overlaps something: compute the results elsewhere, then copy them in."""
-    assert request.outs is not None
-    check_outs(request.outs)
-    spare = tuple(empty_like(request, out) for out in request.outs)
-    result = run(request._replace(outs=spare))
+    """An array to write overlaps another: write to a new one instead, and then copy that in."""
+    outs, targets, positions = (
+        request.outs or (),
+        request.targets,
+        getattr(request.operation, "written", ()),
+    )
+    check_outs(targets)
     backend: _settings.Backend | None = None if request.device_arrays else registry.HOST
-    for source, out in zip(spare, request.outs, strict=True):
-        run(Request(COPY, (source,), (), (out,), backend, request.settings))
-    return request.outs if isinstance(result, tuple) else request.outs[0]
+
+    def copy(source: Any, target: Any) -> None:
+        run(Request(COPY, (source,), (), (target,), backend, request.settings))
+
+    spares, args = [empty_like(request, x) for x in targets], list(request.args)
+    for i, spare in zip(positions, spares[len(outs) :], strict=True):
+        copy(args[i], spare)
+        args[i] = spare
+    result = run(request._replace(args=tuple(args), outs=tuple(spares[: len(outs)]) or None))
+    for spare, target in zip(spares, targets, strict=True):
+        copy(spare, target)
+    if not outs:
+        return result
+    return outs if isinstance(result, tuple) else outs[0]
 
 
 def empty_like(request: Request, like: Any) -> Any:

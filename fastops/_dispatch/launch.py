@@ -114,7 +114,7 @@ class Launch:
 
         computes = derive or checks or any(compute for compute, _, _ in makers)
         self.run: Callable[..., Any] = subnormals.kept(run) if computes else run
-        self._direct = len(makers) == 1 and not (derive or checks or finish)
+        self._direct = len(makers) == 1 and not (derive or checks or finish or schedule.written)
 
     def shortcut(self, pattern: CallPattern) -> Callable[..., Any]:
         """A function that runs the calls which fit the pattern and the guards, or returns MISS."""

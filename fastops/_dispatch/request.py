@@ -50,6 +50,11 @@ class Request(NamedTuple):
         return self.args + (self.outs or ())
 
     @property
+    def targets(self) -> list[Any]:
+        """The caller's arrays that the call writes to: `out`, and then any of its operands."""
+        return [*(self.outs or ()), *(self.args[i] for i in getattr(self.operation, "written", ()))]
+
+    @property
     def arrays(self) -> list[Any]:
         return [x for x in self.operands if operands.is_array(x)]
 
@@ -74,7 +79,7 @@ class Request(NamedTuple):
         for _, compute in schedule.new_arrays:
             if compute:
                 compute(numbers)
-        check_outs(self.outs or ())
+        check_outs(self.targets)
         return schedule
 
 

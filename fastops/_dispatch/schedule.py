@@ -52,6 +52,8 @@ class Schedule:
         self.raw_results = False
         # The slots that are read element for element, and so may be overwritten in place.
         self.in_place: set[int] = set()
+        # The arguments that the call writes to. Its loops read them safely.
+        self.written: Sequence[int] = ()
         # Set if it reduces or reshapes. `is_independent(slots, count)` says whether the call may
         # run on each chunk alone, when those arguments are cut along their first `count` axes.
         self.is_independent: Callable[[Collection[int], int], bool] | None = None
@@ -100,20 +102,24 @@ class Schedule:
         return sum(loop.traffic for loop in self.loops)
 
     def footprints(self) -> list[Footprint]:
-        """What must be checked for overlap at each call; nothing, unless the caller gave `out`."""
-        if self.outs is None:
+        """What must be checked for overlap at each call: nothing, if all that it writes is new."""
+        if self.outs is None and not self.written:
             return []
-        views = [view for view in self.arguments if isinstance(view, View)]
+        targets = [self.array(slot) for slot in self.written]
+        if self.outs is not None:
+            targets += self.results
+        written = {view.slot for view in targets}
+        read = {access.slot for loop in self.loops for access in loop.accesses} - written
+        views = [view for view in self.arguments if isinstance(view, View) and view.slot in read]
         views += [view for view, compute in self.new_arrays if compute and view.shape]
-        single = len({loop.program for loop in self.loops}) == 1
-        results = {view.slot for view in self.results}
+        single = len({loop.program for loop in self.loops}) == 1 and not self.written
         layouts: list[Any] = []  # arrays with equal entries here may be the very same memory
         found = []
-        for view in [*views, *self.results]:
-            written, size = view.slot in results, view.dtype.itemsize
-            shared = single and (written or view.slot in self.in_place)
+        for view in [*views, *targets]:
+            is_written, size = view.slot in written, view.dtype.itemsize
+            shared = single and (is_written or view.slot in self.in_place)
             layout = (size, len(view.shape), view.shape, view.steps(0)) if shared else view.slot
             layouts.append(layout)
             low, high = span(view.shape, view.strides, size)
-            found.append(Footprint(view.slot, low, high, layouts.index(layout), written))
+            found.append(Footprint(view.slot, low, high, layouts.index(layout), is_written))
         return found

@@ -1,15 +1,115 @@
 """The operation that a graph stands for. It is planned only when a call finds no launch."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import Any
 
-from fastops._dispatch.operation import Operation
-from fastops._graph.nodes import Node, Result
+from fastops import _settings
+from fastops._backends import registry
+from fastops._dispatch import operands
+from fastops._dispatch.dispatcher import run
+from fastops._dispatch.layout import View
+from fastops._dispatch.operation import Operation, Options
+from fastops._dispatch.request import Request
+from fastops._dispatch.schedule import Arguments, Schedule
+from fastops._errors import naming
+from fastops._formats.scalars import INT64
+from fastops._graph import checks
+from fastops._graph.nodes import Kind, Node, Result, live_nodes
+from fastops._graph.planner import Planner
+from fastops._graph.simplify import Simplifier
+from fastops._graph.traits import traits_of
+from fastops._ops import take
+
+# A larger graph is planned for one layout, which is several times as quick as for any lengths.
+_MAX_NODES_OF_ANY_LENGTH = 600
 
 
 class GraphOperation(Operation):
+    """Its operands are the graph's, and it returns the results that are new arrays.
+
+    It may be given one option: a hashable function that makes its return value from their list.
+    """
+
     def __init__(self, name: str, nodes: tuple[Node, ...], results: tuple[Result, ...]) -> None:
         super().__init__(name)
         self.nodes, self.results = nodes, results
+        self.written = tuple(result.into for result in results if result.into is not None)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return operation_of, (self.name, self.nodes, self.results)
+
+    @cached_property
+    def live(self) -> list[int]:
+        """The nodes that the results depend on."""
+        return live_nodes(self.nodes, [result.node for result in self.results])
+
+    def build(self, schedule: Schedule, options: Options) -> None:
+        if len(self.live) > _MAX_NODES_OF_ANY_LENGTH:
+            schedule.arguments = [_pinned(x) for x in schedule.arguments]
+        simplified = Simplifier(self.nodes, self.live, schedule.arguments)
+        self._add_checks(schedule, simplified.types)
+        Planner(schedule, self.nodes, simplified, self.results).plan()
+        schedule.written = self.written
+        if options:
+            schedule.finish = options[0]
+        elif len(schedule.results) != 1:
+            schedule.finish = tuple
+
+    def _add_checks(self, schedule: Schedule, types: dict[Any, Any]) -> None:
+        lookups = []
+        for number in self.live:
+            node = self.nodes[number]
+            if node.kind is not Kind.APPLY:
+                continue
+            given = [types[i] for i in node.inputs]
+            traits = traits_of(node.operation, node.options, given)
+            if traits and (trace := traits.trace).value_checks:
+                derive = trace.derive if trace.steps else None
+                schedule.checks.append(
+                    checks.check_of(self.nodes, node, derive, trace.value_checks)
+                )
+            if node.operation is take.TAKE:
+                indices = given[1] if isinstance(given[1], tuple) else (INT64.dtype, ())
+                with naming(node.name):
+                    if take.needs_check(given[0].shape, *indices):
+                        lookups.append(node)
+        if lookups:
+            schedule.checks.append(_IndexCheck(self, lookups))
+
+
+class _IndexCheck:
+    """Checks the indices of a graph's look-ups on the host, by a graph that finds the farthest."""
+
+    def __init__(self, operation: GraphOperation, lookups: list[Node]) -> None:
+        self._names = [node.name for node in lookups]
+        # That graph needs no check itself. Its look-ups clamp, and the earliest error is raised.
+        nodes = [
+            node._replace(operation=take.TAKE_UNCHECKED) if node.operation is take.TAKE else node
+            for node in operation.nodes
+        ]
+        results = []
+        for node in lookups:
+            nodes.append(Node(Kind.APPLY, node.inputs[:2], (), take.FARTHEST))
+            found = len(nodes) - 1
+            nodes += (Node(Kind.ITEM, (found,), item) for item in range(2))
+            results += (Result(found + 1 + item) for item in range(2))
+        self._farthest = operation_of(operation.name, tuple(nodes), tuple(results))
+
+    def __call__(self, args: Arguments) -> None:
+        if any(operands.on_device(x) or isinstance(x, operands.Spec) for x in args):
+            return
+        request = Request(self._farthest, tuple(args), (), None, registry.HOST, _settings.current())
+        found = run(request)
+        for i, name in enumerate(self._names):
+            with naming(name):
+                take.check_farthest(*found[2 * i : 2 * i + 2])
+
+
+def _pinned(argument: Any) -> Any:
+    if not isinstance(argument, View):
+        return argument
+    shape, strides = (tuple(map(int, sizes)) for sizes in (argument.shape, argument.strides))
+    return argument._replace(shape=shape, strides=strides)
 
 
 operation_of = lru_cache(1024)(GraphOperation)

@@ -176,6 +176,13 @@ def _range_of(x: Any) -> tuple[int, int]:
     return (x.low, x.high) if isinstance(x, Size) else (x, x)
 
 
+def _as_sum(x: Any) -> tuple[Any, int]:
+    """A formula, and a number that is added to it. Slices of slices then have equal lengths."""
+    if isinstance(x, Size) and x.op == "+" and not isinstance(x.b, Size):
+        return _settled(x.a), x.b
+    return x, 0
+
+
 def _shortened(op: str, a: Any, b: Any) -> Any:
     """The result, where it takes no new formula of both operands; else None."""
     if op in ("min", "max"):
@@ -186,9 +193,14 @@ def _shortened(op: str, a: Any, b: Any) -> Any:
     if a is b:
         return {"-": 0, "//": 1, "%": 0}.get(op)
     if isinstance(b, Size):
-        return None
+        (x, first), (y, second) = _as_sum(a), _as_sum(b)
+        return first - second if op == "-" and x is y else None
     if (op, b) in (("+", 0), ("-", 0), ("*", 1), ("//", 1)):
         return a
+    if op == "-":
+        return a + -b
+    if op == "+" and a.op == "+" and not isinstance(a.b, Size):
+        return a.a + (a.b + b)
     if a.op == "*" and not isinstance(a.b, Size):
         if op == "*":
             return a.a * (a.b * b)

@@ -18,8 +18,9 @@ from fastops._dispatch.operation import Options
 from fastops._dispatch.request import Request
 from fastops._dispatch.schedule import Arguments
 from fastops._errors import FastopsIndexError, FastopsTypeError, FastopsValueError, naming
-from fastops._formats.scalars import UINT64, Format
-from fastops._ir.values import I32, U64
+from fastops._formats.scalars import INT64, UINT64, Format, format_of
+from fastops._ir.loop import Shape
+from fastops._ir.values import I32, I64, U64
 from fastops._ops.ufunc import Ufunc
 from fastops._trace.derived import ShapeOf, reduced
 from fastops._trace.promotion import Operand
@@ -29,54 +30,71 @@ from fastops._trace.trace import Scalar, Trace, Traced, combine
 _MAX_LENGTH = 2**31 - 1
 
 
+def _farthest(table: Traced, given: Operand) -> tuple[Traced, Traced]:
+    """The index that needs the longest table, and the table's length.
+
+    Signed indices are put in that order by the zigzag code: 0, -1, 1, -2 and so on.
+    """
+    indices = given.as_array() if isinstance(given, Scalar) else given
+    code = indices.value.to(I32) if indices.format.bits == 1 else indices.value
+    if indices.format.signed:
+        code = (code << 1) ^ (code >> (code.lane.bits - 1))
+    code, axes = code.view(code.lane.unsigned), dict.fromkeys(range(indices.ndim))
+    farthest = reduced(indices, "max", code, axes, False, UINT64, lambda x, _: x.to(U64))
+    if indices.format.signed:
+        zigzag = farthest.value
+        farthest = combine(INT64, ((zigzag >> 1) ^ -(zigzag & 1)).view(I64), farthest)
+    return farthest, combine(UINT64, length_of(table), farthest)
+
+
+FARTHEST = Elementwise("farthest index", _farthest, 2).registered()
+
+
+def check_farthest(index: Any, length: Any) -> None:
+    """Takes the results of `FARTHEST`."""
+    if not -int(length) <= int(index) < int(length):
+        raise FastopsIndexError(
+            f"index {index} is out of range for a table of length {length}; clip the indices, or"
+            " use a longer table"
+        )
+
+
+def needs_check(table: Shape, dtype: Any, indices: Shape) -> bool:
+    """Whether indices of this type and shape could be out of range for a table of that shape."""
+    (length,), format = table, format_of(dtype)
+    if length > _MAX_LENGTH:
+        raise FastopsValueError(f"a table has at most {_MAX_LENGTH} entries, not {length}")
+    if 0 in indices:
+        return False
+    if length == 0:
+        raise FastopsIndexError("the table is empty, so every index is out of range")
+    return not (format.bits < 32 and length > format.max)
+
+
 class _IndexCheck(Elementwise):
     """An operation on the arguments of the call that it checks."""
 
     def __init__(self, table: Traced, indices: Traced) -> None:
-        super().__init__("take", self._farthest)
+        super().__init__("take", _farthest)
         self._table, self._indices = table, indices
 
     def run_traced(
         self, trace: Trace, args: Arguments, options: Options, into: Format | None
     ) -> Any:
         trace.derived += self._indices.trace.derived
-        return self._farthest(replace(self._indices, trace=trace))
-
-    def _farthest(self, indices: Traced) -> tuple[Traced, Traced]:
-        """The index that needs the longest table, and the table's length.
-
-        Signed indices are put in that order by the zigzag code: 0, -1, 1, -2 and so on.
-        """
-        code = indices.value.to(I32) if indices.format.bits == 1 else indices.value
-        if indices.format.signed:
-            code = (code << 1) ^ (code >> (code.lane.bits - 1))
-        code, axes = code.view(code.lane.unsigned), dict.fromkeys(range(indices.ndim))
-        farthest = reduced(indices, "max", code, axes, False, UINT64, lambda x, _: x.to(U64))
-        return farthest, combine(UINT64, length_of(self._table), farthest)
+        return _farthest(self._table, replace(self._indices, trace=trace))
 
     def __call__(self, numbers: Arguments) -> None:
         if any(operands.on_device(x) or isinstance(x, operands.Spec) for x in numbers):
             return
         request = Request(self, tuple(numbers), (), None, registry.HOST, _settings.current())
-        index, length = map(int, run(request))
-        if self._indices.format.signed:
-            index = (index >> 1) ^ -(index & 1)
-        if not -length <= index < length:
-            with naming("take"):
-                raise FastopsIndexError(
-                    f"index {index} is out of range for a table of length {length}; clip the"
-                    " indices, or use a longer table"
-                )
+        found = run(request)
+        with naming("take"):
+            check_farthest(*found)
 
     def if_needed(self, shape_of: ShapeOf) -> Self | None:
-        (length,), format = shape_of(self._table.extent), self._indices.format
-        if length > _MAX_LENGTH:
-            raise FastopsValueError(f"a table has at most {_MAX_LENGTH} entries, not {length}")
-        if 0 in shape_of(self._indices.extent):
-            return None
-        if length == 0:
-            raise FastopsIndexError("the table is empty, so every index is out of range")
-        return None if format.bits < 32 and length > format.max else self
+        table, indices = shape_of(self._table.extent), shape_of(self._indices.extent)
+        return self if needs_check(table, self._indices.dtype, indices) else None
 
 
 def _take(given: Sequence[Operand], dtype: Format | None, checks: bool = True) -> Traced:

@@ -1,0 +1,73 @@
+"""Temporaries that are used again once their values are dead, and schedules within schedules."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fastops._dispatch.layout import View, dense
+from fastops._dispatch.schedule import Schedule
+from fastops._ir.loop import Access, Loop, Shape
+from fastops._ir.sizes import value_of
+
+_MAX_TRIED = 16
+
+
+class Temporaries:
+    """A call allocates all its arrays at once, so a long function must get by with a few."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        self._whole: dict[int, View] = {}  # by slot, each as it is allocated
+        self._idle: list[View] = []
+
+    def take(self, layout: View) -> View:
+        """Memory for a gapless layout."""
+        size = layout.size
+        for i in reversed(range(len(self._idle))[-_MAX_TRIED:]):
+            idle = self._idle[i]
+            is_near = value_of(size) <= value_of(idle.size) <= 4 * value_of(size)
+            if idle.dtype == layout.dtype and is_near and size <= idle.size:
+                return layout._replace(slot=self._idle.pop(i).slot)
+        view = self._schedule.temporary(layout.dtype, layout.shape)
+        self._whole[view.slot] = view
+        return layout._replace(slot=view.slot)
+
+    def new(self, dtype: np.dtype[Any], shape: Shape, order: list[int] | None = None) -> View:
+        return self.take(dense(dtype, shape, order))
+
+    def release(self, view: View) -> None:
+        """Later loops may overwrite this array. One that is no temporary is left alone."""
+        if view.slot in self._whole:
+            self._idle.append(self._whole[view.slot])
+
+
+def splice(
+    schedule: Schedule,
+    inner: Schedule,
+    slots: Mapping[int, int],
+    temporaries: Temporaries,
+    host_value: Callable[[View, Any], View],
+) -> None:
+    """Add the loops of an inner schedule. `slots` renumbers its arguments and its results.
+
+    `host_value(view, compute)` gives the array that stands for one of its host values.
+    """
+    slots, scratch = {**slots, -1: -1}, []
+    faults = dict(inner.faults)
+    for view, compute in inner.new_arrays:
+        if view.slot in slots:
+            continue
+        if compute:
+            own = host_value(view, compute)
+        elif view.slot in faults:  # it is read after the last loop
+            own = schedule.temporary(view.dtype, view.shape)
+            schedule.faults.append((own.slot, faults[view.slot]))
+        else:
+            scratch.append(own := temporaries.take(view))
+        slots[view.slot] = own.slot
+    for program, shape, accesses in inner.loops:
+        moved = tuple(Access(slots[slot], offset, strides) for slot, offset, strides in accesses)
+        schedule.loops.append(Loop(program, shape, moved))
+    for view in scratch:
+        temporaries.release(view)
