@@ -39,7 +39,7 @@ _MAX_READS = MAX_ARRAYS - 8  # the rest is left for outputs, and for the totals 
 _MAX_NUMBERS = 2 * MAX_ARRAYS
 # A long kernel compiles slowly. Past the first limit it ends where a loop of the user's does, so
 # that all its kernels are equal. Past the second it ends anywhere.
-_LONG_KERNEL, _LONGEST_KERNEL = 160, 320
+_LONG_KERNEL, _LONGEST_KERNEL = 200, 400
 _MAX_REDUCTIONS = 8
 # The cells into which one loop may be cut. Cells that read one array share a kernel.
 _MAX_CELLS, _MAX_CELLS_ALIKE = 9, 27

@@ -48,7 +48,8 @@ class Graph:
     if the node's inputs do not fit it, with an error that names `location`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, max_nodes: int | None = MAX_NODES) -> None:
+        self._max_nodes = max_nodes or math.inf
         self.nodes: list[Node] = []
         self.types: list[Any] = []
         self.operands: list[Any] = []
@@ -77,10 +78,10 @@ class Graph:
             shared = not (operation and is_random(options))
             inferred = _inferred[key] = infer(node, given), shared
         number = len(types)
-        if number >= MAX_NODES:
+        if number >= self._max_nodes:
             with naming(node.name):
                 raise FastopsValueError(
-                    f"there are more than {MAX_NODES} steps; call the function on fewer at a time"
+                    f"there are more than {number} steps; call the function on fewer at a time"
                 )
         self.nodes.append(node)
         types.append(inferred[0])

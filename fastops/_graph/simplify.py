@@ -158,10 +158,12 @@ class Simplifier:
         return [self._computed(node, inputs, traits, x, item) for item, x in enumerate(types)]
 
     def _as_table(self, x: Array) -> Any:
-        """A table must be a whole array in memory, so an operand in another shape is copied."""
-        if isinstance(x, Given) and x.view is not self._arguments[x.view.slot]:
-            return self._add(Viewed(x.dtype, x.shape, (x,), maps.identity(x.shape)))
-        return x
+        """A table is a whole array in the machine's byte order, so some operands are copied."""
+        if not isinstance(x, Given):
+            return x
+        if x.view is self._arguments[x.view.slot] and x.view.dtype.isnative:
+            return x
+        return self._add(Viewed(x.dtype, x.shape, (x,), maps.identity(x.shape)))
 
     def _computed(
         self, node: Node, inputs: list[Any], traits: Traits, found: ArrayType, item: int | None

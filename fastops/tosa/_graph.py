@@ -10,7 +10,6 @@ import numpy as np
 from fastops._dispatch import operands
 from fastops._dispatch.operands import Spec
 from fastops._errors import FastopsTypeError, FastopsValueError, naming
-from fastops._interop.cuda import CudaArray
 from fastops._settings import Backend
 
 _LISTED = 24  # how many inputs a message shows
@@ -67,8 +66,7 @@ class Graph:
             if any(map(operands.is_lazy, arrays)):
                 return self._deferred(arrays, backend)
             if resident := list(filter(operands.on_device, arrays)):
-                device = operands.place_of(resident[0])
-                return self._execution.run_on(device, arrays, backend)
+                return self._execution.run_beside(resident[0], arrays, backend)
             return self._execution.run(arrays, backend)
 
     def _adopted(self, feeds: Mapping[str, Any]) -> list[Any]:
@@ -119,11 +117,6 @@ def _adopted(name: str, given: Any, spec: Spec) -> Any:
         array = np.asarray(array)
     if array is None or isinstance(array, Spec):
         found = "is None" if array is None else "is a Spec, which has no values"
-    elif isinstance(array, CudaArray):
-        raise FastopsTypeError(
-            f"the input {name!r} is a CUDA array, which a graph cannot read in place; pass"
-            " to_host of it"
-        )
     elif array.dtype.type is not spec.dtype.type and array.dtype.name != spec.dtype.name:
         found = f"has dtype {array.dtype}"
     elif array.shape != spec.shape:

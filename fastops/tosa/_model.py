@@ -72,28 +72,16 @@ class Tensor:
 
 
 class Read(NamedTuple):
-    """An operand of a step.
-
-    `strides` tells how far one step along each axis of the result moves through the operand's
-    elements, in C order. It is None for a table, which is read anywhere.
-    """
+    """An operand of a step: a tensor's elements in `shape`, with its axes then put in `order`."""
 
     tensor: Tensor
-    strides: Shape | None
+    shape: Shape
+    order: tuple[int, ...] | None = None
 
 
 class Step(NamedTuple):
-    """Each element of `result` is `compute` of one element of each operand."""
+    """`result` is `compute` of the operands, which broadcast, or else the one operand itself."""
 
     result: Tensor
     reads: Sequence[Read]
-    compute: Callable[..., Traced]
-
-
-def strides_of(shape: Shape) -> Shape:
-    """Of C order, in elements. An axis of length 1 has the stride 0, and so broadcasts."""
-    return tuple(math.prod(shape[i + 1 :]) * (length > 1) for i, length in enumerate(shape))
-
-
-def unchanged(x: Traced) -> Traced:
-    return x
+    compute: Callable[..., Traced] | None = None

@@ -14,7 +14,7 @@ from fastops._ops.casts import cast
 from fastops._ops.rules import finish, lanes_of
 from fastops._trace.trace import Traced, combine
 from fastops.tosa import _lanes
-from fastops.tosa._model import Read, Step, Tensor, require, shown, strides_of, unchanged
+from fastops.tosa._model import Read, Step, Tensor, require, shown
 from fastops.tosa._schema import TYPE_FORMATS
 
 _INT16, _INT32 = FORMATS["int16"], FORMATS["int32"]
@@ -52,15 +52,14 @@ def _broadcast(result: Tensor, *operands: Tensor) -> list[Read]:
     axes = list(zip(*shapes, strict=True))
     require(all(len({*lengths, 1}) <= 2 for lengths in axes), f"{listed} do not broadcast")
     _check_shape(result, [max(lengths) for lengths in axes])
-    return [Read(x, strides_of(x.shape)) for x in operands]
+    return [Read(x, x.shape) for x in operands]
 
 
 def _parameter(result: Tensor, tensor: Tensor, format: Format, per_channel: bool = False) -> Read:
     """One value for the whole result, or one for each place along its last axis."""
     _check_type(tensor, format)
     _check_shape(tensor, result.shape[-1:] if per_channel else [1])
-    ones = (1,) * len(result.shape)
-    return Read(tensor, strides_of(ones[1:] + tensor.shape if per_channel else ones))
+    return Read(tensor, tensor.shape if per_channel else ())
 
 
 def _on_lanes(lanes: Callable[..., Value], format: Format | None = None) -> Compute:
@@ -74,7 +73,7 @@ def _on_lanes(lanes: Callable[..., Value], format: Format | None = None) -> Comp
     return compute
 
 
-def _plain(compute: Compute, formats: Sequence[Format], gives: Format | None = None) -> Rule:
+def _plain(compute: Compute | None, formats: Sequence[Format], gives: Format | None = None) -> Rule:
     """Operands of one type, which broadcast."""
 
     def rule(result: Tensor, *operands: Tensor) -> Step:
@@ -175,7 +174,7 @@ def _table(result: Tensor, x: Tensor, table: Tensor) -> Step:
     def compute(index: Traced, entries: Traced) -> Traced:
         return combine(target, _lanes.table(index.value, entries.table()), index)
 
-    return Step(result, [*_broadcast(result, x), Read(table, None)], compute)
+    return Step(result, [*_broadcast(result, x), Read(table, table.shape)], compute)
 
 
 def _cast(result: Tensor, x: Tensor, input_unsigned: bool = False) -> Step:
@@ -245,7 +244,7 @@ def _reshape(result: Tensor, x: Tensor, shape: Tensor) -> Step:
         and all(asked in (-1, given) for asked, given in zip(lengths, result.shape, strict=True)),
         f"{result} must have the shape {shown(lengths)}",
     )
-    return Step(result, [Read(x, strides_of(result.shape))], unchanged)
+    return Step(result, [Read(x, result.shape)])
 
 
 def _transpose(result: Tensor, x: Tensor, perms: tuple[int, ...]) -> Step:
@@ -255,8 +254,7 @@ def _transpose(result: Tensor, x: Tensor, perms: tuple[int, ...]) -> Step:
     )
     _check_type(result, x.format)
     _check_shape(result, [x.shape[axis] for axis in perms])
-    strides = strides_of(x.shape)
-    return Step(result, [Read(x, tuple(strides[axis] for axis in perms))], unchanged)
+    return Step(result, [Read(x, x.shape, perms)])
 
 
 # The number of operands, and the rule.
@@ -279,7 +277,7 @@ RULES: dict[str, tuple[int, Rule]] = {
     "FLOOR": (1, _plain(ops.floor, _FLOATS)),
     "GREATER": (2, _plain(ops.greater, _NUMBERS, BOOL)),
     "GREATER_EQUAL": (2, _plain(ops.greater_equal, _NUMBERS, BOOL)),
-    "IDENTITY": (1, _plain(unchanged, _ANY)),
+    "IDENTITY": (1, _plain(None, _ANY)),
     "INTDIV": (2, _plain(_on_lanes(_lanes.divide), _WIDE)),
     "LOG": (1, _plain(ops.log, _FLOATS)),
     "LOGICAL_AND": (2, _plain(ops.logical_and, [BOOL])),

@@ -12,6 +12,7 @@ from pyopencl.array import Array
 
 import fastops
 from fastops import Spec
+from fastops._dispatch.dispatcher import Intercept, Intercepted
 from fastops.tosa import load
 from tests.support import assert_same_bits, kinds, refused, run_python
 from tests.tosa import random_graphs
@@ -36,9 +37,11 @@ def graph():
 
 def kernels_of(g, backend="cpu"):
     loaded = load(write(g))
-    with fastops.profile() as profile:
-        outputs = loaded.run(g.feeds, backend=backend)
-    return list(outputs.values()), kinds(profile).count("kernel")
+    outputs = loaded.run(g.feeds, backend=backend)
+    # A profile would not do: on the CPU it has one event for a whole call.
+    with pytest.raises(Intercepted) as intercepted:
+        loaded.run(g.feeds, backend=Intercept(backend))
+    return list(outputs.values()), len(intercepted.value.request.schedule().loops)
 
 
 def test_inputs_and_outputs_are_specs_in_file_order(graph):
@@ -128,7 +131,7 @@ def test_a_value_read_in_two_layouts_is_computed_once():
     for _ in range(20):  # pushing both views up would double the work each time
         x, values = g.op("ADD", x, g.transpose(x, (1, 0))), values + values.T
     (result,), count = kernels_of(g.output(x))
-    assert count == 20
+    assert 16 <= count <= 20  # the first few steps are cheaper to repeat than to store
     assert_same_bits(result, values)
 
 
