@@ -12,7 +12,7 @@ import fastops
 from fastops._backends.cpu import pages
 from fastops._backends.cpu.runtime.loader import load
 from fastops._backends.cpu.runtime.records import HUGE_PAGE
-from tests.support import assert_same_bits
+from tests.support import assert_same_bits, run_python
 
 X = np.arange(1 << 19, dtype=np.int32).reshape(512, 1024)
 
@@ -113,3 +113,19 @@ def test_faulting_in_touches_each_page_once_and_no_other():
     memory = np.ones((7, HUGE_PAGE // 8), np.int64)
     load().fault_in(memory[1].ctypes.data, 5, 3)
     assert np.argwhere(memory == 0).tolist() == [[page, 0] for page in range(1, 6)]
+
+
+@pytest.mark.parametrize("recycle", [1 << 30, 350 << 20])
+def test_idle_memory_is_given_up_before_a_call_runs_out(recycle):
+    script = f"""
+import resource, numpy as np, psutil, fastops
+fastops.config(threads=1, backend="cpu", recycle={recycle})
+def ones(mebibytes):
+    return fastops.cast(np.broadcast_to(np.uint8(1), mebibytes << 20), np.int8)
+ones(17)
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (600 << 20), -1))
+results = [ones(100) for _ in range(3)]
+del results
+print(ones(400)[-1])
+"""
+    assert run_python("-c", script).strip() == "1"

@@ -4,6 +4,7 @@ Asking NumPy for an array's address or shape takes longer than a small cast, so 
 those from the array object itself.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -18,11 +19,19 @@ from fastops._backends.cpu.runtime import records as r
 from fastops._backends.cpu.runtime.loader import built_in, load
 from fastops._backends.cpu.tiling import make_job
 from fastops._backends.interface import Binding, HostBackend, Layout, Work
+from fastops._errors import FastopsTypeError
 from fastops._ir.loop import Access, Loop
 from fastops._ir.program import copy_of_bytes
 from fastops._ir.sizes import Formulas, Sizes
 
 _Array = np.ndarray[Any, Any]
+
+
+class _NotAnArrayError(FastopsTypeError):
+    """The runtime raises this rather than read an object of another type as an array."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args or ["a kernel was given something other than a NumPy array"])
 
 
 class Cpu(HostBackend):
@@ -38,17 +47,23 @@ class Cpu(HostBackend):
             for loop in work.loops
         ]
         nanoseconds = sum(job.record[r.JOB_NANOSECONDS] for job in jobs)
-        call = [runtime.pool, runtime.worker, len(jobs), len(work.footprints), nanoseconds]
+        slots = {access.slot for loop in work.loops for access in loop.accesses} - {-1}
+        slots.update(footprint.slot for footprint in work.footprints)
+        call = [runtime.pool, runtime.worker, len(jobs), len(work.footprints), len(slots)]
+        call.append(nanoseconds)
         call += [field for footprint in work.footprints for field in footprint]
         call += [formulas.place(job.record) for job in jobs]
-        kernels = built_in(runtime.launch, np.array([formulas.place(call)], np.int64))
+        call += sorted(slots)
+        place = formulas.place(call)
 
         allocators = [self.allocator(layout, formulas) for layout in work.allocations]
         result = None
-        if len(work.allocations) == 1 and not recycling.serves(work.allocations[0], self.settings):
+        if len(work.allocations) == 1 and not recycling.is_large(work.allocations[0]):
             ((dtype, shape, strides),) = work.allocations
             result = shortcut.NewArray(dtype, len(shape), formulas.place([*shape, *strides]))
         record = encode(formulas)
+        launch = [place, 8 * record[1 + r.FORMULAS_WORDS], id(np.ndarray), id(_NotAnArrayError)]
+        kernels = built_in(runtime.launch, np.array(launch, np.int64))
         return Binding(
             built_in(runtime.measure, record),
             allocators,
@@ -59,8 +74,9 @@ class Cpu(HostBackend):
 
     def allocator(self, layout: Layout, formulas: Formulas) -> Callable[[Sizes], _Array]:
         dtype, shape, strides = layout.dtype, *map(formulas.export, layout[1:])
-        if recycling.serves(layout, self.settings):
-            return lambda sizes: recycling.allocate(dtype, shape(sizes), strides(sizes))
+        if recycling.is_large(layout):
+            kept = math.prod(layout.shape) * dtype.itemsize <= self.settings.recycle
+            return lambda sizes: recycling.allocate(dtype, shape(sizes), strides(sizes), kept)
         return lambda sizes: np.ndarray(shape(sizes), dtype, None, 0, strides(sizes))
 
     def empty(self, layout: Layout) -> _Array:

@@ -52,5 +52,5 @@ def encode(formulas: Formulas) -> np.ndarray[Any, Any]:
         for number, i in exported
         if i != places[number]
     ]
-    header = [id(None), len(memory), len(steps)]
+    header = [id(None), len(memory), len(steps), id(np.ndarray)]
     return np.array([*header, *memory, *(field for step in steps for field in step)], np.int64)

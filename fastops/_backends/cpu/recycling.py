@@ -47,11 +47,25 @@ def _give_back(block: _Array, lease: object) -> None:
             _trim(settings)
 
 
-def serves(layout: Layout, settings: _settings.Settings) -> bool:
-    return _LARGE <= math.prod(layout.shape) * layout.dtype.itemsize <= settings.recycle
+def is_large(layout: Layout) -> bool:
+    return math.prod(layout.shape) * layout.dtype.itemsize >= _LARGE
 
 
-def allocate(dtype: np.dtype[Any], shape: Shape, strides: Shape) -> _Array:
+def allocate(dtype: np.dtype[Any], shape: Shape, strides: Shape, is_recycled: bool) -> _Array:
+    """A large array. If memory runs out, the idle blocks are given up before the call fails."""
+    make = _recycled if is_recycled else _plain
+    try:
+        return make(dtype, shape, strides)
+    except MemoryError:
+        _idle.clear()
+    return make(dtype, shape, strides)
+
+
+def _plain(dtype: np.dtype[Any], shape: Shape, strides: Shape) -> _Array:
+    return np.ndarray(shape, dtype, None, 0, strides)
+
+
+def _recycled(dtype: np.dtype[Any], shape: Shape, strides: Shape) -> _Array:
     size = math.prod(shape) * dtype.itemsize
     # The newest block is the likeliest to be in the cache.
     for key, block in reversed(_idle.copy().items()):

@@ -1,5 +1,6 @@
 """The runtime's C entry points."""
 
+from fastops._backends.cpu.runtime import abi
 from fastops._backends.cpu.runtime import records as r
 from fastops._backends.cpu.runtime.driver import port_at, run_tiles
 from fastops._backends.cpu.runtime.faults import fault_in, touch_pages
@@ -8,7 +9,7 @@ from fastops._backends.cpu.runtime.intrinsics import (
     swap_float_mode,
     words,
 )
-from fastops._backends.cpu.runtime.objects import content, data, is_writeable, new_bool
+from fastops._backends.cpu.runtime.objects import content, data, is_writeable, new_bool, set_error
 from fastops._backends.cpu.runtime.pool import (
     IEEE_MODE,
     release_gil,
@@ -33,6 +34,25 @@ __all__ = [
 ]
 
 _GIL_NANOSECONDS = 2_000  # shorter work is not worth a fight to get the GIL back
+
+
+@compiled
+def _is_checked(record: int, args: int, count: int) -> bool:
+    """Whether a launch has been given its sizes, and an array in each slot that it uses."""
+    fields, objects = words(record), words(args)
+    if count < 1 or words(objects[0])[abi.SIZE] != fields[r.LAUNCH_SIZES_BYTES]:
+        return False
+    at = content(objects[0]) + 8 * fields[r.LAUNCH_CALL]
+    call = words(at)
+    slots = words(
+        at + 8 * (r.CALL_HEADER + call[r.CALL_ARRAYS] * r.ARRAY_FIELDS + call[r.CALL_JOBS])
+    )
+    for i in range(call[r.CALL_SLOTS]):
+        if slots[i] + 1 >= count:
+            return False
+        if words(objects[slots[i] + 1])[abi.TYPE] != fields[r.LAUNCH_ARRAY_TYPE]:
+            return False
+    return True
 
 
 @compiled
@@ -71,9 +91,13 @@ def _start(pool: int, job: int, arrays: int, state: int, mode: int) -> bool:
 
 @compiled
 def launch(record: int, args: int, count: int) -> int:
-    """`Binding.kernels`, as a METH_FASTCALL function. `self` has the call's place in the sizes."""
+    """`Binding.kernels`, as a METH_FASTCALL function whose `self` is a launch's record."""
+    fields = words(data(record))
+    if not _is_checked(data(record), args, count):
+        set_error(fields[r.LAUNCH_ERROR])
+        return 0
     sizes, arrays = content(words(args)[0]), args + 8
-    at = sizes + 8 * words(data(record))[0]
+    at = sizes + 8 * fields[r.LAUNCH_CALL]
     call = words(at)
     table = at + 8 * r.CALL_HEADER
     safe = _is_safe(table, call[r.CALL_ARRAYS], arrays)

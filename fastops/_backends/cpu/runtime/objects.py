@@ -6,6 +6,7 @@ from fastops._backends.cpu.runtime.translator import compiled
 
 new_bool, new_bytes = c_function("PyBool_FromLong"), c_function("PyBytes_FromStringAndSize")
 take, drop = c_function("Py_IncRef"), c_function("Py_DecRef")
+set_error = c_function("PyErr_SetNone")
 call_object = c_function("PyObject_Vectorcall")
 
 

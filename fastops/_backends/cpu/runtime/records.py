@@ -8,8 +8,12 @@ TAIL_ROWS = 16  # how many rows have their tails staged at once
 STACK_BYTES = 64 << 10  # the most scratch memory on a thread's stack, which may be small
 LONG_RUN = 2048  # elements; worth a prefetcher of its own
 
-# A call, within its sizes: the arrays to check for overlap, then the place there of each job.
-CALL_POOL, CALL_WORKER, CALL_JOBS, CALL_ARRAYS, CALL_NANOSECONDS, CALL_HEADER = range(6)
+# A launch: where its call lies within the sizes, and how many bytes those have. Then the addresses
+# of `np.ndarray`, and of the error to raise if it is given other sizes or other objects.
+LAUNCH_CALL, LAUNCH_SIZES_BYTES, LAUNCH_ARRAY_TYPE, LAUNCH_ERROR = range(4)
+# A call, within its sizes. After its header come the arrays to check for overlap, the place of each
+# job within the sizes, and the slots that the jobs read or write.
+CALL_POOL, CALL_WORKER, CALL_JOBS, CALL_ARRAYS, CALL_SLOTS, CALL_NANOSECONDS, CALL_HEADER = range(7)
 # The fields of a `Footprint`.
 ARRAY_SLOT, ARRAY_LOW, ARRAY_HIGH, ARRAY_KIND, ARRAY_WRITTEN, ARRAY_FIELDS = range(6)
 
@@ -73,7 +77,7 @@ SLOT_NEXT, SLOT_END, SLOT_BUSY, SLOT_ASLEEP, SLOT_LOCK, SLOT_POOL, SLOT_INDEX = 
 
 # A launch's formulas: this header, the memory that they work in as it starts, then the steps.
 # The memory starts with the `Sizes`, and goes on with constants and other formulas.
-FORMULAS_WORDS, FORMULAS_STEPS, FORMULAS_HEADER = range(3)
+FORMULAS_WORDS, FORMULAS_STEPS, FORMULAS_ARRAY_TYPE, FORMULAS_HEADER = range(4)
 # A step sets the word at TARGET from those at A and B, and fails unless it is from LOW to HIGH.
 # To read a length or a stride, A is the operand's index and B the axis.
 STEP_OP, STEP_TARGET, STEP_A, STEP_B, STEP_LOW, STEP_HIGH, STEP_FIELDS = range(7)

@@ -94,7 +94,7 @@ def shortcut(record: int, args: int, count: int) -> int:
         words(items)[i + 1] = words(fixed)[i] or words(given)[abi.TUPLE_ITEMS]
         given += 0 if words(fixed)[i] else 8
     words(items)[arguments + 1] = out
-    sizes = words(items)[0] = sizes_or(fields[r.SHORTCUT_FORMULAS], items + 8, miss)
+    sizes = words(items)[0] = sizes_or(fields[r.SHORTCUT_FORMULAS], items + 8, arguments + 1, miss)
     if sizes == miss or not sizes:
         return sizes
 

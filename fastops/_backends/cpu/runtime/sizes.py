@@ -2,7 +2,7 @@
 
 from fastops._backends.cpu.runtime import abi
 from fastops._backends.cpu.runtime import records as r
-from fastops._backends.cpu.runtime.intrinsics import copy_bytes, product_overflows, words
+from fastops._backends.cpu.runtime.intrinsics import copy_bytes, product_overflows, read_int, words
 from fastops._backends.cpu.runtime.objects import content, data, drop, new_bytes, take
 from fastops._backends.cpu.runtime.translator import compiled
 
@@ -28,7 +28,7 @@ def _apply(op: int, a: int, b: int) -> int:
 
 
 @compiled
-def _evaluate(at: int, operands: int, into: int) -> bool:
+def _evaluate(at: int, operands: int, count: int, into: int) -> bool:
     formulas, memory = words(at), words(into)
     copy_bytes(into, at + 8 * r.FORMULAS_HEADER, 8 * formulas[r.FORMULAS_WORDS])
     first = at + 8 * (r.FORMULAS_HEADER + formulas[r.FORMULAS_WORDS])
@@ -36,7 +36,14 @@ def _evaluate(at: int, operands: int, into: int) -> bool:
         step = words(first + 8 * r.STEP_FIELDS * i)
         op, a, b = step[r.STEP_OP], step[r.STEP_A], step[r.STEP_B]
         if op <= r.STRIDE:
-            array = words(words(operands)[a])
+            if a >= count:
+                return False
+            operand = words(operands)[a]
+            array = words(operand)
+            if array[abi.TYPE] != formulas[r.FORMULAS_ARRAY_TYPE]:
+                return False
+            if b >= read_int(operand + 8 * abi.NDIM):
+                return False
             value = words(array[abi.SHAPE if op == r.LENGTH else abi.STRIDES])[b]
         else:
             value = _apply(op, memory[a], memory[b])
@@ -47,10 +54,10 @@ def _evaluate(at: int, operands: int, into: int) -> bool:
 
 
 @compiled
-def sizes_or(at: int, operands: int, otherwise: int) -> int:
+def sizes_or(at: int, operands: int, count: int, otherwise: int) -> int:
     """A new reference to the operands' `Sizes`, or to `otherwise` if a guard fails."""
     sizes: int = new_bytes(0, 8 * words(at)[r.FORMULAS_WORDS])
-    if not sizes or _evaluate(at, operands, content(sizes)):
+    if not sizes or _evaluate(at, operands, count, content(sizes)):
         return sizes
     drop(sizes)
     take(otherwise)
@@ -60,4 +67,4 @@ def sizes_or(at: int, operands: int, otherwise: int) -> int:
 @compiled
 def measure(record: int, operands: int, count: int) -> int:
     """A METH_FASTCALL function whose `self` has the address of None, and then the formulas."""
-    return sizes_or(data(record) + 8, operands, words(data(record))[0])
+    return sizes_or(data(record) + 8, operands, count, words(data(record))[0])
