@@ -80,6 +80,10 @@ def _window_keys(model: Model, warnings: list[str]) -> Json:
             model,
             checked_number("window pattern", config.get("sliding_window_pattern", usual), int),
         )
+        if stated == _layer_types(model, 1) and model.family.architecture == "gemma3":
+            return {"attention.sliding_window": 0}
+        if stated in (_layer_types(model, 1), _layer_types(model, 2**32)):
+            warnings.append("llama.cpp may abort, as it expects layers with and without a window")
         for period in (usual, *range(1, model.whole("num_hidden_layers") + 2)):
             if stated == _layer_types(model, period):
                 return {} if period == usual else {_PERIOD: period}

@@ -83,12 +83,14 @@ class Model:
         for key, biases in family.biases.items():
             if self.config.get(key):
                 layer |= biases
-        yield from family.outer.items()
+        for name, axes in family.outer.items():
+            if name != HEAD or family.head != "tied":
+                yield name, axes
         for index in range(self.whole("num_hidden_layers")):
             yield from ((f"{family.layers}.{index}.{name}", axes) for name, axes in layer.items())
 
     def weights(self) -> Iterator[Weight]:
-        """Every tensor, with the output head even if it is tied."""
+        """Every tensor, with the output head wherever llama.cpp could take one."""
         import gguf
 
         family, head = self.family, self.whole("head_dim")

@@ -42,12 +42,12 @@ def _facts(family: Family, tensors: dict[str, Tensor]) -> Json:
 
 
 def _restored(weight: Weight, tensor: Tensor) -> Iterator[Tensor]:
+    if tensor.type not in WIDE_FLOATS:
+        raise FastopsValueError(f"{tensor.name} is {tensor.type}, which only dequantize takes")
     shape = (len(weight.names), *weight.shape) if weight.stacked else weight.shape
     # ggml drops axes of length 1 at the front.
     if tensor.shape not in (shape, shape[1:] if shape[0] == 1 else shape):
         raise FastopsValueError(f"{tensor.name} has shape {tensor.shape}, not {shape}")
-    if tensor.type not in WIDE_FLOATS:
-        raise FastopsValueError(f"{tensor.name} is {tensor.type}, which only dequantize takes")
     if weight.offset:
         tensor = views.as_type(tensor, "float32")
         tensor = views.mapped(tensor, "float32", partial(fastops.add, np.float32(-weight.offset)))

@@ -101,7 +101,7 @@ def _files(metadata: Json) -> tuple[dict[str, str], Json]:
     elif kind == "llama":
         tokens = [token.replace(" ", SPACE) for token in tokens]
         tokenizer, adds_bos = _sentencepiece(keys, tokens), True
-        keys = {"unknown_token_id": 0, "bos_token_id": 1, "eos_token_id": 2} | keys
+        keys = {"bos_token_id": 1, "eos_token_id": 2} | keys  # as llama.cpp implies
     else:
         raise FastopsValueError(f"fastops does not know its kind of tokenizer, {kind!r:.60}")
     ids = {token: id for id, token in enumerate(tokens)}

@@ -92,6 +92,11 @@ class _Vocabulary:
         steps = flattened(self.tokenizer.get("pre_tokenizer"))
         steps = [step for step in steps if step != _IDLE_SPLIT | {"invert": False}]
         if not steps and normalizers in ([REPLACE], [PREPEND, REPLACE]):
+            spaced = [token["content"] for token in self.added.values() if token.get("normalized")]
+            if spaced and PREPEND in normalizers:
+                self.warnings.append(
+                    f"llama.cpp finds {some(spaced)} anywhere, this tokenizer only after a space"
+                )
             return PREPEND in normalizers and self.settings.get("add_prefix_space") is not False
         if normalizers or [(s["type"], s.get("replacement")) for s in steps] != [
             ("Metaspace", SPACE)

@@ -5,8 +5,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from fastops import checkpoints
 from tests.checkpoints.loaders.models import assert_same_weights, load_model, save_tiny
-from tests.checkpoints.support import run, write_json
+from tests.checkpoints.support import assert_refused, run, write_json
 
 pytestmark = pytest.mark.loaders
 DOWN = "model.layers.0.mlp.down_proj"
@@ -39,27 +40,53 @@ def test_llm_compressor(preset):
     assert_same_weights(load_model("back"), load_model("out"))
 
 
-@pytest.mark.parametrize("nested", [False, True])
-def test_bitsandbytes(nested):
-    from bitsandbytes.functional import dequantize_4bit
+def by_bitsandbytes(**options):
     from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
-    save_tiny("in")
-    config = BitsAndBytesConfig(
-        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=nested
-    )
+    config = BitsAndBytesConfig(**options)
     model = AutoModelForCausalLM.from_pretrained("in", quantization_config=config, device_map="cpu")
     model.save_pretrained("out")
-    weight = model.get_submodule(DOWN).weight
+    return model
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("kind", ["nf4", "fp4"])
+def test_bitsandbytes(kind, nested):
+    from bitsandbytes.functional import dequantize_4bit
+
+    save_tiny("in")
+    options = {"bnb_4bit_quant_type": kind, "bnb_4bit_use_double_quant": nested}
+    weight = by_bitsandbytes(load_in_4bit=True, **options).get_submodule(DOWN).weight
     expected = dequantize_4bit(weight.data, weight.quant_state)
     assert torch.equal(dequantized("out")[f"{DOWN}.weight"], expected)
+
+
+def test_bitsandbytes_int8():
+    from bitsandbytes.functional import int8_vectorwise_dequant
+
+    save_tiny("in")
+    by_bitsandbytes(load_in_8bit=True)
+    layer = layer_in("out")
+    expected = int8_vectorwise_dequant(layer["weight"], layer["SCB"])
+    assert torch.equal(dequantized("out", "float32")[f"{DOWN}.weight"], expected)
+
+
+@pytest.mark.parametrize(("option", "bound"), [("load_in_4bit", 0.15), ("load_in_8bit", 0.01)])
+def test_gpt_2_by_bitsandbytes(option, bound):
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    GPT2LMHeadModel(GPT2Config(n_embd=64, n_head=2, n_layer=1, vocab_size=64)).save_pretrained("in")
+    by_bitsandbytes(**{option: True})
+    dequantized("out", "float32")
+    comparison = checkpoints.compare("in", "back")
+    assert not comparison.other_shape and 0 < max(t.error for t in comparison.tensors) < bound
 
 
 def by_auto_round(format, **options):
     from auto_round import AutoRound
 
     save_tiny("in", dtype=torch.float16)
-    rounder = AutoRound("in", iters=0, group_size=32, disable_opt_rtn=True, **options)
+    rounder = AutoRound("in", iters=0, disable_opt_rtn=True, **{"group_size": 32} | options)
     with torch.compiler.set_stance("force_eager"):  # compiling its packer takes minutes
         _, folder = rounder.quantize_and_save("out", format=format)
     return folder
@@ -93,6 +120,18 @@ def test_awq_by_auto_round(sym):
     folder = by_auto_round("auto_awq", bits=4, sym=sym)
     expected = dequantize_gemm(**layer_in(folder), bits=4, group_size=32).T
     assert torch.equal(dequantized(folder, "float16")[f"{DOWN}.weight"], expected)
+
+
+@pytest.mark.parametrize("scheme", ["MXFP4", "NVFP4"])
+def test_four_bit_floats_by_auto_round(scheme):
+    folder = by_auto_round("auto_round", scheme=scheme, group_size=None)
+    dequantized(folder)
+    assert 0 < checkpoints.compare("in", "back").error < 0.15
+
+
+def test_mxint4_by_auto_round_is_refused():
+    folder = by_auto_round("auto_round", scheme="MXINT4")
+    assert_refused(f"dequantize {folder} back", "mx_int")
 
 
 def by_modelopt(name):
@@ -140,6 +179,21 @@ def test_deepseeks_fp8_by_transformers(scale_fmt):
     expected = Fp8Dequantize(quantizer).convert(layer)["weight"]
     run("dequantize in.safetensors out.safetensors --to float32")
     assert torch.equal(load_file("out.safetensors")["a.weight"].to(expected.dtype), expected)
+
+
+def test_deepseek_v4s_experts_by_transformers_decoder():
+    from transformers.integrations.finegrained_fp8 import Fp8Dequantize
+
+    torch.manual_seed(0)
+    codes = torch.randint(-128, 128, (40, 64), dtype=torch.int8)
+    scale = torch.randint(110, 135, (40, 4), dtype=torch.uint8).view(torch.float8_e8m0fnu)
+    save_file({"w1.weight": codes, "w1.scale": scale}, "in.safetensors")
+    write_json(
+        "config.json", {"expert_dtype": "fp4", "quantization_config": {"quant_method": "fp8"}}
+    )
+    run("dequantize in.safetensors out.safetensors")
+    expected = Fp8Dequantize(None).convert({"weight": codes, "weight_scale_inv": scale})["weight"]
+    assert torch.equal(load_file("out.safetensors")["w1.weight"], expected)
 
 
 def test_gpt_oss_by_transformers_decoder():
