@@ -52,3 +52,8 @@ static inline V(float) from_half(V(ushort) codes)
     LANES(T, WIDTH) found; \
     EACH(i, WIDTH) found.lane[i] = ONE(T, (table) + where.lane[i] * sizeof(T)); \
     y = found.all; }
+#define CONSTANT_ENTRY(T, y, table, index) { \
+    LANES(int, WIDTH) where = {index}; \
+    LANES(T, WIDTH) found; \
+    EACH(i, WIDTH) found.lane[i] = table[where.lane[i]]; \
+    y = found.all; }

@@ -59,10 +59,15 @@ class StructFormat:
 
     `d` and `m` are float16 numbers at those bytes. Two families differ: gguf_mxfp4's `d` is a byte
     that holds a power of two, and nf4's is a float32 in an array of its own.
+
+    In the family "grid", a number in `codes` picks 4 or 8 magnitudes from `grids.grid_of`, and a
+    number in `signs` has a bit for each of 8 elements. An element stands for
+
+        sign * magnitude * (d * (2 * scale + 1) * unit)
     """
 
     name: str
-    family: Literal["plain", "k", "iq4_nl", "gguf_mxfp4", "nf4"]
+    family: Literal["plain", "k", "iq4_nl", "gguf_mxfp4", "nf4", "grid"]
     block: int
     size: int
     codes: Field
@@ -72,6 +77,8 @@ class StructFormat:
     sub_block: int = 32
     scales: Field | None = None
     minimums: Field | None = None
+    signs: Field | None = None
+    unit: float = 1
 
 
 BlockFormat = PlanarFormat | StructFormat
@@ -155,6 +162,28 @@ _ROWS: list[BlockFormat] = [
     StructFormat(
         "nf4", "nf4", 64, 32, Field((_bits(4, 0, (2, -4), (32, 8), bit=4),)), book=_NF4_BOOK,
         sub_block=64,
+    ),
+    StructFormat(
+        "iq3_s", "grid", 256, 110, Field((_bits(8, 2, (64, 8)), _bits(1, 66, (64, 1)))),
+        signs=Field((_bits(8, 74, (32, 8)),)), scales=Field((_bits(4, 106, (8, 4)),)),
+    ),
+    StructFormat(
+        "iq3_xxs", "grid", 256, 98, Field((_bits(8, 2, (64, 8)),)), unit=1 / 4,
+        signs=Field((_bits(7, 66, (4, 7), (8, 32)),)),
+        scales=Field((_bits(4, 66, (8, 32), bit=28),)),
+    ),
+    StructFormat(
+        "iq2_s", "grid", 256, 82, Field((_bits(8, 2, (32, 8)), _bits(2, 66, (32, 2)))), unit=1 / 8,
+        signs=Field((_bits(8, 34, (32, 8)),)), scales=Field((_bits(4, 74, (16, 4)),)), sub_block=16,
+    ),
+    StructFormat(
+        "iq2_xs", "grid", 256, 74, Field((_bits(9, 2, (32, 16)),)), unit=1 / 8, sub_block=16,
+        signs=Field((_bits(7, 2, (32, 16), bit=9),)), scales=Field((_bits(4, 66, (16, 4)),)),
+    ),
+    StructFormat(
+        "iq2_xxs", "grid", 256, 66, Field((_bits(8, 2, (4, 8), (8, 64)),)), unit=1 / 8,
+        signs=Field((_bits(7, 6, (4, 7), (8, 64)),)),
+        scales=Field((_bits(4, 6, (8, 64), bit=28),)),
     ),
 ]  # fmt: skip
 

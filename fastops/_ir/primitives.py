@@ -94,6 +94,7 @@ STRUCTURAL = {
     "group_max": "the largest unsigned integer in each aligned run of lanes",
     "reduce": "the sum or the largest integer over the loop's last axis: see `reductions`",
     "look_up": "the entry of a table port at an index",
+    "constant_entry": "the entry at an index of the little-endian table in the attribute",
     "call": "the result of the program in the attribute: see `subroutines`",
     # These have their constructors in `structs`.
     "field": "what lies at a byte offset in an input's struct",

@@ -237,6 +237,11 @@ def look_up(table: Value, index: Value) -> Value:
     return Value("look_up", table.lane, (table, index))
 
 
+def constant_entry(table: bytes, lane: Lane, index: Value) -> Value:
+    """An entry of a table of unsigned integers that is compiled in. The int32 index must fit."""
+    return Value("constant_entry", lane, (index,), table)
+
+
 def never_nan(x: Value) -> Value:
     """Promise that `x` is not NaN, which drops later checks. If it is, the result is undefined."""
     return Value("number", x.lane, (x.loose,))

@@ -243,7 +243,8 @@ def quantize_blocks(
     format
         An MX format ("mxfp8_e4m3", "mxfp8_e5m2", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp4", "mxint8"),
         "nvfp4", a GGUF format ("q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q2_k" to "q6_k", "iq4_nl",
-        "iq4_xs", "gguf_mxfp4") or "nf4". The last two kinds need rows of whole blocks.
+        "iq4_xs", "iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs", "gguf_mxfp4") or "nf4". The last
+        two kinds need rows of whole blocks.
     scale_rule
         "floor" is the format's standard rule. "round_up" clips nothing, in the MX formats and
         NVFP4. "search" looks for the least squared error, as the K and IQ formats always do.

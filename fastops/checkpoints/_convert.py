@@ -26,7 +26,8 @@ from fastops.checkpoints._containers.tensor import FLOATS, WIDE_FLOATS, Array, T
 from fastops.checkpoints._description import Description
 from fastops.checkpoints._layouts.companions import quantized_names
 from fastops.checkpoints._measures import energies
-from fastops.checkpoints._recipes.llama_cpp import reason_to_leave
+from fastops.checkpoints._recipes.llama_cpp import architecture_of
+from fastops.checkpoints._recipes.llama_floats import reason_to_leave
 from fastops.checkpoints._report import QUANTIZED, Report, some
 from fastops.checkpoints._steps import Step, Tally, copy_step, elementwise_step, matching, spans
 from fastops.checkpoints._target import Target
@@ -113,7 +114,8 @@ def _reasons(checkpoint: Checkpoint, kept: set[str], warnings: list[str]) -> dic
     """Why tensors keep their type, by name."""
     reasons = {}
     if checkpoint.container is GGUF:
-        reasons = {name: reason_to_leave(tensor) for name, tensor in checkpoint.tensors.items()}
+        architecture, tensors = architecture_of(checkpoint), checkpoint.tensors
+        reasons = {name: reason_to_leave(tensor, architecture) for name, tensor in tensors.items()}
     reasons |= dict.fromkeys(kept, "--keep")
     if quantized := quantized_names(checkpoint):
         reasons |= dict.fromkeys(quantized, QUANTIZED)

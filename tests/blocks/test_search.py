@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import fastops
+from fastops._lowering.blocks import codec_of
+from fastops._ops.block_steps import scales_of
 from tests.quantization.samples import awkward, block_errors, heavy_tailed, importance, restored
 from tests.support import assert_same_bits, refused
 
@@ -81,3 +83,29 @@ def test_bad_importance(options, words):
     with refused(ValueError, "quantize_blocks", "importance", *words):
         fastops.quantize_blocks(x, "mxfp4", **options)
     assert words[0] in fastops.validate(fastops.quantize_blocks, x, "mxfp4", **options).reason
+
+
+@pytest.mark.parametrize(
+    ("format", "d", "most"),
+    [("q3_k", 108, 0.01), ("q6_k", 208, 0.04), ("q4_k", 0, 0.08), ("q2_k", 80, 0.06)],
+)
+def test_a_sub_block_seldom_has_a_better_multiple_next_to_its_own(format, d, most):
+    """`d` is the byte at which a block's float16 scale starts, and any `m` follows it."""
+    x, codec = heavy_tailed(), codec_of(format)
+    b = fastops.quantize_blocks(x, format)
+    halves = np.pad(b.data.reshape(-1, codec.format.size), [(0, 0), (0, 2)])[:, d : d + 4]
+    units = halves.copy().view("f2").astype("f8").repeat(256 // codec.sub_block, 0).T[..., None]
+    scale, offset = (0.0 if y is None else y.reshape(-1, 1) for y in scales_of(b))
+    x, field = x.reshape(len(scale), -1), codec.format.scales
+
+    def error(scale_step, offset_step):
+        multiple = np.clip(np.rint(scale / units[0]) + scale_step, field.least, field.most)
+        moved = offset
+        if codec.format.m is not None:
+            moved = -units[1] * np.clip(np.rint(-offset / units[1]) + offset_step, 0, field.most)
+        values = multiple * units[0] * np.array(codec.levels) + moved
+        return np.square(x[..., None] - values[:, None]).min(-1).sum(-1)
+
+    best = np.min([error(*steps) for steps in [(-1, 0), (1, 0), (0, -1), (0, 1)]], axis=0)
+    # Without the search among neighbours, these shares are from 4% to 18%.
+    assert np.mean(best < error(0, 0) / ROUNDING) < most

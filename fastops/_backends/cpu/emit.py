@@ -37,6 +37,7 @@ _COLUMN = {"i": 0, "u": 1, "b": 1, "f": 2}
 # These choose the length of their own result.
 _WRITTEN_APART = {
     "look_up": tables.look_up,
+    "constant_entry": tables.constant_entry,
     "field": structs.field,
     "by_lane": structs.by_lane,
     "exchange": structs.exchange,

@@ -1,7 +1,8 @@
-"""Writes look-ups in a table port as LLVM IR."""
+"""Writes look-ups in a table port, or in a constant table, as LLVM IR."""
 
 from __future__ import annotations
 
+import zlib
 from typing import TYPE_CHECKING
 
 from fastops._backends.cpu import target, vectors
@@ -20,8 +21,26 @@ def look_up(out: Writer, step: Instruction) -> tuple[str, int]:
         if out.lanes >= 32:
             return _in_registers(out, table, index), out.lanes
         index = out.let(f"zext {out.vector(U8)} {index} to {out.vector(I32)}")
-    gathers = target.has("avx512f") and step.lane.bits >= 32
-    return (_gather if gathers else _one_by_one)(out, step.lane, table, index), out.lanes
+    return _from_memory(out, step.lane, table, index), out.lanes
+
+
+def constant_entry(out: Writer, step: Instruction) -> tuple[str, int]:
+    """Neighbouring lanes that are known to have one index share a load."""
+    table, text = f"@table{zlib.crc32(step.attr)}", "\\" + step.attr.hex("\\")
+    out.declarations[f'{table} = private constant [{len(step.attr)} x i8] c"{text}", align 4'] = (
+        None
+    )
+    (index, count), lanes = out.compact(step.args[0]), out.lanes
+    out.lanes = count
+    found = _from_memory(out, step.lane, table, index)
+    out.lanes = lanes
+    return found, count
+
+
+def _from_memory(out: Writer, lane: Lane, table: str, index: str) -> str:
+    if target.has("avx512f") and lane.bits >= 32:
+        return _gather(out, lane, table, index)
+    return _one_by_one(out, lane, table, index)
 
 
 def _broadcast(out: Writer, lane: Lane, table: str, index: int) -> str:

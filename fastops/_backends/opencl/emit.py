@@ -3,8 +3,11 @@
 A mask is a signed vector of all ones or zeros, as wide as whatever was compared.
 """
 
+import zlib
 from collections.abc import Iterable, Sequence
 from itertools import product
+
+import numpy as np
 
 from fastops._backends.opencl import structs
 from fastops._backends.opencl.devices import Device
@@ -96,6 +99,9 @@ class Body:
         args = [self.name(arg, part, lane) for arg in step.args]
         if step.op == "look_up":
             return f"V({kind}) {name}; LOOK_UP({kind}, {name}, {args[0]}, {args[1]})"
+        if step.op == "constant_entry":
+            table = _table_name(step)
+            return f"V({kind}) {name}; CONSTANT_ENTRY({kind}, {name}, {table}, {args[0]})"
         if step.op == "field":
             port = self._ports[step.args[0].attr]
             return structs.field(name, args[0], port, step.attr, kind, lane.size, self._width, part)
@@ -240,6 +246,20 @@ class Body:
                 largest = f"max({name}, exchange_{kind}({name}, {1 << bit}))"
             for part in members:
                 self.lines.append(f"V({kind}) {self.name(step, part)} = (V({kind}))({largest});")
+
+
+def _table_name(step: Instruction) -> str:
+    return f"table{zlib.crc32(step.attr)}"
+
+
+def constant_tables(steps: Iterable[Instruction]) -> list[str]:
+    """The definitions, at the program's scope, of the tables that these steps read."""
+    tables = {_table_name(step): step for step in steps if step.op == "constant_entry"}
+    definitions = []
+    for name, step in sorted(tables.items()):
+        numbers = ", ".join(map(str, np.frombuffer(step.attr, f"<u{step.lane.size}").tolist()))
+        definitions.append(f"constant {c_type(step.lane)} {name}[] = {{{numbers}}};")
+    return definitions
 
 
 def _order(step: Instruction, operator: str, args: list[str]) -> str:

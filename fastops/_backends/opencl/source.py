@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 
 from fastops._backends.opencl.devices import Device
-from fastops._backends.opencl.emit import Body
+from fastops._backends.opencl.emit import Body, constant_tables
 from fastops._backends.opencl.geometry import Addressing, Variant, whole_blocks
 from fastops._backends.opencl.ports import Operand
 from fastops._ir.program import Port, Program
@@ -31,7 +31,7 @@ def private_bytes(program: Program, device: Device, variant: Variant) -> int:
         size = 8 if port.role == "struct" else port.lane.size  # a struct stays where it is
         sizes += [size] * (2 if addressing.mode in ("strided", "lanes") else 1)
     for step in program.listing(device.features).walk():
-        if step.op in ("fmod", "look_up"):
+        if step.op in ("fmod", "look_up", "constant_entry"):
             sizes += [step.lane.size] * 2
         elif step.op in ("field", "array", "struct"):
             sizes += [4] * len(step.args)
@@ -104,7 +104,8 @@ def whole_source(
         **({"CPU_DEVICE": 1} if device.is_pocl_cpu else {}),
         **own_macros,
     }
-    ops = {step.op for step in program.listing(device.features).walk()}
+    steps = list(program.listing(device.features).walk())
+    ops = {step.op for step in steps}
     helpers = ["vectors.cl", "access.cl"]
     if variant.tile:
         helpers.append("tiles.cl")
@@ -118,4 +119,4 @@ def whole_source(
         helpers.append("fmod.cl")
     defines = "".join(f"#define {name} {value}\n" for name, value in macros.items())
     filled = Template(_read(skeleton)).substitute(gaps, parameters=parameters)
-    return "\n".join([defines, *map(_read, helpers), filled])
+    return "\n".join([defines, *map(_read, helpers), *constant_tables(steps), filled])

@@ -7,6 +7,7 @@ from typing import Any
 from fastops._formats.blocks import BLOCK_FORMATS
 from fastops._lowering.blocks.books import GgufMxfp4Codec, Iq4Codec, Nf4Codec
 from fastops._lowering.blocks.codec import Codec
+from fastops._lowering.blocks.grids import GridCodec
 from fastops._lowering.blocks.k_quants import KCodec
 from fastops._lowering.blocks.mx import MxCodec
 from fastops._lowering.blocks.nvfp4 import Nvfp4Codec
@@ -20,6 +21,7 @@ _FAMILIES: dict[str, Callable[[Any], Codec]] = {
     "iq4_nl": Iq4Codec,
     "gguf_mxfp4": GgufMxfp4Codec,
     "nf4": Nf4Codec,
+    "grid": GridCodec,
 }
 
 

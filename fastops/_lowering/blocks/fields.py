@@ -17,12 +17,12 @@ from fastops._ir.values import F32, I8, I32, U8, U16, U32, Value, const, select
 Stored = list[tuple[Value, Pattern]]
 
 
-def _places(part: Bits, lanes_each: int = 1) -> Pattern:
+def places_of(part: Bits, lanes_each: int = 1) -> Pattern:
     """Each lane's offset in bits."""
     return pattern(8 * part.byte + part.bit, (lanes_each, 0), *part.digits)
 
 
-def _split(steps: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def split_steps(steps: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Steps in bits, as those between bytes, in bytes, and those within a byte."""
     between = tuple(0 if step % 8 else step // 8 for step in steps)
     return between, tuple(step if step % 8 else 0 for step in steps)
@@ -31,7 +31,7 @@ def _split(steps: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
 def _read_parts(struct: Value, parts: Sequence[Bits], lanes_each: int) -> Value:
     pieces, position = [], 0
     for part in parts:
-        between, within = _split(_places(part, lanes_each).steps)
+        between, within = split_steps(places_of(part, lanes_each).steps)
         byte = field(struct, U8, Pattern(part.byte, between))
         shift = by_lane(Pattern(part.bit, within), U8)
         # x86 cannot shift each byte by its own count, so the first two cases do without.
@@ -84,14 +84,14 @@ def _by_word(part: Bits, count: int) -> dict[int, list[tuple[int, int]]]:
     """For the byte offset of each word of the first lane: its shifts, each with its element."""
     words: dict[int, list[tuple[int, int]]] = {}
     for i in range(count):
-        word, shift = divmod(_places(part).at(i) - 8 * part.byte, 32)
+        word, shift = divmod(places_of(part).at(i) - 8 * part.byte, 32)
         words.setdefault(part.byte + 4 * word, []).append((shift, i))
     return words
 
 
 def _placed(word: Value, offset: int, part: Bits, count: int) -> tuple[Value, Pattern]:
     """Move a lane's word to its place, and merge it with those of lanes that share its bytes."""
-    between, within = _split(_places(part).steps[count.bit_length() - 1 :])
+    between, within = split_steps(places_of(part).steps[count.bit_length() - 1 :])
     if any(within):
         word <<= by_lane(Pattern(0, within), U32)
     for bit, step in enumerate(within):
@@ -135,8 +135,8 @@ def write_numbers(given: Sequence[tuple[Field, Value]], lanes: int) -> Stored:
             sections.append((numbers.later, select(is_later, code, 0)))
         for parts, own in sections:
             for part, bits in zip(parts, _cut(own, parts), strict=True):
-                place = by_lane(_places(part), U32)
-                for half in sorted({_places(part).at(lane) >> 4 for lane in range(lanes)}):
+                place = by_lane(places_of(part), U32)
+                for half in sorted({places_of(part).at(lane) >> 4 for lane in range(lanes)}):
                     mine = select((place >> 4).eq(half), bits << (place & 15), 0)
                     halves[half] = halves[half] | mine if half in halves else mine
     return [

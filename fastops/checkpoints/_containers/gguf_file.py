@@ -99,6 +99,16 @@ def value_of(metadata: Metadata, key: str, default: Any) -> Any:
     return value if type(value) is type(default) else default
 
 
+def first_number(metadata: Metadata, key: str, default: int) -> int:
+    """An integer, or the first of an array that has one for each layer."""
+    field = (metadata or {}).get(key)
+    if field is not None and field.type == _ARRAY:
+        kind, count = struct.unpack_from("<IQ", field.data)
+        if kind in _SCALARS and count:
+            metadata = {key: Field(kind, field.data[12 : 12 + struct.calcsize(_SCALARS[kind])])}
+    return int(value_of(metadata, key, default))
+
+
 def ggml_type(name: str) -> Any:
     from gguf import GGMLQuantizationType
 

@@ -27,6 +27,8 @@ from fastops.checkpoints._layouts.magnitudes import weighted_by_magnitude
 GGUF_FORMATS = {name: name.upper() for name in ("q8_0", "q4_0", "q4_1", "q5_0", "q5_1")}
 GGUF_FORMATS |= {"q2_k": "Q2_K", "q3_k": "Q3_K_S", "q4_k": "Q4_K_S", "q5_k": "Q5_K_S"}
 GGUF_FORMATS |= {"q6_k": "Q6_K", "iq4_nl": "IQ4_NL", "iq4_xs": "IQ4_XS", "gguf_mxfp4": "MXFP4_MOE"}
+GGUF_FORMATS |= {"iq3_s": "IQ3_S", "iq3_xxs": "IQ3_XXS"}
+GGUF_FORMATS |= {"iq2_s": "IQ2_M", "iq2_xs": "IQ2_XS", "iq2_xxs": "IQ2_XXS"}
 
 _NVFP4_RANGE = np.float32(448 * 6)  # the largest scale times the largest element
 
