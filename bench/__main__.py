@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import cases, machine, report, runner, sweep
+from bench import cases, cuda_sweep, machine, report, runner, sweep
 from bench.measure import Options
 from bench.model import Record
 
@@ -66,7 +66,9 @@ def _compare(args: argparse.Namespace) -> None:
 
 
 def _sweep(args: argparse.Namespace) -> None:
-    print(*sweep.summary(list(sweep.results(args.seed, args.count, args.power))), sep="\n")
+    kind = cuda_sweep if args.cuda else sweep
+    found = list(kind.results(args.seed, args.count, args.power))
+    print(*sweep.summary(found, kind.FIXED_SECONDS), sep="\n")
 
 
 def _plot(args: argparse.Namespace) -> None:
@@ -104,6 +106,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     option("--timeout", type=float, default=300, help="seconds after which a case is stopped")
     option("--deadline", type=float, default=math.inf, help="seconds after which no case starts")
     option = commands.choices["sweep"].add_argument
+    option("--cuda", action="store_true", help="on CUDA tensors, against PyTorch alone")
     option("--seed", type=int, default=0)
     option("--count", type=int, default=200, help="the number of calls")
     option("--power", type=int, default=26, help="sizes are from 2^10 to 2^POWER")

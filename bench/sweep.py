@@ -15,24 +15,24 @@ from bench.data import sample
 from bench.model import Array
 
 FIXED_SECONDS = 10e-6  # of fastops' time, which the limit on each call leaves out
-LIMIT, MEAN = 1.25, 3
+LIMIT = 1.25
 
-_FLOATS = ("float32", "float32", "float64", "float16", "bfloat16")
-_INTEGERS = ("uint8", "int16", "int32", "int64")
+FLOATS = ("float32", "float32", "float64", "float16", "bfloat16")
+INTEGERS = ("uint8", "int16", "int32", "int64")
 # The number of operands, the types, and PyTorch's name.
-_OPERATORS = {
-    "cast": (1, _FLOATS + _INTEGERS, "to"),
-    "add": (2, _FLOATS + _INTEGERS, "add"),
-    "multiply": (2, _FLOATS + _INTEGERS, "mul"),
-    "maximum": (2, _FLOATS + _INTEGERS, "maximum"),
-    "less": (2, _FLOATS + _INTEGERS, "lt"),
-    "abs": (1, _FLOATS + _INTEGERS, "abs"),
-    "bitwise_xor": (2, _INTEGERS, "bitwise_xor"),
-    "divide": (2, _FLOATS, "div"),
-    "sqrt": (1, _FLOATS, "sqrt"),
-    "exp": (1, _FLOATS, "exp"),
-    "log": (1, _FLOATS, "log"),
-    "tanh": (1, _FLOATS, "tanh"),
+OPERATORS = {
+    "cast": (1, FLOATS + INTEGERS, "to"),
+    "add": (2, FLOATS + INTEGERS, "add"),
+    "multiply": (2, FLOATS + INTEGERS, "mul"),
+    "maximum": (2, FLOATS + INTEGERS, "maximum"),
+    "less": (2, FLOATS + INTEGERS, "lt"),
+    "abs": (1, FLOATS + INTEGERS, "abs"),
+    "bitwise_xor": (2, INTEGERS, "bitwise_xor"),
+    "divide": (2, FLOATS, "div"),
+    "sqrt": (1, FLOATS, "sqrt"),
+    "exp": (1, FLOATS, "exp"),
+    "log": (1, FLOATS, "log"),
+    "tanh": (1, FLOATS, "tanh"),
 }
 _LAYOUTS = ("dense", "dense", "dense", "permuted", "cropped", "stepped", "reversed")
 
@@ -43,13 +43,12 @@ class Result(NamedTuple):
     peer: str
     peer_seconds: float
 
-    @property
-    def behind(self) -> float:
+    def behind(self, fixed: float) -> float:
         """How many times the peer's time the call took, beyond the fixed cost."""
-        return (self.seconds - FIXED_SECONDS) / self.peer_seconds
+        return (self.seconds - fixed) / self.peer_seconds
 
 
-def _shape(rng: np.random.Generator, max_power: int) -> tuple[int, ...]:
+def random_shape(rng: np.random.Generator, max_power: int) -> tuple[int, ...]:
     cuts = np.sort(rng.uniform(0, 1, rng.integers(0, 4)))
     powers = np.diff([0, *cuts, 1]) * rng.uniform(10, max_power)
     return tuple(max(round(2**power), 1) for power in powers)
@@ -83,9 +82,9 @@ def _seconds(run: Callable[[], Any]) -> float:
 
 
 def _one_call(rng: np.random.Generator, max_power: int) -> Result:
-    torch, name = peers.library("torch"), str(rng.choice(list(_OPERATORS)))
-    arity, types, torch_name = _OPERATORS[name]
-    dtype, shape = str(rng.choice(types)), _shape(rng, max_power)
+    torch, name = peers.library("torch"), str(rng.choice(list(OPERATORS)))
+    arity, types, torch_name = OPERATORS[name]
+    dtype, shape = str(rng.choice(types)), random_shape(rng, max_power)
     broadcast = tuple(n if rng.random() < 0.7 else 1 for n in shape)
     arrays, layouts = zip(
         *(_operand(rng, dtype, s) for s in (shape, broadcast)[:arity]), strict=True
@@ -114,15 +113,16 @@ def results(seed: int, count: int, max_power: int) -> Iterator[Result]:
             yield _one_call(np.random.default_rng([seed, index]), max_power)
 
 
-def summary(found: list[Result], shown: int = 12) -> list[str]:
-    worst = sorted(found, key=lambda result: -result.behind)
+def summary(found: list[Result], fixed: float = FIXED_SECONDS, shown: int = 12) -> list[str]:
+    worst = sorted(found, key=lambda result: -result.behind(fixed))
+    behind = sum(x.behind(fixed) > LIMIT for x in found)
     mean = statistics.geometric_mean(x.peer_seconds / x.seconds for x in found)
     return [
         *(
             f"{x.seconds / x.peer_seconds:5.2f}× {x.peer}, {x.seconds * 1e6:7.0f} µs: {x.call}"
             for x in worst[:shown]
         ),
-        f"{sum(x.behind > LIMIT for x in found)} of {len(found)} calls take over {LIMIT} times the"
-        f" faster peer's time, beyond {FIXED_SECONDS * 1e6:g} µs.",
-        f"Geometric mean: {mean:.2f} times the faster peer's speed (the target is {MEAN}).",
+        f"{behind} of {len(found)} calls take over {LIMIT} times the"
+        f" faster peer's time, beyond {fixed * 1e6:g} µs.",
+        f"Geometric mean: {mean:.2f} times the faster peer's speed.",
     ]
