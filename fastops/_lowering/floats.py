@@ -119,6 +119,9 @@ def _limit(x: Value, bound: float) -> Value:
 def encode(x: Value, format: Format, saturate: bool = False, rounding: Rounding = NEAREST) -> Value:
     """Round a float32 or float64 once, to the format's lane."""
     compute_type, x = compute_type_of(x), x.loose
+    if x.op == "abs" and not saturate and (codes := _codes_in(x.args[0], format)) is not None:
+        size = codes & 0x7FFF
+        return with_loose(select(size.bits > format.max_code + 1, format.nan_code, size), size)
     nearest = rounding.mode == "nearest_even"
     if format.holds(compute_type) or (format is FLOAT32 and nearest):
         x = x.to(lane_of(format)) if format.holds(compute_type) else x
@@ -159,6 +162,13 @@ def as_bfloat(x: Value) -> Value | None:
     return wide.args[0] if direct and x.lane == F32 else None
 
 
+def _codes_in(x: Value, format: Format) -> Value | None:
+    """The codes that `x` was decoded from, if they are of this format and it has 16 bits."""
+    if format is FLOAT16:
+        return _as_half(x)
+    return as_bfloat(x) if format.name == "bfloat16" else None
+
+
 def _to_half(x: Value) -> Value:
     """float32 has over twice the digits, so float16's own arithmetic rounds to the same."""
     converted = Value("to_half", U16, (x,))
@@ -176,7 +186,9 @@ def _encode_upper_part(x: Value, format: Format, rounding: Rounding) -> Value:
     code = (select(is_nan(x), FLOAT32.nan_code, rounded) >> count).to(lane_of(format))
     if rounding.mode != "nearest_even" or format is not BFLOAT16:
         return code
-    native = select(is_nan(x), format.nan_code, primitive("to_bfloat", x))
+    # NVIDIA's conversion makes 0x7FFF of every NaN, and no other code is above the canonical one.
+    loose = primitive("to_bfloat", x)
+    native = loose if x.op == "number" else smaller(loose.bits, format.nan_code).view(U16)
     return either("ptx", native, code)
 
 
