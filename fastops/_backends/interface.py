@@ -29,6 +29,20 @@ class Layout(NamedTuple):
     strides: Shape
 
 
+class Outline(NamedTuple):
+    """What a launch does around its kernels, for a shortcut that stands in for all of its `run`."""
+
+    name: str
+    arguments: int  # The call's arguments have the slots below this number.
+    outs: Sequence[int]  # the slot of each array in `out`
+    allocated: Sequence[int]  # the slot of each of the work's allocations
+    results: Sequence[int]
+    # Checks the arguments, and gives by slot the values that the host computes from them.
+    host_values: Callable[[Sequence[Any]], dict[int, Any]]
+    # Makes what the call returns of its results. Without it, the call returns its only result.
+    finish: Callable[[Sizes, list[Any]], Any] | None
+
+
 class Work(NamedTuple):
     """A call's loops. Every length, stride and offset here may be a `Size` of `formulas`."""
 
@@ -38,6 +52,7 @@ class Work(NamedTuple):
     # By slot, the arrays that are in a device's memory, and how far into their buffers they start.
     offsets: Mapping[int, int]
     formulas: Formulas
+    outline: Outline | None = None  # None if the launch does more than an outline can say
 
 
 class CallPattern(NamedTuple):

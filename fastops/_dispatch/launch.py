@@ -12,12 +12,13 @@ from fastops._backends.interface import (
     CallPattern,
     DeviceBackend,
     Layout,
+    Outline,
     Work,
     no_shortcut,
 )
 from fastops._dispatch import subnormals
 from fastops._dispatch.request import checked_numbers
-from fastops._dispatch.schedule import Schedule
+from fastops._dispatch.schedule import Arguments, Schedule
 from fastops._errors import FastopsError, FastopsValueError, naming
 from fastops._ir.sizes import Formulas, Sizes
 
@@ -68,8 +69,23 @@ class Launch:
         if offsets:
             offsets = {**offsets, **{view.slot: 0 for view in new}}
         layouts = [Layout(*view[:3]) for view in new]
+
+        def host_values(numbers: Arguments) -> dict[int, Any]:
+            numbers = checked_numbers(derive, checks, numbers)
+            return {slot: compute(numbers) for slot, compute in computed}
+
+        def finished(sizes: Sizes, parts: list[Any]) -> Any:
+            assert finish
+            return finish(parts) if shape is None else finish(parts, shape(sizes))
+
+        computed = [(view.slot, compute) for view, compute in schedule.new_arrays if compute]
+        outline = None
+        if not faults:  # A fault is known only after the kernels, so only `run` can raise it.
+            slots = given, [view.slot for view in new], results
+            steps = subnormals.kept(host_values), finished if finish else None
+            outline = Outline(name, count, *slots, *steps)
         binding = backend.bind(
-            Work(schedule.loops, schedule.footprints(), layouts, offsets, formulas)
+            Work(schedule.loops, schedule.footprints(), layouts, offsets, formulas, outline)
         )
         self.measure, self.source = binding.measure, binding.source
         self._shortcut = binding.shortcut
@@ -109,10 +125,9 @@ class Launch:
                     raise FastopsValueError(message)
             if not finish:
                 return export(arrays[results[0]])
-            exported = [export(arrays[slot]) for slot in results]
-            return finish(exported) if shape is None else finish(exported, shape(sizes))
+            return finished(sizes, [export(arrays[slot]) for slot in results])
 
-        computes = derive or checks or any(compute for compute, _, _ in makers)
+        computes = derive or checks or computed
         self.run: Callable[..., Any] = subnormals.kept(run) if computes else run
         self._direct = len(makers) == 1 and not (derive or checks or finish or schedule.written)
 

@@ -32,14 +32,18 @@ def is_tensor(given: Any) -> bool:
     return isinstance(given, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def has_tangents() -> bool:
+    """Whether this is inside a `dual_level` of forward-mode autograd."""
+    return bool(sys.modules["torch"].autograd.forward_ad._current_level >= 0)
+
+
 def needs_gradient(tensor: Any) -> bool:
     """Whether PyTorch's own operators would now give a result that is derived from this tensor."""
     torch = sys.modules["torch"]
     if tensor.requires_grad and torch.is_grad_enabled():
         return True
-    forward = torch.autograd.forward_ad
     # Asking for the tangent takes a microsecond, and there is none outside a `dual_level`.
-    return forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None
+    return has_tangents() and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def is_being_traced(tensor: Any) -> bool:

@@ -39,6 +39,7 @@ _SIGNATURES = {
     "cuEventElapsedTime": [POINTER(c_float), _HANDLE, _HANDLE],
     "cuEventDestroy_v2": [_HANDLE],
     "cuStreamWaitEvent": [_HANDLE, _HANDLE, c_uint],
+    "cuStreamSynchronize": [_HANDLE],
     "cuStreamIsCapturing": [_HANDLE, POINTER(c_int)],
     "cuMemAlloc_v2": [_NEW, c_size_t],
     "cuMemFree_v2": [_HANDLE],
@@ -63,6 +64,7 @@ class FakeDriver:
         self.capturing = set()  # streams
         self.uploads = []  # the host address and size of each
         self.crashes = []
+        self._downloads = []  # Like the real ones, these may wait until the host does.
         for name, parameters in _SIGNATURES.items():
             pointer = ctypes.CFUNCTYPE(c_int, *parameters)(self._checked(name))
             # Like a library's function, this one knows nothing of its parameters.
@@ -186,5 +188,12 @@ class FakeDriver:
         self.log.append(("upload", stream))
 
     def _cuMemcpyDtoHAsync(self, target, source, size, stream):
-        ctypes.memmove(target, source, size)
+        self._downloads.append((stream, target, ctypes.string_at(source, size)))
         self.log.append(("download", stream))
+
+    def _cuStreamSynchronize(self, stream):
+        for download in [x for x in self._downloads if x[0] == stream]:
+            self._downloads.remove(download)
+            _, target, data = download
+            ctypes.memmove(target, data, len(data))
+        self.log.append(("host waits", stream))

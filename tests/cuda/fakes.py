@@ -34,6 +34,9 @@ def install(patch):
     patch.setattr(torch.Tensor, "is_cuda", True)
     patch.setattr(torch.Tensor, "get_device", lambda tensor: 0)
     patch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: TORCH_STREAM, raising=False)
+    patch.setattr(torch._C, "_cuda_getDevice", lambda: 0, raising=False)
+    allocators = torch._C._dynamo.guards
+    patch.setattr(allocators, "_empty_strided_cuda", allocators._empty_strided_cpu)
     patch.setattr(jax, "_place", _jax_place)
     fake.thread.contexts[:] = [fake.context_of(0)]
     return fake

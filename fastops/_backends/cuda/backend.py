@@ -8,6 +8,7 @@ import numpy as np
 from fastops._addresses import array_at
 from fastops._backends.cuda import driver, sessions, shortcut
 from fastops._backends.cuda.launcher import Launcher
+from fastops._backends.cuda.replays import Replays
 from fastops._backends.cuda.streams import enqueue
 from fastops._backends.interface import (
     Binding,
@@ -70,13 +71,13 @@ class Cuda(DeviceBackend):
     def bind(self, work: Work) -> Binding:
         launcher = Launcher(self._session, self._home, work, self.settings)
         allocators = [self._allocator(layout, work.formulas) for layout in work.allocations]
+        new_layouts = work.formulas.export_nested(tuple(x[1:] for x in work.allocations))
         measure = work.formulas.in_python()
 
         def prepare(pattern: CallPattern, run: Any, direct: bool) -> Callable[..., Any]:
-            if not (direct and shortcut.can_replay(launcher, pattern)):
+            if not shortcut.can_replay(launcher, work, pattern):
                 return no_shortcut
-            allocate = allocators[0] if allocators else None
-            return shortcut.prepare(launcher, work, measure, allocate, pattern)
+            return shortcut.prepare(Replays(launcher, work, measure, new_layouts, pattern), pattern)
 
         return Binding(measure, allocators, launcher, launcher.source, prepare)
 

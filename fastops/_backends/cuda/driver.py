@@ -181,8 +181,10 @@ def upload(address: int, source: np.ndarray[Any, Any], stream: int) -> None:
 
 
 def download(target: np.ndarray[Any, Any], address: int, stream: int) -> None:
-    """Fill ordinary memory, for which the driver returns only when the bytes are there."""
+    """Fill ordinary memory, and return when the bytes are there."""
     if is_capturing(stream):
         raise BackendError("an array has no values while a CUDA graph is being captured")
     host, size = c_void_p(target.ctypes.data), c_size_t(target.nbytes)
     call("cuMemcpyDtoHAsync_v2", host, c_size_t(address), size, c_void_p(stream))
+    # CUDA's manual says only that a copy to pageable memory might block.
+    call("cuStreamSynchronize", c_void_p(stream))

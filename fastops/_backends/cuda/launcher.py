@@ -95,7 +95,7 @@ class Launcher:
     """`Binding.kernels` for the stream of `home`, whose allocator holds copies of host operands."""
 
     def __init__(self, session: Session, home: Place, work: Work, settings: Settings) -> None:
-        loops, footprints, _, offsets, formulas = work
+        loops, footprints, _, offsets, formulas, _ = work
         self.context, self.home, self._resident = session.context, home, list(offsets)
         self._outs = [footprint.slot for footprint in footprints if footprint.written]
         self._is_safe = overlap_check(footprints, formulas, lambda array: (0, array.address))

@@ -24,7 +24,7 @@ class Launcher:
     def __init__(
         self, session: Session, work: Work, settings: Settings, copy: transfers.Copier
     ) -> None:
-        loops, footprints, _, offsets, formulas = work
+        loops, footprints, _, offsets, formulas, _ = work
         self._session, self._resident = session, list(offsets)
         self._is_safe = device_arrays.overlap_check(footprints, formulas) if footprints else None
         self._written = {a.slot for loop in loops for a in loop.accesses[loop.program.inputs :]}

@@ -13,6 +13,8 @@ from fastops._ir.loop import Shape
 
 # Makes an array from its shape and its strides in bytes, which leave no gaps.
 Allocator = Callable[[Shape, Shape], "CudaArray"]
+# Makes one of a library's own arrays, of a fixed type and layout, and gives its address too.
+Maker = Callable[[], tuple[Any, int]]
 
 # The widest vector that a kernel moves. Every allocator aligns to a multiple of this.
 ALIGNMENT = 128
@@ -77,10 +79,25 @@ class Place:
         """If the library cannot name the type, its own array has unsigned integers of that size."""
         raise NotImplementedError
 
+    def maker(self, dtype: np.dtype[Any], shape: Shape, strides: Shape) -> Maker:
+        """As `allocator`, for a layout that will be asked for many times."""
+        allocate = self.allocator(dtype)
+
+        def make() -> tuple[Any, int]:
+            array = allocate(shape, strides)
+            return array.owner, array.address
+
+        return make
+
+    def is_eager(self, array: Any) -> bool:
+        """Whether the library would now just run its own operators on arrays like this one."""
+        return True
+
     def identify(self, array: Any) -> tuple[tuple[Hashable, ...], int] | None:
         """A key that is equal only for arrays with the same description, and the address.
 
         It takes any object, and is quicker than a description. None is always a safe answer.
+        The answer holds only while `is_eager` does.
         """
         return None
 

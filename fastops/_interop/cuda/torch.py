@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from fastops._errors import FastopsTypeError
-from fastops._interop.cuda.arrays import ALIGNMENT, Allocator, CudaArray, Place
+from fastops._interop.cuda.arrays import ALIGNMENT, Allocator, CudaArray, Maker, Place
 from fastops._interop.meaning import check_meaning
 from fastops._interop.storage import check_storage
-from fastops._interop.tensors import dtypes, is_being_traced, needs_gradient
+from fastops._interop.tensors import dtypes, has_tangents, is_being_traced, needs_gradient
 from fastops._ir.loop import Shape
 
 
@@ -30,22 +30,46 @@ class _Place(Place):
     def names(self, dtype: np.dtype[Any]) -> bool:
         return dtype in dtypes().values()
 
+    def is_eager(self, array: Any) -> bool:
+        return not (has_tangents() or is_being_traced(array))
+
     def identify(self, array: Any) -> tuple[tuple[Hashable, ...], int] | None:
         if type(array) not in self.plain_types or array.is_neg():
             return None
-        if needs_gradient(array) or is_being_traced(array):
+        if array.requires_grad and needs_gradient(array):
             return None
         try:
             address, strides = array.data_ptr(), array.stride()
         except RuntimeError:
             return None
-        if address <= 8 * array.storage_offset():  # the storage may have been freed
+        if address <= 8 * array.storage_offset():  # The storage may have been freed.
             return None
-        kind, gpu = array.dtype, array.is_cuda and array.get_device() + 1
-        return (kind, array.shape, strides, gpu, address % ALIGNMENT), address
+        return (array.dtype, array.shape, strides, array.device, address % ALIGNMENT), address
+
+    def _own_type(self, dtype: np.dtype[Any]) -> Any:
+        return next(own for own, known in dtypes().items() if known == self.stored(dtype))
+
+    def maker(self, dtype: np.dtype[Any], shape: Shape, strides: Shape) -> Maker:
+        internals, on_any_gpu = sys.modules["torch"]._C, super().maker(dtype, shape, strides)
+        # The code that `torch.compile` writes allocates with this function, in half the time of
+        # `empty_strided`. It takes no device, and allocates on the current one.
+        empty, current_gpu = internals._dynamo.guards._empty_strided_cuda, internals._cuda_getDevice
+        own, steps = self._own_type(dtype), tuple(x // dtype.itemsize for x in strides)
+        shape, ordinal = tuple(shape), self.ordinal
+
+        def make() -> tuple[Any, int]:
+            if current_gpu() != ordinal:
+                return on_any_gpu()
+            try:
+                tensor = empty(shape, steps, own)
+            except RuntimeError as error:
+                raise self.failure(error) from error
+            return tensor, tensor.data_ptr()
+
+        return make
 
     def allocator(self, dtype: np.dtype[Any]) -> Allocator:
-        own = next(own for own, known in dtypes().items() if known == self.stored(dtype))
+        own = self._own_type(dtype)
         empty, device, size = sys.modules["torch"].empty_strided, self._device, dtype.itemsize
 
         def allocate(shape: Shape, strides: Shape) -> CudaArray:
