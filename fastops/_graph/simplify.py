@@ -26,6 +26,7 @@ from fastops._graph.maps import IndexMap
 from fastops._graph.nodes import ArrayType, Kind, Node
 from fastops._graph.patchwork import Joined, Updated
 from fastops._graph.traits import Traits, traits_of
+from fastops._graph.unrolling import should_unroll, slices, unrolled
 from fastops._ir.loop import Shape
 from fastops._ops.take import TAKE_UNCHECKED, Take
 
@@ -143,6 +144,10 @@ class Simplifier:
     def _applied(self, node: Node, inputs: list[Any], given: list[Any], found: Any) -> Any:
         if isinstance(node.operation, Take):  # the indices are checked before any kernel runs
             node = node._replace(operation=TAKE_UNCHECKED)
+        # Arrays here are in the machine's byte order, whatever that of their memory.
+        given = [
+            x._replace(dtype=format_of(x.dtype).dtype) if type(x) is ArrayType else x for x in given
+        ]
         traits = traits_of(node.operation, node.options, given)
         several = type(found) is tuple
         types = found if several else [found]
@@ -170,6 +175,8 @@ class Simplifier:
     ) -> Any:
         if 0 in found.shape:
             return self._empty(found)
+        if not traits.is_pointwise and should_unroll(traits, inputs, found.shape):
+            return self._unrolled(node, inputs[0], traits, found)
         if not traits.is_pointwise:
             return self._add(Whole(*found, tuple(inputs), node, traits, item))
         broadcasts = tuple(
@@ -179,6 +186,16 @@ class Simplifier:
             for i, x in enumerate(inputs)
         )
         return self._add(Pointwise(*found, tuple(inputs), node, traits, item, broadcasts))
+
+    def _unrolled(self, node: Node, x: Array, traits: Traits, found: ArrayType) -> Any:
+        lengths = tuple(int(x.shape[axis]) for axis in sorted(traits.reduced_axes))
+        terms = [
+            self.viewed(x, maps.indexing(x.shape, i)) for i in slices(traits, lengths, len(x.shape))
+        ]
+        node = node._replace(operation=unrolled(traits, lengths), options=())
+        pointwise = traits_of(node.operation, (), [ArrayType(x.dtype, found.shape)] * len(terms))
+        assert pointwise
+        return self._computed(node, terms, pointwise, found, None)
 
 
 def _only_splits(x: Viewed) -> bool:

@@ -10,6 +10,7 @@ from fastops._dispatch.operation import Options
 from fastops._dispatch.schedule import Arguments, Schedule
 from fastops._errors import naming
 from fastops._formats.scalars import Format
+from fastops._graph.branches import Branches
 from fastops._graph.nodes import AxisOf, Kind, Node
 from fastops._trace.derived import reshaped
 from fastops._trace.trace import Trace, Traced, combine
@@ -44,6 +45,7 @@ class Stage(Elementwise):
         self, trace: Trace, args: Arguments, options: Options, into: Format | None
     ) -> Any:
         values: list[Any] = []
+        branches = Branches([node for node, _ in self.steps], self.outputs)
         for node, ranks in self.steps:
             inputs: list[Any] = [None if i is None else values[i] for i in node.inputs]
             for i, rank in enumerate(ranks):
@@ -56,6 +58,7 @@ class Stage(Elementwise):
                     if node.kind is Kind.OPERAND
                     else _traced(trace, node, inputs)
                 )
+            values[-1] = branches.chosen(len(values) - 1, values)
         results = tuple(values[i] for i in self.outputs)
         return results if len(results) > 1 else results[0]
 

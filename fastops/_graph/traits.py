@@ -3,7 +3,7 @@
 An operation therefore declares nothing to become a node, and cannot declare anything wrongly.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -21,7 +21,7 @@ from fastops._trace.tables import Length
 from fastops._trace.trace import HostValue, Scalar, Source, Trace, Traced, plain_axes
 
 # The cost of these primitives, in additions of the same width.
-_SLOW_PRIMITIVES = {"div": 12, "sqrt": 16, "look_up": 16}
+_SLOW_PRIMITIVES = {"div": 12, "sqrt": 16, "look_up": 16, "call": 60, "fold": 200}
 _FREE_PRIMITIVES = ("input", "const", "view", "number", "either", "after")
 
 
@@ -30,18 +30,25 @@ def is_random(options: Options) -> bool:
     return any(type(option) is str and option == "stochastic" for option in options)
 
 
-def _usual_path(roots: Sequence[Value]) -> Iterator[Value]:
-    """The values that every element computes: neither rare branches nor portable expansions."""
-    seen, pending = set(roots), list(roots)
+def cost_of(roots: Sequence[Value], known: Sequence[Value] = ()) -> int:
+    """The work for one element, beyond the `known` values, as the bytes of the lanes computed.
+
+    Neither rare branches nor the expansions of a native instruction count.
+    """
+    seen = set(known)
+    pending, cost = [root for root in roots if root not in seen], 0
     while pending:
-        yield (value := pending.pop())
+        value = pending.pop()
+        if value.op not in _FREE_PRIMITIVES:
+            cost += value.lane.size * _SLOW_PRIMITIVES.get(value.op, 1)
         args = value.args
         if value.op == "either":
             args = args[:1]
         elif value.op == "rarely":
             args = args[::2]
-        pending += (arg for arg in args if arg not in seen)
+        pending += {arg for arg in args if arg not in seen}
         seen.update(args)
+    return cost
 
 
 class Traits:
@@ -85,13 +92,7 @@ class Traits:
 
     @cached_property
     def cost(self) -> int:
-        """The work for one element, as the bytes of the lanes that it computes."""
-        roots = [x.value.loose for x in (*self.results, *self.trace.derived)]
-        return sum(
-            value.lane.size * _SLOW_PRIMITIVES.get(value.op, 1)
-            for value in _usual_path(roots)
-            if value.op not in _FREE_PRIMITIVES
-        )
+        return cost_of([x.value.loose for x in (*self.results, *self.trace.derived)])
 
     def result_types(self, types: Sequence[Any]) -> Any:
         """The type of the node, for inputs of these types. It raises if their shapes do not fit."""
