@@ -43,6 +43,37 @@ def write_folder(path: Path, size: int) -> None:
     (path / "config.json").write_text(json.dumps({"model_type": "llama", "dtype": "bfloat16"}))
 
 
+def write_whole_folder(path: Path, size: int) -> None:
+    """With the norms, config and tokenizer that a conversion to GGUF needs too."""
+    write_folder(path, size)
+    width, layers = _model(size)
+    norms = [
+        f"model.layers.{i}.{kind}_layernorm.weight"
+        for i in range(len(layers))
+        for kind in ("input", "post_attention")
+    ]
+    ones = dict.fromkeys([*norms, "model.norm.weight"], np.ones(width, fastops.bfloat16))
+    save_file(ones, path / "model-norms.safetensors", {"format": "pt"})
+    index = json.loads((path / "model.safetensors.index.json").read_text())
+    index["weight_map"] |= dict.fromkeys(ones, "model-norms.safetensors")
+    config = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "dtype": "bfloat16"}
+    config |= dict.fromkeys(("hidden_size", "intermediate_size", "vocab_size"), width)
+    config |= {"num_hidden_layers": len(layers), "num_attention_heads": 32}
+    config |= {"num_key_value_heads": 8, "max_position_embeddings": 4096, "rms_norm_eps": 1e-5}
+    vocabulary = {f"<0x{byte:02X}>": byte for byte in range(256)}
+    vocabulary |= {chr(0x4E00 + id): id for id in range(256, width)}
+    tokenizer = {
+        "added_tokens": [],
+        "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+        "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}]},
+        "model": {"type": "BPE", "byte_fallback": True, "vocab": vocabulary, "merges": []},
+    }
+    files = {"model.safetensors.index": index, "config": config, "tokenizer": tokenizer}
+    files["tokenizer_config"] = {"tokenizer_class": "PreTrainedTokenizerFast"}
+    for name, value in files.items():
+        (path / f"{name}.json").write_text(json.dumps(value))
+
+
 def write_one_tensor(path: Path, size: int) -> None:
     width, layers = _model(size)
     weight = np.resize(layers[0]["lm_head.weight"], (size // width, width))

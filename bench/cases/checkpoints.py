@@ -2,7 +2,8 @@
 
 Each case needs 10 GB in the folder for temporary files, and the memory of a 20 GB model needs 30.
 llm-compressor runs in this Python, or in the one that LLM_COMPRESSOR_PYTHON names. llama-quantize
-is in the folder LLAMA_CPP, or on the PATH.
+is in the folder LLAMA_CPP, or on the PATH. LLAMA_CPP_CONVERTER is the path of its
+convert_hf_to_gguf.py, which runs in this Python.
 """
 
 import os
@@ -90,6 +91,26 @@ def _quantize_gguf(size: int) -> Work:
     return Work({"fastops": subject, "llama-quantize": peer}, 2 * size)
 
 
+def _folder_to_gguf(size: int) -> Work:
+    files = _Files(".gguf")
+    files.source = files.source.with_suffix("")
+    checkpoint_files.write_whole_folder(files.source, size)
+
+    def peer() -> Contender:
+        program = shutil.which("llama-quantize", path=os.environ.get("LLAMA_CPP"))
+        if not (program and (converter := os.environ.get("LLAMA_CPP_CONVERTER"))):
+            raise UnavailableError("llama.cpp or its converter is not installed")
+        floats = files.target.with_name("floats.gguf")
+        threads = os.environ.get("OMP_NUM_THREADS", os.cpu_count())
+        options = "--outtype", "bf16", "--outfile", floats
+        convert = files.process(sys.executable, converter, files.source, *options)
+        quantize = files.process(program, floats, files.target, "q4_k_m", threads)
+        return files.contender(lambda: (convert.run(), quantize.run()))
+
+    subject = partial(files.fastops, "quantize", "--scheme", "q4_k_m")
+    return Work({"fastops": subject, "llama.cpp": peer}, 2 * size)
+
+
 def _dequantize(size: int) -> Work:
     files = _Files()
     floats = files.source.with_name("floats")  # of the same size as the output
@@ -133,6 +154,7 @@ CASES = [
         for s in _PRESETS
     ),
     Case("checkpoints", "q4_k_m", _POWER, _quantize_gguf, (speed(5, "llama-quantize"),)),
+    Case("checkpoints", "folder-to-gguf", _POWER, _folder_to_gguf, (speed(5, "llama.cpp"),)),
     Case("checkpoints", "dequantize", _POWER, _dequantize, (Target("time", 1.5, ("copy",)),)),
     Case("memory", "model", 33, partial(_memory, False), (Target("GiB", 1),)),
     Case("memory", "one-tensor", _POWER, partial(_memory, True), (Target("GiB", 1),)),

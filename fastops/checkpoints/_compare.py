@@ -182,9 +182,10 @@ def compare(a: PathLike, b: PathLike, *, progress: bool = False) -> Comparison:
                 error = largest = None if sums.different else 0.0
             else:
                 measured.append(sums)
-            types = (tensor.stored_as or tensor.type for tensor in (x, y))
+            types = x.stored_as or x.type, y.stored_as or y.type
+            counts = sums.different, sums.not_finite
             result.tensors.append(
-                TensorDifference(name, x.unpacked_shape, *types, error, largest, *sums[3:])
+                TensorDifference(name, x.unpacked_shape, *types, error, largest, *counts)
             )
     result.error = _total(measured).error
     return result

@@ -55,7 +55,8 @@ def transposed(tensor: Tensor) -> Tensor:
 
     def read(first: int, last: int) -> Array:
         matrices = tensor.read(first * size, last * size).reshape(-1, height, width)
-        return fastops.cast(matrices.swapaxes(1, 2), tensor.dtype, order="C")
+        swapped: Array = fastops.cast(matrices.swapaxes(1, 2), tensor.dtype, order="C")
+        return swapped
 
     return by_units(tensor, (*outer, width, height), size, read)
 

@@ -102,7 +102,9 @@ def _window_keys(model: Model, warnings: list[str]) -> Json:
 
 def to_gguf(model: Model, warnings: list[str]) -> tuple[Json, dict[str, Array]]:
     """The metadata, without the architecture's prefix, and the tensors that hold RoPE's scaling."""
-    family, keys, tensors = model.family, {}, {}
+    family = model.family
+    keys: Json = {}
+    tensors: dict[str, Array] = {}
     _check_fixed(model)
     if family.rope_types:
         keys, tensors = rope.to_gguf(model, rope.parameters_of(model))

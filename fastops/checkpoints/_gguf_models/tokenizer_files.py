@@ -107,7 +107,7 @@ def _files(metadata: Json) -> tuple[dict[str, str], Json]:
     ids = {token: id for id, token in enumerate(tokens)}
     if len(ids) < len(tokens):
         raise FastopsValueError("its vocabulary has a token twice")
-    roles = {role: keys.get(f"{name}_token_id") for role, name in SPECIAL_TOKENS.items()}
+    roles = {role: keys.get(f"{name}_token_id", -1) for role, name in SPECIAL_TOKENS.items()}
     special = {role: tokens[id] for role, id in roles.items() if id in range(len(tokens))}
     before = [special["bos"]] if keys.get("add_bos_token", adds_bos) else []
     after = [special["eos"]] if keys.get("add_eos_token") else []

@@ -54,4 +54,6 @@ class DividedInputs(Layout):
     def decode(self, parts: Arrays, rows: Rows, dtype: Any) -> Array:
         wide = np.float64 if dtype == np.float64 else np.float32
         values = self.inner.decode(parts, rows, wide)
-        return fastops.cast(fastops.divide(values, fastops.cast(parts["divisor"], wide)), dtype)
+        divisor = fastops.cast(parts["divisor"], wide)
+        result: Array = fastops.cast(fastops.divide(values, divisor), dtype)
+        return result

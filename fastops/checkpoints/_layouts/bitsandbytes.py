@@ -69,7 +69,7 @@ class FourBit(Layout):
             # One look-up gives both levels of a byte.
             levels = fastops.take(_FP4_PAIRS.view(np.uint64)[:, 0], data).view(np.float32)
             values = _times(levels.reshape(-1, _BLOCK), scale[:, None], dtype)
-        return values.reshape(-1)
+        return np.ravel(values)
 
     def decode(self, parts: Arrays, rows: Rows, dtype: Any) -> Array:
         first, last = rows.elements

@@ -196,14 +196,15 @@ class GgufBlocks(WritableLayout):
     def decode(self, parts: Arrays, rows: Rows, dtype: Any) -> Array:
         if self.format in GGUF_FORMATS:
             return _decoded(parts["codes"], None, rows.shape, self.format, dtype)
-        return fastops.cast(self._decode_rare(parts["codes"]), np.dtype(dtype)).reshape(rows.shape)
+        values: Array = fastops.cast(self._decode_rare(parts["codes"]), np.dtype(dtype))
+        return values.reshape(rows.shape)
 
     def _decode_rare(self, data: Array) -> Array:
         """The formats that fastops reads but does not write."""
         from gguf.quants import dequantize
 
         if self.format == "f8_e4m3":
-            return data.view(fastops.float8_e4m3fn)
+            return np.asarray(data.view(fastops.float8_e4m3fn))
         if self.format in ("q1_0", "q2_0"):  # a float16 scale, then the codes from the low bits
             blocks = data.reshape(-1, gguf_file.block_of(self.format)[1])
             scale, packed = (np.ascontiguousarray(x) for x in np.split(blocks, [2], axis=1))

@@ -28,7 +28,8 @@ _STACKING_MODELS = ("llama4", "llama4_text", "qwen3_vl_moe", "qwen3_vl_moe_text"
 def _narrowed(wide: Array, dtype: np.dtype[Any]) -> Array:
     if dtype == np.float16 and not _measures.amax(wide.reshape(-1)) <= _FLOAT16_REACH:
         raise FastopsValueError("its values do not fit float16; take bfloat16 or float32")
-    return fastops.cast(wide, dtype, saturate=dtype == np.float16)
+    values: Array = fastops.cast(wide, dtype, saturate=dtype == np.float16)
+    return values
 
 
 def _decode(layer: Layer, rows: Rows, whole: Arrays, dtype: np.dtype[Any]) -> Array:
