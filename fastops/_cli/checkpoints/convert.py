@@ -32,7 +32,8 @@ from fastops.checkpoints._containers.tensor import FLOATS
 def convert(as_json: bool, **arguments: Any) -> None:
     """Cast the float tensors of a model folder or file.
 
-    A file is .safetensors, .gguf or .npy. Quantized layers, other tensors and the metadata are
-    copied. TARGET appears only once it is whole.
+    A file is .safetensors, .gguf or .npy, and SOURCE may be hf://OWNER/NAME. A folder and a .gguf
+    file convert into each other. Quantized layers, other tensors and the metadata are copied.
+    TARGET appears only once it is whole.
     """
     show(checkpoints.convert(**arguments, progress=True), as_json)

@@ -14,7 +14,8 @@ from fastops.checkpoints._containers.tensor import WIDE_FLOATS
 def dequantize(as_json: bool, **arguments: Any) -> None:
     """Turn a quantized model folder or file back into floats.
 
-    It reads compressed-tensors, FP8, ModelOpt, gpt-oss, GPTQ, AWQ, NF4 and GGUF. TARGET is of the
-    same kind as SOURCE, and appears only once it is whole.
+    It reads compressed-tensors, FP8, ModelOpt, gpt-oss, GPTQ, AWQ, bitsandbytes and GGUF. SOURCE
+    may be hf://OWNER/NAME. TARGET is of the same kind, though a folder and a .gguf file convert
+    into each other. It appears only once it is whole.
     """
     show(checkpoints.dequantize(**arguments, progress=True), as_json)
