@@ -17,12 +17,14 @@ from fastops._backends.cpu.formulas import encode
 from fastops._backends.cpu.rows.jobs import row_job
 from fastops._backends.cpu.runtime import records as r
 from fastops._backends.cpu.runtime.loader import built_in, load
-from fastops._backends.cpu.tiling import make_job
+from fastops._backends.cpu.sweeps.jobs import sweep_job
+from fastops._backends.cpu.tiling import Job, make_job
 from fastops._backends.interface import Binding, HostBackend, Layout, Work
 from fastops._errors import FastopsTypeError
 from fastops._ir.loop import Access, Loop
 from fastops._ir.program import copy_of_bytes
 from fastops._ir.sizes import Formulas, Sizes
+from fastops._ir.sweeps import Sweep
 
 _Array = np.ndarray[Any, Any]
 
@@ -34,18 +36,19 @@ class _NotAnArrayError(FastopsTypeError):
         super().__init__(*args or ["a kernel was given something other than a NumPy array"])
 
 
+def _job_of(loop: Loop, threads: int, driver: int) -> Job:
+    if isinstance(loop.program, Sweep):
+        return sweep_job(loop, loop.program, threads)
+    return row_job(loop, threads) if loop.program.reductions else make_job(loop, threads, driver)
+
+
 class Cpu(HostBackend):
     name = "cpu"
 
     def bind(self, work: Work) -> Binding:
         runtime, formulas = load(), work.formulas
         threads = self.settings.threads
-        jobs = [
-            row_job(loop, threads)
-            if loop.program.reductions
-            else make_job(loop, threads, runtime.driver)
-            for loop in work.loops
-        ]
+        jobs = [_job_of(loop, threads, runtime.driver) for loop in work.loops]
         nanoseconds = sum(job.record[r.JOB_NANOSECONDS] for job in jobs)
         slots = {access.slot for loop in work.loops for access in loop.accesses} - {-1}
         slots.update(footprint.slot for footprint in work.footprints)

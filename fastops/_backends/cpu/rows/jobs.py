@@ -6,8 +6,9 @@ from typing import NamedTuple
 from fastops._backends.cpu import jit, target
 from fastops._backends.cpu.costs import share_out
 from fastops._backends.cpu.kernel import PREFETCH_BYTES
+from fastops._backends.cpu.rows.frame import job_record
 from fastops._backends.cpu.rows.kernel import Storage, Variant, kernel_source, longest, storage_of
-from fastops._backends.cpu.rows.writer import FAR, MAX_SPACING
+from fastops._backends.cpu.rows.writer import FAR, spacing_of
 from fastops._backends.cpu.runtime import records as r
 from fastops._backends.cpu.tiling import Job, ways_of
 from fastops._ir.loop import Loop
@@ -51,10 +52,6 @@ def _most_lanes(length: int) -> int:
     if length >= 512 or length % 64 == 0:
         return 64
     return 16 if length <= 16 or length % 32 == 16 else 32
-
-
-def _spacing(stride: int, size: int) -> int:
-    return next((n for n in (1, 0, *range(2, MAX_SPACING + 1)) if stride == n * size), FAR)
 
 
 def _compile(
@@ -101,7 +98,7 @@ def _kernel_for(loop: Loop) -> _Kernel:
     for i, (access, port) in enumerate(zip(loop.accesses, program.ports, strict=True)):
         along = i in varying and not across
         in_vectors = port.role == "array" and (along or short)
-        spacings.append(_spacing(access.strides[along - 2], port.lane.size) if in_vectors else 1)
+        spacings.append(spacing_of(access.strides[along - 2], port.lane.size) if in_vectors else 1)
     key = across, short, _most_lanes(rows if across else length), varying, tuple(spacings)
     if key not in program.kernels:
         program.kernels[key] = _compile(program, *key)
@@ -147,12 +144,8 @@ def row_job(loop: Loop, threads: int) -> Job:
     run = at_most(height, rows) * program.ports[lead_port(loop)].lane.size
     # A few cores leave the bus room to fetch the outputs' lines while they compute.
     hidden = kernel.fetches_outputs and threads <= _FEW_THREADS
-    header = dict.fromkeys(range(r.JOB_HEADER), 0) | {
+    header = {
         r.JOB_DRIVER: kernel.address,
-        r.JOB_PORTS: len(program.ports),
-        r.JOB_AXES: len(outer),
-        r.JOB_ROWS: rows,
-        r.JOB_COLUMNS: length,
         r.JOB_TILE_ROWS: height,
         r.JOB_TILES: tiles,
         r.JOB_TILES_ACROSS: down,
@@ -162,12 +155,5 @@ def row_job(loop: Loop, threads: int) -> Job:
         r.JOB_THREADS: at_most(threads, tiles),
         r.JOB_NANOSECONDS: nanoseconds,
     }
-    record = list(header.values())
-    for slot, offset, strides in loop.accesses:
-        fields = {r.PORT_SLOT: slot, r.PORT_OFFSET: offset}
-        fields |= {r.PORT_ROW_STRIDE: strides[-2], r.PORT_STRIDE: strides[-1]}
-        record += [fields.get(field, 0) for field in range(r.PORT_FIELDS)]
-    record += pitch, depth, kept_start, kept_count, ceil_div(PREFETCH_BYTES, run)
-    for axis in reversed(range(len(outer))):
-        record += outer[axis], *(access.strides[axis] for access in loop.accesses)
-    return Job(record, kernel.source)
+    own = pitch, depth, kept_start, kept_count, ceil_div(PREFETCH_BYTES, run)
+    return Job(job_record(loop, header, own), kernel.source)

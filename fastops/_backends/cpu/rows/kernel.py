@@ -1,6 +1,4 @@
-"""The kernel of a program that reduces. It is its own driver, which the thread pool calls:
-
-    void entry(ptr job, ptr bases, i64 first_tile, i64 last_tile)
+"""The kernel of a program that reduces.
 
 A tile is some rows, few enough to stay in the cache. Each phase computes its values for all the
 tile's rows, into the scratch memory, and then passes over their elements.
@@ -11,12 +9,13 @@ from typing import NamedTuple
 
 from fastops._backends.cpu.kernel import PREFETCH_BYTES
 from fastops._backends.cpu.rows import totals
+from fastops._backends.cpu.rows.frame import Frame
 from fastops._backends.cpu.rows.writer import FAR, Place, RowWriter, Word
 from fastops._backends.cpu.runtime import records as r
 from fastops._ir.program import Instruction, Program
 from fastops._ir.reductions import Phase, borrowed, is_ordered
 
-# These fields follow a job's ports. Then comes each outer axis: its length and a stride per port.
+# The kernel's own fields in its job's record.
 (
     ROW_PITCH,  # the bytes of one value for all of a tile's rows
     STACK_DEPTH,  # how many of those a float sum across rows takes
@@ -92,83 +91,37 @@ class _Kernel:
         self._storage = storage_of(program, phases, results, variant.across)
         self.out = out = RowWriter(variant.row_lanes)
 
-        out.label("entry")
-        self._own = r.JOB_HEADER + len(program.ports) * r.PORT_FIELDS
-        self._down, self._along = (
-            [self._field(r.JOB_HEADER + i * r.PORT_FIELDS + field) for i in self._ports]
-            for field in (r.PORT_ROW_STRIDE, r.PORT_STRIDE)
-        )
-        self._length, self._height = self._field(r.JOB_COLUMNS), self._field(r.JOB_TILE_ROWS)
-        self._pitch = self._field(self._own + ROW_PITCH)
-        self._stream = out.word("icmp ne", self._field(r.JOB_STREAM), 0)
-        heap = self._take_scratch()
+        self.frame = frame = Frame(out, len(program.ports), ROW_FIELDS)
+        self._pitch = frame.own(ROW_PITCH)
+        self._share_scratch()
         with out.loop("%first", "%last") as tile:
-            self._locate(tile)
+            frame.locate(tile)
             for phase, lanes in zip(phases, variant.lanes, strict=True):
                 self._compute_once(phase)
                 out.lanes = lanes
                 if phase.reductions or self._each:
                     (self._pass_across if variant.across else self._pass_along)(phase)
-        with out.when(out.let(f"icmp ne ptr {heap}, null")):
-            out.call("void", "PyMem_RawFree", f"ptr {heap}")
-        out.do("ret void")
 
-    def _field(self, index: Word, record: str = "%job", kind: str = "i64") -> str:
-        return self.out.take(kind, self.out.at(record, index, 8))
-
-    def _take_scratch(self) -> str:
-        """Find each value's place. Returns the memory to free, or null."""
-        out, storage = self.out, self._storage
-        size = out.word("add", self._field(r.JOB_SCRATCH), r.CACHE_LINE)
-        found = out.variable("ptr", "null")
-        with out.when(out.word("icmp sgt", size, r.STACK_BYTES)):
-            out.put("ptr", out.call("ptr", "PyMem_RawMalloc", f"i64 {size}"), found)
-        heap = out.take("ptr", found)
-        none = out.let(f"icmp eq ptr {heap}, null")
-        stack = out.let(f"alloca i8, i64 {out.let(f'select i1 {none}, i64 {size}, i64 0')}")
-        memory = out.let(f"select i1 {none}, ptr {stack}, ptr {heap}")
-        odd = out.word("sub", 0, out.let(f"ptrtoint ptr {memory} to i64"))
-        scratch = out.at(memory, out.word("and", odd, r.CACHE_LINE - 1))
-
+    def _share_scratch(self) -> None:
+        """Find each value's place in the scratch memory."""
+        out, storage, scratch = self.out, self._storage, self.frame.scratch
         self._homes = {
             x.name: out.at(scratch, i, self._pitch) for i, x in enumerate(storage.values)
         }
         stacks = out.at(scratch, len(storage.values), self._pitch)
-        deep = out.word("mul", self._field(self._own + STACK_DEPTH), self._pitch)
+        deep = out.word("mul", self.frame.own(STACK_DEPTH), self._pitch)
         self._homes |= {x.name: out.at(stacks, i, deep) for i, x in enumerate(storage.stacks)}
-        self._kept, place = {}, out.at(scratch, self._field(self._own + KEPT_START))
+        self._kept, place = {}, out.at(scratch, self.frame.own(KEPT_START))
         for x in storage.kept:
             self._kept[x.name] = place
-            place = out.at(place, self._field(self._own + KEPT_COUNT), x.lane.size)
-        return heap
-
-    def _locate(self, tile: str) -> None:
-        """Find a tile's first element in each port, and count its rows."""
-        out, rows = self.out, self._field(r.JOB_ROWS)
-        tiles = self._field(r.JOB_TILES_ACROSS)
-        row = out.word("mul", out.word("urem", tile, tiles), self._height)
-        self._rows = out.word("smin", self._height, out.word("sub", rows, row))
-        bases = [self._field(i, "%bases", "ptr") for i in self._ports]
-        starts = [out.variable("ptr", out.at(x, row, self._down[i])) for i, x in enumerate(bases)]
-        outer = out.variable("i64", out.word("udiv", tile, tiles))
-        with out.loop(0, self._field(r.JOB_AXES)) as axis:
-            record = out.at(out.at("%job", self._own + ROW_FIELDS, 8), axis, 8 * (len(bases) + 1))
-            length, rest = self._field(0, record), out.take("i64", outer)
-            index = out.word("urem", rest, length)
-            out.put("i64", out.word("udiv", rest, length), outer)
-            for i, start in enumerate(starts):
-                moved = out.at(out.take("ptr", start), index, self._field(i + 1, record))
-                out.put("ptr", moved, start)
-        self._starts = [out.take("ptr", start) for start in starts]
+            place = out.at(place, self.frame.own(KEPT_COUNT), x.lane.size)
 
     def _place(self, port: int, row: str, index: Word, count: str) -> Place:
         """A port's vector at this element. `count` is what is left in the vector's direction."""
-        out, variant = self.out, self._variant
-        address = out.at(
-            out.at(self._starts[port], row, self._down[port]), index, self._along[port]
-        )
+        frame, variant = self.frame, self._variant
+        address = frame.address(port, row, index)
         along = port in variant.varying and not variant.across
-        stride = self._along[port] if along else self._down[port]
+        stride = frame.along[port] if along else frame.down[port]
         return Place(self._program.ports[port], address, stride, variant.spacings[port], count)
 
     def _home(self, x: Instruction, row: str) -> str:
@@ -187,8 +140,8 @@ class _Kernel:
         if not (saved or outputs):
             return
         out.lanes = self._variant.row_lanes
-        with out.loop(0, self._rows, out.lanes) as row:
-            left = out.word("sub", self._rows, row)
+        with out.loop(0, self.frame.rows, out.lanes) as row:
+            left = out.word("sub", self.frame.rows, row)
             self._borrow(borrowed(phase.once, outputs.values()), row, splat=False)
             for x in phase.once:
                 if x.op == "input":
@@ -217,15 +170,10 @@ class _Kernel:
         for x in phase.kept:
             out.save(x, out.at(self._kept[x.name], done, x.lane.size))
         for port, x in ({} if phase.reductions else self._each).items():
-            out.write(x, self._place(port, row, index, left), self._stream)
+            out.write(x, self._place(port, row, index, left), self.frame.stream)
 
     def _fetch(self, port: int, address: str, locality: int) -> None:
-        out, spacing = self.out, self._variant.spacings[port]
-        if self._program.ports[port].role == "array" and spacing not in (0, FAR):
-            size = out.lanes * spacing * self._program.ports[port].lane.size
-            for line in range(0, size, r.CACHE_LINE):
-                flags = "i32 0", f"i32 {locality}", "i32 1"
-                out.call("void", "llvm.prefetch.p0", f"ptr {out.at(address, line)}", *flags)
+        self.out.prefetch(self._program.ports[port], self._variant.spacings[port], address, locality)
 
     def _prefetch(self, phase: Phase, row: str, index: str) -> None:
         """The first pass over a port looks ahead. While the longest pass computes, memory would
@@ -236,24 +184,24 @@ class _Kernel:
         for port in sorted(_read_by(phase) - fetched):
             distance: Word = PREFETCH_BYTES
             if across:
-                distance = out.word("mul", self._field(self._own + STEPS_AHEAD), self._along[port])
+                distance = out.word("mul", self.frame.own(STEPS_AHEAD), self.frame.along[port])
             self._fetch(port, out.at(self._place(port, row, index, "").address, distance), 3)
         if across or phase is not longest(self._phases):
             return
         for port in sorted(fetched):
-            next_row = out.word("add", row, self._height)
+            next_row = out.word("add", row, self.frame.height)
             self._fetch(port, self._place(port, next_row, index, "").address, 2)
         for port in self._each if phase.reductions else ():
             address = self._place(port, row, index, "").address
-            self._fetch(port, out.let(f"select i1 {self._stream}, ptr %job, ptr {address}"), 2)
+            self._fetch(port, out.let(f"select i1 {self.frame.stream}, ptr %job, ptr {address}"), 2)
 
     def _pass_along(self, phase: Phase) -> None:
         out, cursor = self.out, self.out.variable("i64", 0)
-        with out.loop(0, self._rows) as row:
+        with out.loop(0, self.frame.rows) as row:
             self._borrow(self._borrowed(phase), row, splat=True)
             running = [totals.Total(out, step) for step in phase.reductions]
-            with out.loop(0, self._length, out.lanes) as index:
-                left = out.word("sub", self._length, index)
+            with out.loop(0, self.frame.length, out.lanes) as index:
+                left = out.word("sub", self.frame.length, index)
                 self._compute_each(phase, row, index, left, cursor)
                 for total in running:
                     total.add(index, left)
@@ -264,15 +212,15 @@ class _Kernel:
         out, cursor, depth = self.out, self.out.variable("i64", 0), self.out.variable("i64", 0)
         for step in phase.reductions:
             if not is_ordered(step.lane):
-                with out.loop(0, self._rows, out.lanes) as row:
+                with out.loop(0, self.frame.rows, out.lanes) as row:
                     out.put(out.vector(step.lane), "zeroinitializer", self._home(step, row))
-        with out.loop(0, self._length) as index:
-            last = out.word("icmp eq", out.word("add", index, 1), self._length)
+        with out.loop(0, self.frame.length) as index:
+            last = out.word("icmp eq", out.word("add", index, 1), self.frame.length)
             deep = out.take("i64", depth)
             count = totals.carries(out, index, last, deep)
-            with out.loop(0, self._rows, out.lanes) as row:
+            with out.loop(0, self.frame.rows, out.lanes) as row:
                 self._borrow(self._borrowed(phase), row, splat=False)
-                self._compute_each(phase, row, index, out.word("sub", self._rows, row), cursor)
+                self._compute_each(phase, row, index, out.word("sub", self.frame.rows, row), cursor)
                 for step in phase.reductions:
                     if is_ordered(step.lane):
                         totals.push_across(
@@ -286,5 +234,4 @@ class _Kernel:
 def kernel_source(
     program: Program, phases: list[Phase], results: list[Instruction], variant: Variant
 ) -> str:
-    kernel = _Kernel(program, phases, results, variant)
-    return kernel.out.module("ptr noalias readonly %job, ptr %bases, i64 %first, i64 %last")
+    return _Kernel(program, phases, results, variant).frame.source()

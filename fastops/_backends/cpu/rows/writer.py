@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fastops._backends.cpu import streaming
 from fastops._backends.cpu.emit import Writer
+from fastops._backends.cpu.runtime.records import CACHE_LINE
 from fastops._backends.cpu.streaming import NUMPY_ALIGNMENT
 from fastops._ir.program import Instruction, Port
 from fastops._ir.reductions import to_write
@@ -50,6 +51,10 @@ _METADATA = [
 ]
 
 
+def spacing_of(stride: int, size: int) -> int:
+    return next((n for n in (1, 0, *range(2, MAX_SPACING + 1)) if stride == n * size), FAR)
+
+
 class Place(NamedTuple):
     """Where a port's vector lies: `left` counts the elements from its first lane on."""
 
@@ -64,10 +69,10 @@ class RowWriter(Writer):
     """Variables live in memory, which LLVM turns into registers."""
 
     def word(self, op: str, a: Word, b: Word) -> str:
-        """An operation on words: an instruction, or "smin"."""
-        if op != "smin":
+        """An operation on words: an instruction, "smin" or "smax"."""
+        if op not in ("smin", "smax"):
             return self.let(f"{op} i64 {a}, {b}")
-        return self.call("i64", "llvm.smin.i64", f"i64 {a}", f"i64 {b}")
+        return self.call("i64", f"llvm.{op}.i64", f"i64 {a}", f"i64 {b}")
 
     def call(self, result: str, function: str, *args: str) -> str:
         types = ", ".join(arg.rsplit(" ", 1)[0] for arg in args)
@@ -126,13 +131,17 @@ class RowWriter(Writer):
     def _lane_numbers(self, lane: Lane) -> str:
         return f"<{', '.join(f'i{lane.bits} {i}' for i in range(self.lanes))}>"
 
+    def lanes_below(self, count: str) -> str:
+        """The mask of the first `count` lanes."""
+        bound = self.spread(count, I32)
+        return self.let(f"icmp slt {self.vector(I32)} {self._lane_numbers(I32)}, {bound}")
+
     def padded(self, value: Instruction, count: str) -> str:
         """A vector with zeros in the lanes from `count` on."""
         vector, x = self.vector(value.lane), self.get(value)
         result = self.variable(vector, x)
         with self.when(self.word("icmp slt", count, self.lanes), rare=True):
-            numbers, bound = self._lane_numbers(I32), self.spread(count, I32)
-            real = self.let(f"icmp slt {self.vector(I32)} {numbers}, {bound}")
+            real = self.lanes_below(count)
             self.put(vector, self.select(value.lane, real, x, "zeroinitializer"), result)
         return self.take(vector, result)
 
@@ -220,6 +229,13 @@ class RowWriter(Writer):
         self.put(vector, x, address)
         self.do(f"br label %{name}.end")
         self.label(f"{name}.end")
+
+    def prefetch(self, port: Port, spacing: int, address: str, locality: int) -> None:
+        """Fetch a vector's lines to the first-level cache, or with `locality` 2 to the second."""
+        if port.role == "array" and spacing not in (0, FAR):
+            for line in range(0, self.lanes * spacing * port.lane.size, CACHE_LINE):
+                flags = "i32 0", f"i32 {locality}", "i32 1"
+                self.call("void", "llvm.prefetch.p0", f"ptr {self.at(address, line)}", *flags)
 
     def module(self, signature: str) -> str:
         head = f"define void @entry({signature}) nounwind {{"

@@ -1,0 +1,1 @@
+"""The CPU's kernels for scans and moving windows."""

@@ -1,0 +1,127 @@
+"""Turns a loop that sweeps into a job: picks the kernel, the tiles and how many threads."""
+
+import math
+from typing import NamedTuple
+
+from fastops._backends.cpu import jit, target
+from fastops._backends.cpu.costs import share_out
+from fastops._backends.cpu.rows.frame import job_record
+from fastops._backends.cpu.rows.writer import FAR, spacing_of
+from fastops._backends.cpu.runtime import records as r
+from fastops._backends.cpu.sweeps import windows
+from fastops._backends.cpu.sweeps.kernel import Variant
+from fastops._backends.cpu.sweeps.scans import ScanKernel
+from fastops._backends.cpu.tiling import Job, ways_of
+from fastops._ir.loop import Loop
+from fastops._ir.reductions import lead_port, runs_across
+from fastops._ir.sizes import at_least, at_most, ceil_div
+from fastops._ir.sweeps import BLOCK, Sweep
+
+_TINY_SCAN, _TINY_WINDOW = 8, 48  # shorter rows are gathered side by side
+_TILE_ELEMENTS = 8192  # along rows
+_STEP_BYTES = 4096  # across rows, the most that a tile has of one step
+_LEAST_SPAN = 512  # across rows; a shorter span of windows would mostly read what precedes it
+_PAD = 16  # elements, so that the steps in the scratch memory do not share the cache's sets
+
+
+class _Kernel(NamedTuple):
+    address: int
+    source: str
+    variant: Variant
+    cost: int  # rough picoseconds an element, with warm caches
+
+
+def _is_scan(sweep: Sweep) -> bool:
+    return sweep.kind in ("scan", "totals")
+
+
+def _lanes(registers: int, size: int, most: int) -> int:
+    """How many elements of `size` bytes fill at most this many registers, as a power of two."""
+    fitting = max(registers * target.register_bytes() // size, 8)
+    return min(1 << (fitting.bit_length() - 1), most)
+
+
+def _compile(
+    sweep: Sweep, across: bool, most: int, spacings: tuple[int, ...], fixed: frozenset[int]
+) -> _Kernel:
+    steps = [x for x in sweep.listing(target.features()).instructions if x.op != "view"]
+    state = sum(lane.size for lane in sweep.state_lanes)
+    # Several registers a value hide latency, but multiply the time to compile.
+    registers = 8 if len(steps) < 40 else 4 if len(steps) < 200 else 2
+    widest = max(x.lane.size for x in steps)
+    if _is_scan(sweep):
+        lanes = state_lanes = _lanes(registers, max(state, widest), most)
+    else:
+        state_lanes = _lanes(8, state, min(most, 32))
+        lanes = max(_lanes(registers, widest, min(most, 32)), state_lanes)
+    variant = Variant(across, lanes, state_lanes, spacings, fixed)
+    source = (ScanKernel if _is_scan(sweep) else windows.WindowKernel)(sweep, variant).source()
+    computed = sum(x.lane.size for x in steps) + 12 * state
+    cost = 1000 * computed // (6 * target.register_bytes()) + 500 * spacings.count(FAR)
+    return _Kernel(jit.compile_ir(sweep.name, source), source, variant, cost + 20)
+
+
+def _kernel_for(loop: Loop, sweep: Sweep) -> _Kernel:
+    rows, length = loop.shape[-2:]
+    tiny = _TINY_SCAN if _is_scan(sweep) else _TINY_WINDOW
+    across = runs_across(loop) or (length < tiny and rows >= 16)
+    pairs = list(zip(loop.accesses, sweep.ports, strict=True))
+    spacings = tuple(spacing_of(x.strides[-2 if across else -1], p.lane.size) for x, p in pairs)
+    fixed = frozenset(i for i in range(sweep.inputs) if not any(loop.accesses[i].strides))
+    filled = rows if across else length
+    key = across, 16 if filled <= 48 else 32 if filled < 256 else 64, spacings, fixed
+    if key not in sweep.kernels:
+        sweep.kernels[key] = _compile(sweep, *key)
+    kernel: _Kernel = sweep.kernels[key]
+    return kernel
+
+
+def _tile(loop: Loop, sweep: Sweep, variant: Variant, threads: int) -> tuple[int, int]:
+    """A tile's rows, and its span of their length."""
+    *outer, rows, length = loop.shape
+    span = sweep.run or length
+    if not variant.across:
+        span = span if _is_scan(sweep) else _TILE_ELEMENTS
+        return at_least(_TILE_ELEMENTS // at_most(span, length), 1), span
+    size = max(sweep.ports[lead_port(loop)].lane.size, sum(x.size for x in sweep.term_lanes))
+    height = at_most(rows, _STEP_BYTES // size // (1 if _is_scan(sweep) else 2))
+    # Several tiles for each thread. Windows can be cut anywhere, but a scan only between rows.
+    if _is_scan(sweep):
+        wanted = ceil_div(threads, math.prod(outer) * ceil_div(length, span))
+        height = at_most(height, ceil_div(rows, wanted))
+    else:
+        wanted = ceil_div(4 * threads, math.prod(outer) * ceil_div(rows, height))
+        span = ceil_div(at_least(ceil_div(length, wanted), _LEAST_SPAN), BLOCK) * BLOCK
+    return ceil_div(height, variant.lanes) * variant.lanes, span
+
+
+def sweep_job(loop: Loop, sweep: Sweep, threads: int) -> Job:
+    *outer, rows, length = loop.shape
+    address, source, variant, cost = _kernel_for(loop, sweep)
+    nanoseconds = cost * loop.size // 1000
+    threads, batches = share_out(nanoseconds, threads)
+    height, span = _tile(loop, sweep, variant, threads)
+    down, spans = ceil_div(rows, height), ceil_div(length, span)
+    tiles = math.prod(outer) * down * spans
+
+    pitch = height + _PAD if variant.across else 1
+    if _is_scan(sweep):
+        depth = 1 if not sweep.ordered else 12 if length <= 2048 else 64
+        depth = depth if variant.across else 64
+        scratch = depth * pitch * sum(lane.size for lane in sweep.state_lanes)
+    else:
+        reach = loop.accesses[sweep.reach].offset if sweep.kind == "window" else 0
+        depth = next(steps for steps in (16, 32, 64, 128) if reach + BLOCK <= steps)
+        scratch = windows.scratch_bytes(sweep, variant.across, pitch, depth)
+    header = {
+        r.JOB_DRIVER: address,
+        r.JOB_TILE_ROWS: height,
+        r.JOB_TILES: tiles,
+        r.JOB_TILES_ACROSS: down,
+        r.JOB_BATCH: at_least(tiles // batches, 1),
+        r.JOB_STREAM: ways_of(loop, threads) > 0,
+        r.JOB_SCRATCH: scratch,
+        r.JOB_THREADS: at_most(threads, tiles),
+        r.JOB_NANOSECONDS: nanoseconds,
+    }
+    return Job(job_record(loop, header, (span, spans, pitch, depth)), source)
