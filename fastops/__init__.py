@@ -73,15 +73,42 @@ from fastops._ops.reductions import (
     any as any,
     argmax as argmax,
     argmin as argmin,
+    count_nonzero as count_nonzero,
     max as max,
     mean as mean,
     min as min,
+    nanargmax as nanargmax,
+    nanargmin as nanargmin,
+    nanmax as nanmax,
+    nanmean as nanmean,
+    nanmin as nanmin,
+    nanprod as nanprod,
+    nanstd as nanstd,
+    nansum as nansum,
+    nanvar as nanvar,
+    prod as prod,
     std as std,
     sum as sum,
     var as var,
 )
 from fastops._ops.scales import choose_scale as choose_scale
+from fastops._ops.scans import (
+    cummax as cummax,
+    cummin as cummin,
+    cumprod as cumprod,
+    cumsum as cumsum,
+    nancumprod as nancumprod,
+    nancumsum as nancumsum,
+)
 from fastops._ops.transfers import devices as devices, to_device as to_device, to_host as to_host
+from fastops._ops.windows import (
+    move_max as move_max,
+    move_mean as move_mean,
+    move_min as move_min,
+    move_std as move_std,
+    move_sum as move_sum,
+    move_var as move_var,
+)
 from fastops._profile import profile as profile
 from fastops._settings import config as config
 

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from fastops._dispatch import operands
-from fastops._dispatch.layout import View, broadcast, dense
+from fastops._dispatch.layout import View, broadcast, dense, order_of_result
 from fastops._dispatch.schedule import MAX_ARRAYS, Arguments, Schedule
 from fastops._errors import FastopsValueError, naming
 from fastops._ir.loop import Shape
 from fastops._ir.program import Port, Program, read
 from fastops._ir.values import Lane
 from fastops._trace.derived import Position
+from fastops._trace.swept import Swept
 from fastops._trace.tables import Length
 from fastops._trace.trace import Derived, Extent, HostValue, Source, plain_axes
 
@@ -37,6 +38,10 @@ class Sources:
     def _new_view(self, origin: Any) -> View:
         if isinstance(origin, HostValue):
             return self.schedule.host_value(operands.view_of(origin.like), origin.compute)
+        if isinstance(origin, Swept) and origin.kind != "total":  # laid out like its operands
+            shape = self.shape_of(origin.extent)
+            order = order_of_result(self.views(origin.extent), len(shape))
+            return dense(origin.format.dtype, shape, order)
         if isinstance(origin, Derived):
             with naming(origin.function):
                 return dense(origin.format.dtype, origin.shape(self.shape_of))

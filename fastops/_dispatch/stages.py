@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastops._dispatch.layout import View
+from fastops._dispatch.layout import View, order_of_copy
 from fastops._dispatch.passes import reduce_in_passes, row_loop, run_length, with_rows
 from fastops._dispatch.placement import (
     Count,
@@ -264,7 +264,8 @@ class _Scheduler:
         while wanted := self._wanted(wanted):
             first, shape = wanted[0], sources.shape_of(wanted[0].extent)
             if isinstance(first, Swept):
-                view = self._schedule.temporary(*sources.view(first)[:2])
+                like = sources.view(first)
+                view = self._schedule.temporary(like.dtype, like.shape, order_of_copy(like))
                 self._sweep(first, (self._programs.reading(first, len(view.shape)),), [view])
                 sources.homes[first] = view
                 self._stored.add(first)

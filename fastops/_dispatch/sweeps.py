@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -41,13 +42,15 @@ _LEAST_SHARED = 1 << 17  # fewer elements than this are swept sooner than they a
 _OWN_PORTS = 12  # at most this many of a kernel's arrays hold carried states and numbers
 
 
-class _Stored(NamedTuple):
+@dataclass(frozen=True)
+class _Stored:
     """The source of one part of the terms, where those are the states of an earlier loop."""
 
     part: int
 
 
-class _Number(NamedTuple):
+@dataclass(frozen=True)
+class _Number:
     """The source of one of `Swept.numbers`."""
 
     place: int
@@ -128,13 +131,12 @@ class SweepPlanner:
 
     def _finish(self, state: State) -> State:
         numbers = [read(Port(U64, "counter"), _Number(i)) for i in range(len(self._x.numbers))]
-        return (self._x.finish(state, *numbers),)
+        return (store(self._x.finish(state, *numbers), self._x.format),)
 
     def _with_results(self, results: State) -> State:
         """The outputs, with the sweep's result in place of the array that stood for it."""
-        x, outputs = self._x, []
+        x, (raw,), outputs = self._x, results, []
         for value in self._outputs:
-            raw = store(results[0], x.format)
             inputs = {(s, p): raw if s.origin is x else read(p, s) for s, p in inputs_of(value)}
             outputs.append(substitute(value, inputs))
         return tuple(outputs)

@@ -22,6 +22,7 @@ one for each block, and goes on backward from there.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from fastops._ir.program import Listing, Port, Program, read
@@ -56,13 +57,15 @@ class Monoid(NamedTuple):
         return self._replace(add=self.merge, padding=padding)
 
 
-class Given(NamedTuple):
+@dataclass(frozen=True)
+class Given:
     """The source of an input that the kernel hands over. Any other source is a port's index."""
 
     place: int
 
 
-class Carried(NamedTuple):
+@dataclass(frozen=True)
+class Carried:
     """The source of one part of the states that an earlier loop has stored."""
 
     part: int
@@ -128,13 +131,23 @@ class Sweep(Program):
             self.reach, self.gap = (self._index(x, Port(U64, "counter")) for x in (REACH, GAP))
 
         self.sources, self.inputs = [source for source, _ in self._inputs], len(self._inputs)
-        group = 1 if kind in ("scan", "window") else run or 1
+        group = 1 if self.writes_each else run or 1
         written = (Port(x.lane, group=group) for x in stored)
         self.ports = (*(port for _, port in self._inputs), *written)
 
     @property
     def keeps_rows(self) -> bool:
         return True
+
+    @property
+    def is_tree(self) -> bool:
+        """Whether it is a scan or its totals, and not a window or its blocks."""
+        return self.kind in ("scan", "totals")
+
+    @property
+    def writes_each(self) -> bool:
+        """Whether it has results for each element, and not just for each run."""
+        return self.kind in ("scan", "window")
 
     def _index(self, source: Hashable, port: Port) -> int:
         if (source, port) not in self._inputs:

@@ -34,8 +34,14 @@ def _is_like_ieee(format: Format) -> bool:
     return format.has_inf and format.bits >= 16
 
 
-def ranking(x: Value, format: Format, least: bool) -> Ranking:
-    """For the largest value, or the `least`. NaN is best, and -0 is less than +0."""
+def ranking(
+    x: Value, format: Format, least: bool, skips_nan: bool = False, has_empty: bool = False
+) -> Ranking:
+    """For the largest value, or the `least`. -0 is less than +0.
+
+    NaN is best, or worst with `skips_nan`. With `has_empty`, the keys depend on the format alone,
+    so that key 0 is the worst value of all, and can stand for an element that is left out.
+    """
 
     def turned(keys: Value) -> Value:
         return ~keys if least else keys
@@ -47,22 +53,22 @@ def ranking(x: Value, format: Format, least: bool) -> Ranking:
         keys = turned(x.view(x.lane.unsigned) ^ flip)
         return Ranking(keys, lambda key: (turned(key) ^ flip).view(x.lane))
     if not _is_like_ieee(format):
-        keys, value_of = ranking(decode(x, format), FLOAT32, least)
+        keys, value_of = ranking(decode(x, format), FLOAT32, least, skips_nan, has_empty)
         return Ranking(keys, lambda key: encode(value_of(key), format))
-    if x.loose.op == "abs" and not least:
+    if x.loose.op == "abs" and not (least or skips_nan or has_empty):
         return _magnitudes(x.loose.args[0].loose)
 
     lane, sign = x.lane.unsigned, 1 << (format.bits - 1)
-    # Codes in order have NaNs at both ends. Subtracting wraps those at the bottom to the top.
+    # Codes in order have NaNs at both ends. A shift wraps those at one end round to the other.
     nans = (1 << format.fraction) - 1
-    bits = x.loose.bits
+    shift, bits = -nans if skips_nan else nans, x.loose.bits
     if least:
-        keys = select(bits < 0, bits - nans, (sign - 1 - nans) - bits).view(lane)
+        keys = select(bits < 0, bits - shift, (sign - 1 - shift) - bits).view(lane)
     else:
-        keys = select(bits < 0, (-1 - nans) - bits, bits + (sign - nans)).view(lane)
+        keys = select(bits < 0, (-1 - shift) - bits, bits + (sign - shift)).view(lane)
 
     def value_of_key(key: Value) -> Value:
-        ordered = turned(key + nans).bits
+        ordered = turned(key + shift).bits
         code = ordered ^ ((~ordered >> (format.bits - 1)) | sign)
         return select((code & (sign - 1)) > format.max_code + 1, format.nan_code, code).view(x.lane)
 

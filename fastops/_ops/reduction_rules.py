@@ -4,27 +4,29 @@ import math
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from fastops._dispatch.elementwise import Elementwise
 from fastops._dispatch.operation import Options
 from fastops._dispatch.schedule import Arguments
 from fastops._errors import FastopsAxisError, FastopsTypeError, FastopsValueError
-from fastops._formats.scalars import BOOL, FLOAT64, INT64, UINT64, Format, format_of
+from fastops._formats.scalars import BOOL, INT64, Format, format_of
 from fastops._ir.loop import Shape
 from fastops._ir.reductions import Reducer
-from fastops._ir.values import F64, I64, U64, Value, is_nan, larger, select, sqrt
+from fastops._ir.sweeps import State
+from fastops._ir.values import I64, U64, Lane, Value, after, is_nan, larger, select, sqrt
 from fastops._lowering import reductions
 from fastops._lowering.casts import cast
 from fastops._lowering.floats import compute_type_of, encode
-from fastops._lowering.memory import wrap
+from fastops._ops import scan_rules
 from fastops._ops.options import flag
-from fastops._ops.rules import convert, lanes_of
+from fastops._ops.rules import convert, lanes_of, truth
+from fastops._ops.scan_rules import Accumulation, float_terms, is_missing, optional_format
 from fastops._trace.derived import Finish, ShapeOf, position, reduced, reduced_shape
-from fastops._trace.promotion import check_same_kind
+from fastops._trace.promotion import Operand, check_same_kind
+from fastops._trace.swept import swept
 from fastops._trace.trace import Scalar, Trace, Traced, combine
-
-_MOST_SATURATED = 1 << 32
 
 
 def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
@@ -48,20 +50,70 @@ def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
     return tuple(axes)
 
 
-class Over(NamedTuple):
-    """An array, and the axes to reduce it over."""
+def one_axis(axis: Any, ndim: int) -> int:
+    if axis is None or isinstance(axis, tuple):
+        raise FastopsTypeError(f"axis must be one integer, not {axis!r}")
+    if ndim == 0:
+        raise FastopsAxisError(f"axis {axis} is out of bounds for an array of 0 axes")
+    return axes_of(axis, ndim)[0]
+
+
+def checked_ddof(ddof: Any) -> float:
+    if not isinstance(ddof, numbers.Real) or not math.isfinite(ddof):
+        raise FastopsTypeError(f"ddof must be a finite number, not {ddof!r}")
+    return float(ddof)
+
+
+def converted(result: Traced, into: Format | None) -> Traced:
+    """The result in the type of `out`."""
+    if into is None or into is result.format:
+        return result
+    check_same_kind(result, into, "an out of")
+    return combine(into, cast(result.value, result.format, into), result)
+
+
+def format_of_lane(lane: Lane) -> Format:
+    return format_of(f"{lane.kind}{lane.size}")
+
+
+@dataclass(frozen=True)
+class Over:
+    """An array, and the axes to reduce it over. A rule reaches its elements only through this.
+
+    That lets dask run the same rules on an array's chunks, with a subclass.
+    """
 
     x: Traced
     axes: tuple[int, ...]
-    keepdims: bool
-    single: bool  # whether `axis` was not a tuple
+    keepdims: bool = False
+    wanted: Value | None = None  # the elements that count, if not all do
+    skips_nan: bool = False
+    start: Operand | None = None  # NumPy's `initial`, or the `mean` of a variance
 
     def total(self, op: Reducer, value: Value, format: Format, finish: Finish) -> Traced:
+        if self.wanted is not None:
+            value = select(self.wanted, value.loose, 0)
         return reduced(self.x, op, value, dict.fromkeys(self.axes), self.keepdims, format, finish)
 
-    def beside(self, inner: Traced) -> "Over":
+    def raw_total(self, op: Reducer, value: Value) -> Traced:
+        return self.total(op, value, format_of_lane(value.lane), lambda total, _: total)
+
+    def product(
+        self, found: Accumulation, finish: Callable[[State], Value], format: Format
+    ) -> Traced:
+        """`finish` of the product's state. A product is no sum or maximum, so it is a sweep."""
+        terms = scan_rules.only_where(found, self.wanted).terms
+        if not self.axes:
+            return combine(format, finish(terms), self.x)
+        return swept(self.x, terms, format, "total", found.monoid, finish, self.axes, self.keepdims)
+
+    def index(self) -> Value:
+        """Each element's index along the one axis, or else into the flattened array."""
+        return position(self.x, self.axes[0]) if len(self.axes) == 1 else self.x.index()
+
+    def beside(self, inner: Traced) -> Self:
         """The same axes, for values that also depend on an earlier reduction."""
-        return self._replace(x=combine(self.x.format, self.x.value, self.x, inner))
+        return replace(self, x=combine(self.x.format, self.x.value, self.x, inner))
 
     def require(self, fits: Callable[[int], bool], problem: str) -> None:
         """Refuse a call unless the number of elements in each result `fits`."""
@@ -75,142 +127,201 @@ class Over(NamedTuple):
 
         self.x.trace.shape_checks.append((self.x.trace.current, check))
 
+    def require_exact(self, found: Accumulation) -> None:
+        if most := found.most:
+            problem = "has too many terms to saturate; at most 2**32 are summed exactly"
+            self.require(lambda count: count <= most, problem)
+
+
+def _check_fits(name: str, operand: Traced, like: Traced) -> None:
+    """Refuse an operand that would make `like` larger."""
+
+    def check(shape_of: ShapeOf) -> None:
+        shape = shape_of(like.extent)
+        if shape_of(like.extent | operand.extent) != shape:
+            raise FastopsValueError(
+                f"{name} has shape {shape_of(operand.extent)}, which does not broadcast to {shape}"
+            )
+
+    like.trace.shape_checks.append((like.trace.current, check))
+
 
 class Reduction(Elementwise):
     """`rule(over, into, *more)` gives the result. The options are `(axis, keepdims, *more)`.
 
+    The operands are `x`, which `where` and `initial` (or a variance's `mean`) may follow.
     `into` is the format of `out`, to which a float result may be rounded at once.
     """
 
-    def __init__(self, name: str, rule: Callable[..., Traced]) -> None:
+    def __init__(self, name: str, rule: Callable[..., Traced], skips_nan: bool = False) -> None:
         super().__init__(name, self._apply)
-        self._rule = rule
+        self.over_rule, self._skips_nan = rule, skips_nan
 
     def run_traced(
         self, trace: Trace, args: Arguments, options: Options, into: Format | None
     ) -> Any:
-        return super().run_traced(trace, args, (into, *options), into)
+        return super().run_traced(trace, (*args, None, None)[:3], (into, *options), into)
 
     def shape_of(self, shape: Shape, options: Options) -> Shape:
         return reduced_shape(shape, dict.fromkeys(axes_of(options[0], len(shape))), options[1])
 
-    def _apply(self, x: Any, into: Format | None, axis: Any, keepdims: Any, *more: Any) -> Traced:
+    def over(self, x: Any, where: Any, start: Any, axis: Any, keepdims: Any) -> Over:
         x = x.as_array() if isinstance(x, Scalar) else x
-        single = not isinstance(axis, tuple)
-        result = self._rule(
-            Over(x, axes_of(axis, x.ndim), flag("keepdims", keepdims), single), into, *more
-        )
-        if into is None or into is result.format:
-            return result
-        check_same_kind(result, into, "an out of")
-        return combine(into, cast(result.value, result.format, into), result)
+        if "arg" in self.name and isinstance(axis, tuple):
+            raise FastopsTypeError("axis must be an integer or None, not a tuple")
+        axes, wanted = axes_of(axis, x.ndim), None
+        if where is not None:
+            if not isinstance(where, Traced) or where.format is not BOOL:
+                raise FastopsTypeError(f"where must be a bool mask, not {where}; compare it with 0")
+            _check_fits("where", where, x)
+            if where.ndim > x.ndim:
+                raise FastopsValueError(f"where has {where.ndim} axes, but x only {x.ndim}")
+            x, wanted = combine(x.format, x.value, x, where), where.value
+        return Over(x, axes, flag("keepdims", keepdims), wanted, self._skips_nan, start)
+
+    def _apply(
+        self, x: Any, where: Any, start: Any, into: Any, axis: Any, keepdims: Any, *more: Any
+    ) -> Traced:
+        over = self.over(x, where, start, axis, keepdims)
+        return converted(self.over_rule(over, into, *more), into)
 
 
-def _float_terms(x: Traced, dtype: Format | None, into: Format | None) -> tuple[Value, Format]:
-    """The elements as they are added, in float32 or float64, and the result's format."""
-    if dtype and not dtype.is_float:
-        raise FastopsTypeError(f"dtype must be a float type, not {dtype}; cast the result instead")
-    own = dtype or (x.format if x.format.is_float else FLOAT64)
-    result = into if into and into.is_float and not dtype else own
-    terms = lanes_of(x, own)
-    return terms.to(F64) if result is FLOAT64 else terms, result
+def _without_nan(over: Over) -> Over:
+    """The same, with NaN left out if the reduction skips it."""
+    missing = is_missing(over.x) if over.skips_nan else None
+    if missing is None:
+        return over
+    return replace(over, wanted=~missing if over.wanted is None else over.wanted & ~missing)
 
 
-def _saturated_sum(over: Over, target: Format) -> Traced:
-    x = over.x
-    if target.kind != "int":
-        raise FastopsTypeError(f"a saturated sum of {x.format} must be an integer, not {target}")
-    whole, terms = INT64 if x.format.signed else UINT64, reductions.widened(x.value, x.format)
-    if x.format.bits >= 32:
-        problem = "has too many terms to saturate; at most 2**32 are summed exactly"
-        over.require(lambda count: count <= _MOST_SATURATED, problem)
-    if x.format.bits < 64:
-        lane = I64 if x.format.signed else U64
-        return over.total(
-            "add", terms, target, lambda total, _: cast(total.view(lane), whole, target, True)
-        )
-    upper, lower = (
-        over.total("add", half, UINT64, lambda total, _: total)
-        for half in reductions.halves(x.value)
-    )
-    return combine(
-        target,
-        reductions.clamped_sum(upper.value, lower.value, x.format.signed, target),
-        upper,
-        lower,
-    )
+def _initial(start: Operand, format: Format) -> Traced:
+    """`initial`, converted as NumPy does."""
+    if isinstance(start, Traced) and start.ndim:
+        raise FastopsTypeError(f"initial must be one number, not an array of {start.ndim} axes")
+    if isinstance(start, Scalar) and not (format.is_float or start.kind.__name__ == format.kind):
+        start = start.as_array()
+    return combine(format, convert(start, format), start)
 
 
 def sum_of(over: Over, into: Format | None, spelling: Any, saturate: Any) -> Traced:
-    x, saturate = over.x, flag("saturate", saturate)
-    dtype = None if spelling is None else format_of(spelling)
-    own = dtype or (x.format if x.format.is_float else UINT64 if x.format.name[0] == "u" else INT64)
-    if saturate and not x.format.is_float:
-        return _saturated_sum(over, dtype or into or own)
-    if own.is_float or saturate:
-        terms, result = _float_terms(x, dtype, into)
+    found, over = scan_rules.sums(over.x, into, spelling, saturate), _without_nan(over)
+    over.require_exact(found)
+    op: Reducer = "max" if found.format is BOOL else "add"
+
+    def finish(state: State) -> Value:
         # Adding zero makes a sum of zeros +0, as in NumPy.
-        return over.total(
-            "add", terms, result, lambda total, _: encode(total + 0.0, result, saturate)
+        return found.finish(tuple(x + 0.0 if x.lane.kind == "f" else x for x in state))
+
+    if len(found.terms) == 1 and over.start is None:
+        return over.total(op, found.terms[0], found.format, lambda total, _: finish((total,)))
+    totals = [over.raw_total(op, terms) for terms in found.terms]
+    state = tuple(total.value for total in totals)
+    if over.start is not None:
+        like = (
+            over.x.format if saturate else scan_rules.sum_format(over.x, optional_format(spelling))
         )
-    if own is BOOL:
-        return any_of(over, into)
-    # Wrapping commutes with adding, so a narrow sum needs no wider lanes.
-    terms = convert(x, own)
-    return over.total(
-        "add", terms.view(terms.lane.unsigned), own, lambda total, _: wrap(total, own)
-    )
+        totals.append(_initial(over.start, like))
+        first = scan_rules.sums(totals[-1], into, spelling, saturate).terms
+        state = found.monoid.merge(first, state)
+    return combine(found.format, finish(state), *totals)
+
+
+def product_of(over: Over, into: Format | None, spelling: Any) -> Traced:
+    found, over = scan_rules.products(over.x, into, spelling), _without_nan(over)
+    if over.start is None:
+        return over.product(found, found.finish, found.format)
+    parts = [
+        over.product(found, operator.itemgetter(i), format_of_lane(term.lane))
+        for i, term in enumerate(found.terms)
+    ]
+    start = _initial(over.start, scan_rules.sum_format(over.x, optional_format(spelling)))
+    first = scan_rules.products(start, into, spelling).terms
+    state = found.monoid.merge(first, tuple(part.value for part in parts))
+    return combine(found.format, found.finish(state), start, *parts)
+
+
+def count_nonzero_of(over: Over, into: Format | None) -> Traced:
+    return over.total("add", truth(over.x).to(U64), INT64, lambda total, _: total.view(I64))
+
+
+def _over_count(
+    over: Over, terms: Value, result: Format, finish: Finish, mean: Any = None
+) -> Traced:
+    """`finish` of the sum of the terms, and of how many count."""
+    if over.wanted is None:
+        return over.total("add", terms, result, finish)
+    ones = over.wanted.to(U64)
+    # A count that seems to need the mean is taken in the pass that follows it, not in its own.
+    count = replace(over, wanted=None).raw_total("add", after(mean.value, ones) if mean else ones)
+    total = over.raw_total("add", terms)
+    return combine(result, finish(total.value, count.value), total, count)
 
 
 def _mean(over: Over, terms: Value, result: Format) -> Traced:
     def finish(total: Value, count: Value) -> Value:
         return encode((total + 0.0) / count.to(total.lane), result)
 
-    return over.total("add", terms, result, finish)
+    return _over_count(over, terms, result, finish)
 
 
 def mean_of(over: Over, into: Format | None, spelling: Any) -> Traced:
-    dtype = None if spelling is None else format_of(spelling)
-    return _mean(over, *_float_terms(over.x, dtype, into))
+    return _mean(_without_nan(over), *float_terms(over.x, optional_format(spelling), into))
 
 
 def variance_of(over: Over, into: Format | None, spelling: Any, ddof: Any, root: bool) -> Traced:
     """As in NumPy, the mean comes first, and then the squares of the distances from it."""
-    if not isinstance(ddof, numbers.Real) or not math.isfinite(ddof):
-        raise FastopsTypeError(f"ddof must be a finite number, not {ddof!r}")
-    terms, result = _float_terms(over.x, None if spelling is None else format_of(spelling), into)
-    mean = _mean(over._replace(keepdims=True), terms, compute_type_of(terms))
+    ddof, over = checked_ddof(ddof), _without_nan(over)
+    terms, result = float_terms(over.x, optional_format(spelling), into)
+    wide = compute_type_of(terms)
+    if over.start is None:
+        mean = _mean(replace(over, keepdims=True), terms, wide)
+    else:
+        mean = combine(wide, lanes_of(over.start, wide), over.start)
+        _check_fits("mean", mean, over.x)
     distance = terms - mean.value
 
     def finish(total: Value, count: Value) -> Value:
-        variance = total / larger(count.to(total.lane) - float(ddof), 0)
+        freedom = count.to(total.lane) - ddof
+        variance = total / larger(freedom, 0)
+        if over.skips_nan and over.x.format.is_float:  # NumPy's `nanvar` never gives inf for this
+            variance = select(freedom > 0, variance, math.nan)
         return encode(sqrt(variance) if root else variance, result)
 
-    return over.beside(mean).total("add", distance * distance, result, finish)
+    return _over_count(over.beside(mean), distance * distance, result, finish, mean)
 
 
 def _best(over: Over, least: bool) -> Traced:
-    keys, value_of = reductions.ranking(over.x.value, over.x.format, least)
-    return over.total("max", keys, over.x.format, lambda key, _: value_of(key))
+    x, has_empty = over.x, over.wanted is not None or over.start is not None
+    keys, value_of = reductions.ranking(x.value, x.format, least, over.skips_nan, has_empty)
+    if over.start is None:
+        return over.total("max", keys, x.format, lambda key, _: value_of(key))
+    best, start = over.raw_total("max", keys), _initial(over.start, x.format)
+    first = reductions.ranking(start.value, x.format, least, over.skips_nan, has_empty).keys
+    return combine(x.format, value_of(larger(best.value, first)), best, start)
 
 
 def extreme_of(over: Over, into: Format | None, least: bool) -> Traced:
-    over.require(lambda count: count > 0, "has no elements to choose from")
+    if over.start is None:
+        if over.wanted is not None:
+            raise FastopsValueError("where may leave no element to choose from; pass initial too")
+        over.require(lambda count: count > 0, "has no elements to choose from")
     return _best(over, least)
 
 
 def index_of(over: Over, into: Format | None, least: bool) -> Traced:
     """The first place that holds the best value. Both zeros are equal, and so are all NaNs."""
-    x = over.x
-    if not over.single:
-        raise FastopsTypeError("axis must be an integer or None, not a tuple")
-    best = extreme_of(over._replace(keepdims=True), None, least)
+    x, best = over.x, extreme_of(replace(over, keepdims=True), None, least)
     own, wanted = (lanes_of(side, x.format) for side in (x, best))
-    index = position(x, over.axes[0]) if len(over.axes) == 1 else x.index()
-    keys = select(own.eq(wanted) | is_nan(own), ~index, 0)
-    return over.beside(best).total("max", keys, INT64, lambda key, _: (~key).view(I64))
+    matches = own.eq(wanted) if over.skips_nan else own.eq(wanted) | is_nan(own)
+    keys = select(matches, ~over.index(), 0)
+    index = over.beside(best).total("max", keys, INT64, lambda key, _: (~key).view(I64))
+    if over.skips_nan and is_missing(x) is not None:
+        nothing = Over(combine(BOOL, index.value < 0, index), tuple(range(index.ndim)))
+        problem = "All-NaN slice encountered, which has no index; fill it, as with nan_to_num"
+        x.trace.faults.append((any_of(nothing, None), f"{x.trace.current}: {problem}"))
+    return index
 
 
 def any_of(over: Over, into: Format | None, every: bool = False) -> Traced:
     """`all` is the least of some bools, and `any` the largest."""
-    return _best(over._replace(x=combine(BOOL, convert(over.x, BOOL), over.x)), every)
+    return _best(replace(over, x=combine(BOOL, convert(over.x, BOOL), over.x)), every)

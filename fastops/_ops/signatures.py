@@ -109,6 +109,9 @@ class Binary(Protocol[_S]):
 class _Reducing(TypedDict, total=False):
     keepdims: bool
     ddof: float
+    where: Any
+    initial: Any
+    mean: Any
     saturate: bool
     backend: Backend | None
 
@@ -117,7 +120,7 @@ _Axis: TypeAlias = int | tuple[int, ...] | None
 
 
 class Reducer(Protocol[_E]):
-    """A reduction whose result has elements of type `_E`, unless `dtype` names another."""
+    """A reduction or a scan whose results are of type `_E`, unless `dtype` names another."""
 
     __name__: str
 
@@ -136,6 +139,25 @@ class Reducer(Protocol[_E]):
     @overload
     def __call__(self, x: Any, axis: _Axis = ..., *, out: Any = ..., dtype: DTypeLike | None = ...,
                  **k: Unpack[_Reducing]) -> Any: ...
+
+
+class Mover(Protocol):
+    """A statistic of a moving window."""
+
+    __name__: str
+
+    @overload
+    def __call__(self, x: Any, window: int, min_count: int | None = ..., axis: int = ...,
+                 ddof: float = ..., *, out: _Out, backend: Backend | None = ...) -> _Out: ...
+    @overload
+    def __call__(self, x: _Host, window: int, min_count: int | None = ..., axis: int = ...,
+                 ddof: float = ..., *, backend: Backend | None = ...) -> NDArray[Any]: ...
+    @overload
+    def __call__(self, x: Array, window: int, min_count: int | None = ..., axis: int = ...,
+                 ddof: float = ..., *, backend: Backend | None = ...) -> Array: ...
+    @overload
+    def __call__(self, x: Any, window: int, min_count: int | None = ..., axis: int = ...,
+                 ddof: float = ..., *, out: Any = ..., backend: Backend | None = ...) -> Any: ...
 
 
 class Pair(Protocol):

@@ -18,6 +18,7 @@ from fastops._errors import BackendError
 from fastops._ir.loop import Loop
 from fastops._ir.reductions import runs_across
 from fastops._ir.sizes import Formulas, Sizes, size_class
+from fastops._ir.sweeps import Sweep
 from fastops._profile import timed
 
 
@@ -69,7 +70,8 @@ class TunedKernel:
         self._default = default_tuning(loop, session.device)
         self._effort = _EFFORTS.get(mode, _EFFORTS["normal"])
         self._wait = _REPAID_SECONDS if mode == "auto" else 0.0
-        self.pending = mode != "off" and loop.traffic >= _MIN_BYTES
+        tunable = not isinstance(loop.program, Sweep)  # local memory decides a sweep's geometry
+        self.pending = tunable and mode != "off" and loop.traffic >= _MIN_BYTES
         self._bandwidth = 20e9 if session.device.shares_memory else 1e12
         self.tuning = self._default
         if self.pending:

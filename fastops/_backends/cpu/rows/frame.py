@@ -77,7 +77,9 @@ class Frame:
         tiles = self._field(r.JOB_TILES_ACROSS)
         row = out.word("mul", out.word("urem", tile, tiles), self.height)
         self.rows = out.word("smin", self.height, out.word("sub", rows, row))
-        starts = [out.variable("ptr", out.at(self.bases[i], row, self.down[i])) for i in self._ports]
+        starts = [
+            out.variable("ptr", out.at(self.bases[i], row, self.down[i])) for i in self._ports
+        ]
         outer = out.variable("i64", out.word("udiv", tile, tiles))
         with out.loop(0, self._field(r.JOB_AXES)) as axis:
             record = out.at(out.at("%job", self._axes, 8), axis, 8 * (len(starts) + 1))

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from fastops._backends.cpu.kernel import PREFETCH_BYTES
 from fastops._backends.cpu.rows import totals
 from fastops._backends.cpu.rows.frame import Frame
-from fastops._backends.cpu.rows.writer import FAR, Place, RowWriter, Word
-from fastops._backends.cpu.runtime import records as r
+from fastops._backends.cpu.rows.writer import Place, RowWriter, Word
 from fastops._ir.program import Instruction, Program
 from fastops._ir.reductions import Phase, borrowed, is_ordered
 
@@ -173,7 +172,9 @@ class _Kernel:
             out.write(x, self._place(port, row, index, left), self.frame.stream)
 
     def _fetch(self, port: int, address: str, locality: int) -> None:
-        self.out.prefetch(self._program.ports[port], self._variant.spacings[port], address, locality)
+        self.out.prefetch(
+            self._program.ports[port], self._variant.spacings[port], address, locality
+        )
 
     def _prefetch(self, phase: Phase, row: str, index: str) -> None:
         """The first pass over a port looks ahead. While the longest pass computes, memory would

@@ -31,10 +31,6 @@ class _Kernel(NamedTuple):
     cost: int  # rough picoseconds an element, with warm caches
 
 
-def _is_scan(sweep: Sweep) -> bool:
-    return sweep.kind in ("scan", "totals")
-
-
 def _lanes(registers: int, size: int, most: int) -> int:
     """How many elements of `size` bytes fill at most this many registers, as a power of two."""
     fitting = max(registers * target.register_bytes() // size, 8)
@@ -49,13 +45,13 @@ def _compile(
     # Several registers a value hide latency, but multiply the time to compile.
     registers = 8 if len(steps) < 40 else 4 if len(steps) < 200 else 2
     widest = max(x.lane.size for x in steps)
-    if _is_scan(sweep):
+    if sweep.is_tree:
         lanes = state_lanes = _lanes(registers, max(state, widest), most)
     else:
         state_lanes = _lanes(8, state, min(most, 32))
         lanes = max(_lanes(registers, widest, min(most, 32)), state_lanes)
     variant = Variant(across, lanes, state_lanes, spacings, fixed)
-    source = (ScanKernel if _is_scan(sweep) else windows.WindowKernel)(sweep, variant).source()
+    source = (ScanKernel if sweep.is_tree else windows.WindowKernel)(sweep, variant).source()
     computed = sum(x.lane.size for x in steps) + 12 * state
     cost = 1000 * computed // (6 * target.register_bytes()) + 500 * spacings.count(FAR)
     return _Kernel(jit.compile_ir(sweep.name, source), source, variant, cost + 20)
@@ -63,7 +59,7 @@ def _compile(
 
 def _kernel_for(loop: Loop, sweep: Sweep) -> _Kernel:
     rows, length = loop.shape[-2:]
-    tiny = _TINY_SCAN if _is_scan(sweep) else _TINY_WINDOW
+    tiny = _TINY_SCAN if sweep.is_tree else _TINY_WINDOW
     across = runs_across(loop) or (length < tiny and rows >= 16)
     pairs = list(zip(loop.accesses, sweep.ports, strict=True))
     spacings = tuple(spacing_of(x.strides[-2 if across else -1], p.lane.size) for x, p in pairs)
@@ -81,12 +77,12 @@ def _tile(loop: Loop, sweep: Sweep, variant: Variant, threads: int) -> tuple[int
     *outer, rows, length = loop.shape
     span = sweep.run or length
     if not variant.across:
-        span = span if _is_scan(sweep) else _TILE_ELEMENTS
+        span = span if sweep.is_tree else _TILE_ELEMENTS
         return at_least(_TILE_ELEMENTS // at_most(span, length), 1), span
     size = max(sweep.ports[lead_port(loop)].lane.size, sum(x.size for x in sweep.term_lanes))
-    height = at_most(rows, _STEP_BYTES // size // (1 if _is_scan(sweep) else 2))
+    height = at_most(rows, _STEP_BYTES // size // (1 if sweep.is_tree else 2))
     # Several tiles for each thread. Windows can be cut anywhere, but a scan only between rows.
-    if _is_scan(sweep):
+    if sweep.is_tree:
         wanted = ceil_div(threads, math.prod(outer) * ceil_div(length, span))
         height = at_most(height, ceil_div(rows, wanted))
     else:
@@ -105,7 +101,7 @@ def sweep_job(loop: Loop, sweep: Sweep, threads: int) -> Job:
     tiles = math.prod(outer) * down * spans
 
     pitch = height + _PAD if variant.across else 1
-    if _is_scan(sweep):
+    if sweep.is_tree:
         depth = 1 if not sweep.ordered else 12 if length <= 2048 else 64
         depth = depth if variant.across else 64
         scratch = depth * pitch * sum(lane.size for lane in sweep.state_lanes)

@@ -108,7 +108,7 @@ class SweepKernel:
     def write(self, results: Vectors, where: Where) -> None:
         """Compute the outputs from the sweep's results, and store them."""
         outputs = self._compute(self.sweep.after, results, where)
-        stream = self.frame.stream if self.sweep.kind in ("scan", "window") else ""
+        stream = self.frame.stream if self.sweep.writes_each else ""
         for port, output in enumerate(outputs, self.sweep.inputs):
             self.out.write(output, self._place(port, where), stream)
 

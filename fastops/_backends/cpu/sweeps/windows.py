@@ -120,10 +120,10 @@ class WindowKernel(SweepKernel):
         """Put one block in the ring. Its terms are those of `shift` elements earlier."""
         out, sweep, rows = self.out, self.sweep, self.frame.rows
         out.lanes, first = self.variant.lanes, out.word("sub", start, shift)
-        with out.when(out.word("icmp slt", first, 0)), out.loop(0, BLOCK) as step:
-            with out.loop(0, rows, out.lanes) as row:
-                addresses = self._ring(steps, start, row)(step)
-                self.store(sweep.term_lanes, self.call(sweep.padding), addresses)
+        outside = out.word("smin", out.word("sub", 0, first), BLOCK)
+        with out.loop(0, outside) as step, out.loop(0, rows, out.lanes) as row:
+            addresses = self._ring(steps, start, row)(step)
+            self.store(sweep.term_lanes, self.call(sweep.padding), addresses)
         count = out.word("smin", out.word("sub", self.frame.length, first), BLOCK)
         with out.when(out.word("icmp sge", first, 0)), out.loop(0, count) as step:
             position = out.word("add", first, step)
@@ -146,7 +146,9 @@ class WindowKernel(SweepKernel):
             with out.when(inside):
                 out.lanes = self.variant.state_lanes
                 with out.loop(0, rows, out.lanes) as row:
-                    terms, earlier = (self._ring(x, start, row) for x in (self._terms, self._earlier))
+                    terms, earlier = (
+                        self._ring(x, start, row) for x in (self._terms, self._earlier)
+                    )
                     where = Where(row, out.word("udiv", start, BLOCK), out.word("sub", rows, row))
                     self._walk(_Blocks(terms, earlier, self._results_across(row)), where)
                 if is_window:
@@ -159,9 +161,14 @@ class WindowKernel(SweepKernel):
     def _write_across(self, start: str) -> None:
         out, rows = self.out, self.frame.rows
         out.lanes, count = self.variant.lanes, out.word("sub", self.stop, start)
-        with out.loop(0, out.word("smin", count, BLOCK)) as step, out.loop(0, rows, out.lanes) as row:
+        with (
+            out.loop(0, out.word("smin", count, BLOCK)) as step,
+            out.loop(0, rows, out.lanes) as row,
+        ):
             results = self.load(self.sweep.result_lanes, self._results_across(row)(step))
-            self.write(results, Where(row, out.word("add", start, step), out.word("sub", rows, row)))
+            self.write(
+                results, Where(row, out.word("add", start, step), out.word("sub", rows, row))
+            )
 
     def _transposed(self, steps: Finder, block: Word) -> Finder:
         """A step past a block's ends is in a neighbouring block, which is the next lane's."""
@@ -175,7 +182,11 @@ class WindowKernel(SweepKernel):
         return find
 
     def _transpose(
-        self, move: Callable[..., None], lanes: Sequence[Lane], ends: tuple[Finder, Finder], count: str
+        self,
+        move: Callable[..., None],
+        lanes: Sequence[Lane],
+        ends: tuple[Finder, Finder],
+        count: str,
     ) -> None:
         """Move `count` elements between their order in the row and their blocks' lanes."""
         out, (in_order, steps) = self.out, ends
