@@ -1,110 +1,159 @@
-"""Reductions of dask arrays: each chunk is reduced, and then the chunks' results are."""
+"""Reductions of dask arrays: each chunk gives its totals, and those are combined in a tree."""
 
 import math
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from dask.array import from_array, map_blocks
 
-from fastops._dask.grid import known_along, without_axes
+from fastops._dask.grid import Chunks, common_grid, cut_to_grid, known_along, without_axes
+from fastops._dask.partials import MULTIPLY_STATES, ROUND, Call, Total, totals_of
 from fastops._dask.rules import across_chunks
-from fastops._dask.tasks import per_chunk
+from fastops._dask.tasks import call_on_chunks, per_chunk, pick_result
+from fastops._dispatch.operands import is_array, is_lazy
+from fastops._dispatch.operation import Operation, Options
 from fastops._dispatch.request import Request
-from fastops._formats.scalars import FLOAT32, FLOAT64, Format, format_of
-from fastops._ops import operators as ops
-from fastops._ops.casts import cast
+from fastops._errors import FastopsValueError
 from fastops._ops.reduction_rules import Reduction, axes_of
 from fastops._ops.reductions import REDUCTIONS
+from fastops._trace.trace import plain_axes
 
 _FAN_IN = 16  # how many chunks' results one task combines
 
-
-def _in_chunks(x: Any, axes: tuple[int, ...], name: str, backend: Any, *more: Any) -> Any:
-    """Each chunk's result, with the reduced axes kept."""
-    chunks = tuple((1,) * len(own) if a in axes else own for a, own in enumerate(x.chunks))
-    # An index is into one axis, or into all of them.
-    axis = axes if not name.startswith("arg") else axes[0] if len(axes) == 1 else None
-    return per_chunk(REDUCTIONS[name], x, (axis, True, *more), backend, chunks)[0]
+_Axes = tuple[int, ...]
 
 
-def tree_reduce(x: Any, axes: tuple[int, ...], name: str, backend: Any, *more: Any) -> Any:
-    """Reduce each chunk, and then the results in groups, which suits a sum or a maximum."""
-    x = _in_chunks(x, axes, name, backend, *more)
+def _one_for_each_chunk(chunks: Chunks, axes: _Axes) -> Chunks:
+    return tuple((1,) * len(own) if a in axes else own for a, own in enumerate(chunks))
+
+
+def _results(
+    operation: Operation,
+    args: Sequence[Any],
+    options: Options,
+    backend: Any,
+    chunks: Chunks,
+    dtypes: Sequence[np.dtype[Any]],
+) -> list[Any]:
+    """The results of an operation that returns a tuple, on each chunk."""
+    metas = [np.empty((0,) * len(chunks), dtype) for dtype in dtypes]
+    blocks = call_on_chunks(operation, tuple(args), options, backend, chunks, metas[0])
+    return [map_blocks(pick_result, blocks, i, (), meta=meta) for i, meta in enumerate(metas)]
+
+
+def _in_tree(parts: list[Any], axes: _Axes, step: Callable[[list[Any], int], list[Any]]) -> Any:
+    """Combine the chunks' results until one is left. `step` reduces each chunk along an axis."""
     for axis in reversed(axes):
-        while x.shape[axis] > 1:
-            x = _in_chunks(x.rechunk({axis: _FAN_IN}), (axis,), name, backend, *more)
-    return x
+        while parts[0].shape[axis] > 1:
+            parts = step([part.rechunk({axis: _FAN_IN}) for part in parts], axis)
+    return parts
 
 
-def _float_sum(x: Any, axes: tuple[int, ...], own: Format, backend: Any) -> Any:
-    """The sum of `x` as `own`, before it is rounded to that."""
-    wide = FLOAT64 if own is FLOAT64 else FLOAT32
-    x = x if x.dtype == own.dtype else cast(x, own.dtype, backend=backend)
-    return tree_reduce(x, axes, "sum", backend, wide.dtype, False)
+def _in_chunks(x: Any, axes: _Axes, name: str, backend: Any, *more: Any) -> Any:
+    chunks = _one_for_each_chunk(x.chunks, axes)
+    return per_chunk(REDUCTIONS[name], x, (axes, True, *more), backend, chunks)[0]
 
 
-def _sum(
-    x: Any, axes: tuple[int, ...], own: Format, backend: Any, dtype: Any, saturate: bool
-) -> Any:
-    if own.is_float:
-        total = _float_sum(x, axes, own, backend)
-        if saturate:  # inf too
-            total = ops.clip(total, own.min, own.max, backend=backend)
-        return cast(total, own.dtype, backend=backend)
-    if not saturate:
-        return tree_reduce(x, axes, "sum", backend, own.dtype, False)
-    if x.dtype.itemsize == 8 or format_of(x.dtype).is_float:  # no type holds the chunks' sums
-        whole = known_along(x, axes).rechunk(dict.fromkeys(axes, -1))
-        return _in_chunks(whole, axes, "sum", backend, dtype, True)
-    total = tree_reduce(x, axes, "sum", backend, None, False)
-    return cast(total, own.dtype, saturate=True, backend=backend)
+def _combined(x: Any, axes: _Axes, name: str, backend: Any, *more: Any) -> Any:
+    def step(parts: list[Any], axis: int) -> list[Any]:
+        return [_in_chunks(parts[0], (axis,), name, backend, *more)]
+
+    return _in_tree([x], axes, step)[0]
 
 
-def _moments(
-    x: Any, axes: tuple[int, ...], own: Format, backend: Any, name: str, ddof: float
-) -> Any:
-    x, count = known_along(x, axes), math.prod(x.shape[axis] for axis in axes)
-    result = ops.divide(_float_sum(x, axes, own, backend), float(count), backend=backend)
-    if name != "mean":
-        terms = cast(cast(x, own.dtype, backend=backend), result.dtype, backend=backend)
-        squares = ops.square(ops.subtract(terms, result, backend=backend), backend=backend)
-        total = tree_reduce(squares, axes, "sum", backend, None, False)
-        result = ops.divide(total, float(max(count - ddof, 0)), backend=backend)
-    result = ops.sqrt(result, backend=backend) if name == "std" else result
-    return cast(result, own.dtype, backend=backend)
+def tree_reduce(x: Any, axes: _Axes, name: str, backend: Any) -> Any:
+    """Reduce each chunk, and then the results in groups, which suits a maximum or a minimum."""
+    return _combined(_in_chunks(x, axes, name, backend), axes, name, backend)
 
 
-def _index(x: Any, axes: tuple[int, ...], name: str, backend: Any) -> Any:
-    """Several chunks may hold the extreme value; take the lowest of their indices."""
-    offers = _in_chunks(x, axes, name.removeprefix("arg"), backend)
-    best = tree_reduce(offers, axes, name.removeprefix("arg"), backend)
-    within, place, step = _in_chunks(x, axes, name, backend), 0, 1
-    for axis in reversed(axes):
-        along = [-1 if a == axis else 1 for a in range(x.ndim)]
-        lengths = np.array(x.chunks[axis], np.int64).reshape(along)
-        starts = lengths.cumsum().reshape(along) - lengths
-        within, own = ops.divmod(within, lengths, backend=backend)
-        index = ops.multiply(ops.add(own, starts, backend=backend), step, backend=backend)
-        place, step = ops.add(index, place, backend=backend), step * x.shape[axis]
-    equal, nan = ops.equal(offers, best, backend=backend), ops.isnan(offers, backend=backend)
-    same = ops.logical_or(equal, nan, backend=backend)
-    return tree_reduce(ops.where(same, place, step, backend=backend), axes, "min", backend)
+def _whole_totals(shares: list[Any], totals: list[Total], axes: _Axes, backend: Any) -> list[Any]:
+    """The totals of one round, from each chunk's share of them."""
+
+    def multiply(parts: list[Any], axis: int) -> list[Any]:
+        chunks, dtypes = _one_for_each_chunk(parts[0].chunks, (axis,)), [x.dtype for x in parts]
+        return _results(MULTIPLY_STATES, parts, (axis,), backend, chunks, dtypes)
+
+    if totals[0].op == "mul":
+        return list(_in_tree(shares, axes, multiply))
+    return [
+        _combined(share, axes, "sum", backend, total.dtype, False)
+        if total.op == "add"
+        else _combined(share, axes, "max", backend)
+        for share, total in zip(shares, totals, strict=True)
+    ]
+
+
+def _count_of_chunk(chunk: Any, axes: _Axes) -> np.ndarray[Any, Any]:
+    shape = [1 if axis in axes else n for axis, n in enumerate(chunk.shape)]
+    return np.full(shape, math.prod(chunk.shape[axis] for axis in axes), np.uint64)
+
+
+def _checked_count(count: Any, name: str, limits: Sequence[Any]) -> Any:
+    for fits, problem in limits:
+        if count.size and not (fits(int(count.min())) and fits(int(count.max()))):
+            raise FastopsValueError(f"{name}: an array of unknown length {problem}")
+    return count
+
+
+def _lazy_count(x: Any, axes: _Axes, name: str, limits: Sequence[Any], backend: Any) -> Any:
+    """The number of elements in each result, where dask does not know it yet."""
+    chunks, meta = _one_for_each_chunk(x.chunks, axes), np.empty((0,) * x.ndim, np.uint64)
+    shares = map_blocks(_count_of_chunk, x, axes, chunks=chunks, meta=meta)
+    count = _combined(shares, axes, "sum", backend, None, False)
+    return map_blocks(_checked_count, count, name, limits, meta=meta)
+
+
+def _first_indices(x: Any, axis: int) -> Any:
+    """Where each chunk starts along an axis, as an array with one element for each."""
+    shape = [-1 if a == axis else 1 for a in range(x.ndim)]
+    starts = np.array([0, *accumulate(x.chunks[axis][:-1])], np.uint64)
+    return from_array(starts.reshape(shape), 1)
+
+
+def _cut_alike(args: Sequence[Any]) -> list[Any]:
+    """`x`, `where` and `start`, with the arrays among them cut into chunks that line up."""
+    arrays = [x for x in args if is_array(x) and x.ndim]
+    if len(arrays) > 1:
+        grid = common_grid(arrays, [plain_axes(x.ndim) for x in arrays])
+        args = [
+            cut_to_grid(x, plain_axes(x.ndim), grid) if is_array(x) and x.ndim else x for x in args
+        ]
+    x, *others = (*args, None, None)[:3]
+    return [x if is_lazy(x) else from_array(np.array(x), -1, name=False), *others]
+
+
+def _stand_in(x: Any) -> Any:
+    """An operand whose type alone still matters, once all the totals are known."""
+    return np.zeros((1,) * x.ndim, x.dtype) if is_array(x) and x.ndim else x
 
 
 @across_chunks.register
 def _reduce(operation: Reduction, request: Request, dtypes: list[np.dtype[Any]]) -> Any:
-    name, x, backend = operation.name, request.args[0], request.backend
-    (axis, keepdims, *more), own = request.options, format_of(dtypes[0])
-    axes = axes_of(axis, x.ndim)
-    if all(x.numblocks[axis] == 1 for axis in axes):
-        found = _in_chunks(x, axes, name, backend, *more)
-    elif name == "sum":
-        found = _sum(x, axes, own, backend, *more)
-    elif name in ("mean", "var", "std"):
-        found = _moments(x, axes, own, backend, name, more[1] if name != "mean" else 0)
-    elif name in ("argmax", "argmin"):
-        found = _index(known_along(x, axes), axes, name, backend)
-    else:
-        found = tree_reduce(
-            known_along(x, axes) if name in ("max", "min") else x, axes, name, backend
-        )
+    (axis, keepdims, *more), name, backend = request.options, operation.name, request.backend
+    x, where, start = _cut_alike(request.args)
+    axes, steps, firsts = axes_of(axis, x.ndim), [], []
+    if operation.gives_index:
+        x = known_along(x, axes)
+        steps = [math.prod(x.shape[later] for later in axes if later > a) for a in axes]
+        firsts = [_first_indices(x, a) for a in axes]
+    call, size = Call(name, axis, tuple(more), tuple(steps)), math.prod(x.shape[a] for a in axes)
+    count: Any = np.array(0 if math.isnan(size) else size, np.uint64)
+    totals, limits = totals_of(call, [x, where, start, count, *firsts])
+    if math.isnan(size):
+        count = _lazy_count(x, axes, name, limits, backend)
+
+    known: list[Any] = [None] * len(totals)
+    chunks = _one_for_each_chunk(x.chunks, axes)
+    for turn in sorted({total.round for total in totals}):
+        places = tuple(i for i, total in enumerate(totals) if total.round == turn)
+        wanted = [totals[i] for i in places]
+        # The first round needs no count, and so need not wait for one.
+        args = x, where, start, count if turn else _stand_in(count), *firsts, *known
+        shares = _results(ROUND, args, (call, places), backend, chunks, [t.dtype for t in wanted])
+        for i, total in zip(places, _whole_totals(shares, wanted, axes, backend), strict=True):
+            known[i] = total
+    last = *map(_stand_in, (x, where, start)), count, *map(_stand_in, firsts), *known
+    (found,) = _results(ROUND, last, (call, ()), backend, known[0].chunks, dtypes)
     return found if keepdims else without_axes(found, axes)

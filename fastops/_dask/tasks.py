@@ -52,9 +52,12 @@ class _Task:
         return self.name
 
     def __getstate__(self) -> dict[str, Any]:
-        """A device handle means nothing in another process, which uses its own setting."""
-        plain = {name: x for name, x in self.settings.items() if isinstance(x, int | str)}
-        return vars(replace(self, settings=plain))
+        return vars(replace(self, settings=_portable(self.settings)))
+
+
+def _portable(settings: dict[str, Any]) -> dict[str, Any]:
+    """A device handle means nothing in another process, which uses its own setting."""
+    return {name: x for name, x in settings.items() if isinstance(x, int | str)}
 
 
 def _settings_of(request: Request) -> dict[str, Any]:
@@ -62,6 +65,29 @@ def _settings_of(request: Request) -> dict[str, Any]:
     backend, settings = request.backend_name, request.settings
     chosen = {"backend": backend, "device": settings.device, "tuning": settings.tuning}
     return {"threads": 1} | {name: x for name, x in chosen.items() if x not in (None, "auto")}
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Runs an operation inside a task that dask's own algorithms have made."""
+
+    operation: Operation
+    name: str  # which errors give
+    settings: dict[str, Any] = field(hash=False)
+
+    def __call__(self, arrays: tuple[Any, ...], options: Options) -> Any:
+        args = tuple(np.asarray(operands.adopt(x)) for x in arrays)
+        with naming(self.name):
+            settings = _settings.current().changed(**self.settings)
+            return run(Request(self.operation, args, options, None, None, settings))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(replace(self, settings=_portable(self.settings)))
+
+
+def caller_of(operation: Operation, request: Request) -> Caller:
+    """A `Caller` with the settings and the name of a request."""
+    return Caller(operation, request.operation.name, _settings_of(request))
 
 
 def map_call(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from fastops._backends.interface import no_shortcut
 from fastops._dispatch.schedule import Arguments, Schedule
@@ -21,7 +21,7 @@ class Operation:
         self.name = name
         self.recent: Callable[..., Any] = no_shortcut  # the shortcut of its latest launch
 
-    def registered(self) -> Operation:
+    def registered(self) -> Self:
         """Pickle as a name, so that a worker process uses its own instance and its caches."""
         self._by_name[self.name] = self
         return self

@@ -79,6 +79,15 @@ def reads_in_place(value: Value, x: Swept, rank: int) -> bool:
     return bool(reads) and all(s.axes == plain_axes(rank) and not s.table for s in reads)
 
 
+def _blocks_in_gap(window: int) -> int:
+    return window // BLOCK - 1 if window > MOST_REACH else 0
+
+
+def window_period(window: int) -> int:
+    """How far a row may be shifted for each window to be added up in the same order."""
+    return BLOCK * window_period(blocks) if (blocks := _blocks_in_gap(window)) else BLOCK
+
+
 def _number(number: int) -> View:
     return View(np.dtype(np.uint8), (), (), offset=number)
 
@@ -198,9 +207,8 @@ class SweepPlanner:
 
     def _window(self, rows: _Rows, window: int, targets: list[View], last: bool) -> None:
         views, gap = dict(rows.views), 0
-        if window > MOST_REACH:
+        if blocks := _blocks_in_gap(window):
             # The gap's total is itself a window, over the totals of the blocks.
-            blocks = window // BLOCK - 1
             totals = self._over_states(self._run_totals("blocks", rows, BLOCK))
             gaps, gap = self._states(rows, totals.shape[-1]), blocks * BLOCK
             self._window(totals, blocks, gaps, last=False)

@@ -156,6 +156,7 @@ class Reduction(Elementwise):
     def __init__(self, name: str, rule: Callable[..., Traced], skips_nan: bool = False) -> None:
         super().__init__(name, self._apply)
         self.over_rule, self._skips_nan = rule, skips_nan
+        self.gives_index = name.endswith(("argmax", "argmin"))
 
     def run_traced(
         self, trace: Trace, args: Arguments, options: Options, into: Format | None
@@ -167,7 +168,7 @@ class Reduction(Elementwise):
 
     def over(self, x: Any, where: Any, start: Any, axis: Any, keepdims: Any) -> Over:
         x = x.as_array() if isinstance(x, Scalar) else x
-        if "arg" in self.name and isinstance(axis, tuple):
+        if self.gives_index and isinstance(axis, tuple):
             raise FastopsTypeError("axis must be an integer or None, not a tuple")
         axes, wanted = axes_of(axis, x.ndim), None
         if where is not None:

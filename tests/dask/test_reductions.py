@@ -69,8 +69,8 @@ def test_unknown_lengths():
     x = da.from_array(X.ravel(), 1024)
     positive = x[x > 0]
     np.testing.assert_allclose(computed(fastops.sum(positive)), X[X > 0].sum(), rtol=1e-6)
-    with refused(ValueError, "mean", "compute_chunk_sizes"):
-        fastops.mean(positive)
+    with refused(ValueError, "argmax", "compute_chunk_sizes"):
+        fastops.argmax(positive)
 
 
 @pytest.mark.parametrize(
