@@ -61,6 +61,17 @@ def test_the_same_bits_as_one_call(client):
         assert_same_bits(result, expected)
 
 
+def test_statistics_have_the_same_bits_as_one_call(client):
+    def statistics(x):
+        sums = fastops.nancumsum(x, 0)
+        moving = fastops.move_mean(sums, 40, axis=0)
+        return [sums, moving, fastops.nanstd(moving, 0, ddof=1), fastops.nanprod(x, 0)]
+
+    results = client.compute(statistics(spread(client).rechunk({0: 64})), sync=True)
+    for result, expected in zip(results, statistics(X), strict=True):
+        assert_same_bits(result, expected)
+
+
 def test_stochastic_rounding_does_not_depend_on_the_scheduler(client):
     def rounded(x):
         return fastops.cast(x, fastops.bfloat16, rounding="stochastic", seed=7)

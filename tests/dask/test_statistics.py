@@ -4,7 +4,6 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client
 
 import fastops
 from tests.statistics.support import NAN_REDUCTIONS, SCANS, WINDOWS, with_gaps
@@ -115,14 +114,3 @@ def test_nothing_is_computed_until_it_is_asked_for():
 
     x = da.concatenate([da.from_delayed(dask.delayed(fail)(), (50,), np.float32)] * 2)
     assert fastops.nanmean(fastops.move_std(fastops.cumsum(x), 5)).shape == ()
-
-
-def test_a_cluster_of_processes():
-    def statistics(x):
-        running = fastops.nancumsum(x, 1)
-        return running, fastops.move_mean(running, 5), fastops.nanstd(x, 1), fastops.nanprod(x, 1)
-
-    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
-        found = client.compute(list(statistics(da.from_array(X, (20, 32)))), sync=True)
-    for result, expected in zip(found, statistics(X), strict=True):
-        assert_same_bits(result, expected)
