@@ -134,9 +134,10 @@ def _measure(a: Tensor, b: Tensor, first: int, last: int) -> _Sums:
     return sums
 
 
-def _tensors_of(a: PathLike, b: PathLike) -> list[dict[str, Tensor]]:
+def _tensors_of(a: PathLike, b: PathLike, warnings: list[str]) -> list[dict[str, Tensor]]:
     """The float weights of each side, under the names that both have where that is possible."""
     sides = [read_with_components(source) for source in (a, b)]
+    warnings += [warning for side in sides for warning in side[0].warnings]
     floats = [[as_floats(c, np.dtype(np.float32)) for c in side] for side in sides]
     floats[0][0], floats[1][0] = in_common_terms(floats[0][0], floats[1][0])
     tensors = [
@@ -159,7 +160,7 @@ def compare(a: PathLike, b: PathLike, *, progress: bool = False) -> Comparison:
     progress: show a bar on standard error, if that is a terminal.
     """
     result = Comparison(os.fspath(a), os.fspath(b))
-    left, right = _tensors_of(a, b)
+    left, right = _tensors_of(a, b, result.warnings)
     result.only_in_a = [name for name in left if name not in right]
     result.only_in_b = [name for name in right if name not in left]
     if left and len(result.only_in_a) == len(left):

@@ -142,4 +142,5 @@ def inspect(source: PathLike) -> Summary:
     if not summary.warnings:
         summary.weights = _weights(summary.tensors)
         summary.bits_per_weight = _bits(sum(t.bytes for t in summary.tensors), summary.weights)
+    summary.warnings += root.warnings
     return summary

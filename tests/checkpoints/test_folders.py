@@ -102,6 +102,14 @@ def test_weights_that_are_only_copied_are_named():
     assert load("out/2_Dense")["linear.weight"].dtype == np.float16
 
 
+def test_a_subfolder_that_is_no_single_model_is_copied():
+    write_folder("in", llama(32, 64))
+    write_component("in/loras", {"a.safetensors": {"w": X}, "b.safetensors": {"w": X}})
+    assert "loras/a.safetensors" in run("convert in out --to float16").stderr
+    assert_same_bits(load("out/loras/b.safetensors")["w"], X)
+    assert "loras were not read" in run("inspect in").stderr
+
+
 def test_a_folder_of_unrelated_models_is_refused():
     write_component("in/a", {"model.safetensors": {"w": X}})
     assert_refused("convert in out --to float16", "name one of its folders (a)")

@@ -108,6 +108,13 @@ def test_npy_files_in_any_order():
     assert_refused("compare b.safetensors c.safetensors", "no tensor in common")
 
 
+def test_a_bare_model_is_paired_with_one_under_a_prefix():
+    write_folder("a", {"wte.weight": X})
+    write_folder("b", {"transformer.wte.weight": X, "lm_head.weight": X})
+    for comparison in (checkpoints.compare("a", "b"), checkpoints.compare("b", "a")):
+        assert [tensor.name for tensor in comparison.tensors] == ["transformer.wte.weight"]
+
+
 def test_stacked_experts_are_paired_with_single_ones():
     up, down = weights(2, 8, 6), weights(2, 6, 4)
     write_folder("a", {"mlp.experts.gate_up_proj": up, "mlp.experts.down_proj": down})

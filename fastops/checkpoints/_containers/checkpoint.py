@@ -51,7 +51,7 @@ class Checkpoint:
     tensors: dict[str, Tensor] = field(default_factory=dict)
     # The files of a folder that exists only as a view of something else, by name.
     generated: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)  # of what a view could not carry over
+    warnings: list[str] = field(default_factory=list)  # of what was not read, or not carried over
 
     @property
     def files(self) -> list[Path]:
@@ -182,7 +182,15 @@ def read_with_components(source: PathLike) -> list[Checkpoint]:
         if not (inner and folder.is_only_components(path)):
             root = _read_folder(path)
             inner = folder.component_folders(path, set(root.shards))
-        return [root, *map(_read_folder, inner)]
+        found = [root]
+        for subfolder in inner:
+            try:
+                found.append(_read_folder(subfolder))
+            except FastopsValueError as error:  # it may hold unrelated files, such as adapters
+                if not root.shards:
+                    raise
+                root.warnings.append(f"the weights in {subfolder} were not read: {error}")
+        return found
 
 
 def prefix_of(component: Checkpoint, root: Checkpoint) -> str:

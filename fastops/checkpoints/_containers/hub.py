@@ -12,7 +12,7 @@ _ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.*?))?/?")
 _UNREAD = (
     *("pytorch_model*", "*diffusion_pytorch_model*.bin", "*text_encoder*/pytorch_model*"),
     *("consolidated*", "*.gguf", "*.onnx*", "*.tflite", "*.h5", "*.msgpack", "*.ot", "*.ckpt"),
-    *("*.pth", "*.pt", "onnx/*", "openvino/*", "coreml/*", "original/*", "metal/*"),
+    *("onnx/*", "openvino/*", "coreml/*", "original/*", "metal/*"),
 )
 
 

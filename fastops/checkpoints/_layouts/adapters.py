@@ -1,13 +1,22 @@
 """Layouts around other layouts, for models whose float weight is not the quantized one."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 import fastops
-from fastops.checkpoints._containers.tensor import Array, Shape
-from fastops.checkpoints._layouts.layout import Arrays, Layout, Part, Rows, transposed
+from fastops.checkpoints._containers.checkpoint import Checkpoint, configs_in
+from fastops.checkpoints._containers.tensor import FLOATS, Array, Shape
+from fastops.checkpoints._layouts.affine import Awq, Gptq
+from fastops.checkpoints._layouts.bitsandbytes import FourBit, Int8Rows
+from fastops.checkpoints._layouts.companions import AWQ_DIVISORS, module_of
+from fastops.checkpoints._layouts.layout import Arrays, Layer, Layout, Part, Rows, transposed
+from fastops.checkpoints._layouts.refusals import unknown_layout
+
+_WITH_CONV1D = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp")
+_CONV1D = re.compile(r"(^|\.)(c_attn|q_attn|c_fc|c_proj)\.weight$")
 
 
 @dataclass(frozen=True)
@@ -57,3 +66,46 @@ class DividedInputs(Layout):
         divisor = fastops.cast(parts["divisor"], wide)
         result: Array = fastops.cast(fastops.divide(values, divisor), dtype)
         return result
+
+
+def _with_awq_divisors(checkpoint: Checkpoint, layers: list[Layer]) -> list[Layer]:
+    def grandparent(name: str) -> str:
+        return module_of(module_of(name)[:-1])
+
+    result = {layer.name: layer for layer in layers}
+    for divisor in (t for name, t in checkpoint.tensors.items() if name.endswith(AWQ_DIVISORS)):
+        siblings = (
+            layer for layer in layers if grandparent(layer.name) == grandparent(divisor.name)
+        )
+        readers = [layer for layer in siblings if layer.shape[-1] == divisor.size]
+        if len(readers) != 1 or divisor.type not in FLOATS:
+            problem = f"it is not clear which layer's inputs {divisor.name} divides"
+            raise unknown_layout(checkpoint, problem)
+        (layer,) = readers
+        tensors = {**layer.tensors, "divisor": divisor}
+        result[layer.name] = layer._replace(layout=DividedInputs(layer.layout), tensors=tensors)
+    return list(result.values())
+
+
+def _with_conv1d(checkpoint: Checkpoint, layers: list[Layer]) -> list[Layer]:
+    config = checkpoint.config or {}
+    configs = [*configs_in(config), config.get("decoder")]
+    if not any(isinstance(c, dict) and c.get("model_type") in _WITH_CONV1D for c in configs):
+        return layers
+    # Some makers have only linear layers. For the others, c_attn's shape tells how they store the
+    # weights, since it has more outputs than inputs.
+    shapes = (layer.shape for layer in layers if layer.name.endswith("c_attn.weight"))
+    swapped = any(shape[0] > shape[1] for shape in shapes)
+
+    def restored(layer: Layer) -> Layer:
+        linear = swapped or isinstance(layer.layout, Gptq | Awq | FourBit | Int8Rows)
+        if linear and len(layer.shape) == 2 and _CONV1D.search(layer.name):
+            return layer._replace(shape=layer.shape[::-1], layout=Conv1D(layer.layout))
+        return layer
+
+    return list(map(restored, layers))
+
+
+def adapted(checkpoint: Checkpoint, layers: list[Layer]) -> list[Layer]:
+    """The layers, each under the adapters that it needs."""
+    return _with_conv1d(checkpoint, _with_awq_divisors(checkpoint, layers))

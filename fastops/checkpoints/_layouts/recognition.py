@@ -5,8 +5,6 @@ Whatever is not understood is refused, since a guess would ruin the model in sil
 """
 
 import math
-import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,29 +14,21 @@ from fastops.checkpoints._containers.checkpoint import Checkpoint, configs_in
 from fastops.checkpoints._containers.folder import Json, parse_json
 from fastops.checkpoints._containers.gguf_file import GGUF
 from fastops.checkpoints._containers.tensor import FLOATS, Shape, Tensor
-from fastops.checkpoints._layouts import companions, settings
-from fastops.checkpoints._layouts.adapters import Conv1D, DividedInputs
+from fastops.checkpoints._layouts import companions
+from fastops.checkpoints._layouts.adapters import adapted
 from fastops.checkpoints._layouts.affine import Awq, Gptq, Packed, Scaled
 from fastops.checkpoints._layouts.bitsandbytes import FourBit, Int8Rows
 from fastops.checkpoints._layouts.blocks import GgufBlocks, GptOss, Mx, Nvfp4
 from fastops.checkpoints._layouts.companions import module_of
 from fastops.checkpoints._layouts.layout import Layer, Layout, ceil_divide
+from fastops.checkpoints._layouts.leftovers import dropped_tensors
+from fastops.checkpoints._layouts.refusals import missing_part, unknown_layout
+from fastops.checkpoints._layouts.settings import first_unknown, values_of
 
 _AWQ = ("awq", "auto_awq", "gemm")
 # The names of GPTQ's layout, each with what its stored zero points fall short by.
 _ZERO_OFFSETS = {"gptq": 1, "auto_gptq": 1, "gptq_v2": 0, "gptqmodel": 0, "auto_round": 0}
 _FOUR_BIT_STATE = ".quant_state.bitsandbytes__"  # followed by nf4 or fp4
-_MODELS_WITH_CONV1D = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp")
-_CONV1D = re.compile(r"(^|\.)(c_attn|q_attn|c_fc|c_proj)\.weight$")
-
-
-def _values_of(key: str, tree: Any) -> Iterator[Any]:
-    """Every value that is set under `key`, at any depth of a config."""
-    if isinstance(tree, dict):
-        if tree.get(key):
-            yield tree[key]
-        for branch in tree.values():
-            yield from _values_of(key, branch)
 
 
 def _is_size(value: Any) -> bool:
@@ -53,14 +43,13 @@ class _Finder:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint, self._tensors = checkpoint, checkpoint.tensors
         self._config = checkpoint.quantization
-        self.used: set[str] = set()
+        self.used: set[str] = set()  # tensors that describe layers, but are no parts of them
 
     def unknown(self, what: str) -> FastopsValueError:
-        return FastopsValueError(f"{self._checkpoint.path} has an unknown layout: {what}")
+        return unknown_layout(self._checkpoint, what)
 
     def _lacks(self, what: str) -> FastopsValueError:
-        advice = "" if self._checkpoint.is_folder else "; if it is one shard, name its folder"
-        return FastopsValueError(f"{self._checkpoint.path} lacks {what}{advice}")
+        return missing_part(self._checkpoint, what)
 
     def _get(self, name: str, least_axes: int = 0) -> Tensor:
         if name not in self._tensors:
@@ -78,13 +67,13 @@ class _Finder:
 
     def check_config(self) -> None:
         for described in self._checkpoint.quantization_settings():
-            if problem := settings.first_unknown(described):
+            if problem := first_unknown(described):
                 raise self.unknown(problem)
         # ComfyUI's other formats have ModelOpt's names, but not its order of bytes.
         notes = [self._json_in(name) for name in self._tensors if name.endswith("comfy_quant")]
         if text := (self._checkpoint.metadata or {}).get("_quantization_metadata"):
             notes.append(parse_json(text, "_quantization_metadata"))
-        for format in (format for note in notes for format in _values_of("format", note)):
+        for format in (format for note in notes for format in values_of("format", note)):
             if not str(format).startswith("float8"):
                 raise self.unknown(f"ComfyUI's {format}")
 
@@ -101,12 +90,11 @@ class _Finder:
                     f"{tensor.name} is {tensor.type} {tensor.shape}, but {layout.name} of shape"
                     f" {shape} needs {np.dtype(part.dtype or 'float16')} {part.shape}"
                 )
-        self.used |= {tensor.name for tensor in tensors.values()}
         return Layer(name, shape, layout, tensors)
 
     def _group(self, width: int, scale: Tensor, groups: int) -> int:
         """The size of a group. Only the config can tell it if a row's last group is short."""
-        stated = (size for size in _values_of("group_size", self._config) if _is_size(size))
+        stated = (size for size in values_of("group_size", self._config) if _is_size(size))
         if fitting := sorted({size for size in stated if ceil_divide(width, size) == groups}):
             return width // groups if width / groups in fitting else int(fitting[0])
         if width % groups:
@@ -130,7 +118,7 @@ class _Finder:
         *outer, height, width = codes.shape
         grid = scale.shape[len(outer) :]
         for key in ("weight_block_size", "block_structure"):
-            for tile in _values_of(key, self._config):
+            for tile in values_of(key, self._config):
                 valid = isinstance(tile, list) and len(tile) == 2 and all(map(_is_size, tile))
                 if valid and grid == (ceil_divide(height, tile[0]), ceil_divide(width, tile[1])):
                     return tile[0], tile[1]
@@ -172,13 +160,15 @@ class _Finder:
 
     def _asymmetric(self) -> bool:
         """Whether the config promises a zero point for every layer."""
-        weights = [w for w in _values_of("weights", self._config) if isinstance(w, dict)]
+        weights = [w for w in values_of("weights", self._config) if isinstance(w, dict)]
         return bool(weights) and all(w.get("symmetric") is False for w in weights)
 
     def _packed(self, name: str, codes: Tensor) -> Layer:
         scale = self._get(f"{name}_scale", least_axes=2)
         # Packed floats are bytes, and packed integers are words.
-        kinds = {w.get("type") for w in _values_of("weights", self._config) if isinstance(w, dict)}
+        kinds = {
+            str(w.get("type")) for w in values_of("weights", self._config) if isinstance(w, dict)
+        }
         if kinds == ({"int"} if codes.type == "uint8" else {"float"}):
             raise self.unknown(f"{codes.name} is {codes.type}, but holds {kinds.pop()} codes")
         if codes.type == "uint8":
@@ -190,7 +180,7 @@ class _Finder:
         shape = tuple(stated.read_all().tolist())
         if min(shape) <= 0:
             raise self.unknown(f"{stated.name} holds {shape}")
-        widths = [*filter(_is_size, _values_of("num_bits", self._config)), 4, 8, 2]
+        widths = [*filter(_is_size, values_of("num_bits", self._config)), 4, 8, 2]
         bits = next((b for b in widths if ceil_divide(shape[-1] * b, 32) == codes.shape[-1]), 0)
         if bits not in (2, 4, 8) or scale.type not in FLOATS:
             raise self.unknown(f"{codes.name} is not of 2, 4 or 8 bits under float scales")
@@ -280,96 +270,6 @@ class _Finder:
             return self._scaled(self._get(name), self._get(scale))
         return None
 
-    def with_awq_divisors(self, layers: list[Layer]) -> list[Layer]:
-        """AWQ divides an activation's result by a vector, which the next layer must take over."""
-        result = {layer.name: layer for layer in layers}
-        for name in (name for name in self._tensors if name.endswith(companions.AWQ_DIVISORS)):
-            parent, divisor = module_of(module_of(name)[:-1]), self._tensors[name]
-            readers = [
-                layer
-                for layer in layers
-                if module_of(module_of(layer.name)[:-1]) == parent
-                and layer.shape[-1] == divisor.size
-            ]
-            if len(readers) != 1 or divisor.type not in FLOATS:
-                raise self.unknown(f"it is not clear which layer's inputs {name} divides")
-            (layer,) = readers
-            tensors = {**layer.tensors, "divisor": divisor}
-            result[layer.name] = layer._replace(layout=DividedInputs(layer.layout), tensors=tensors)
-            self.used.add(name)
-        return list(result.values())
-
-    def with_conv1d(self, layers: list[Layer]) -> list[Layer]:
-        """Makers that take only linear layers store a `Conv1D` weight transposed."""
-        types = [config.get("model_type") for config in configs_in(self._checkpoint.config or {})]
-        decoder = (self._checkpoint.config or {}).get("decoder")
-        types.append(decoder.get("model_type") if isinstance(decoder, dict) else None)
-        if not any(type in _MODELS_WITH_CONV1D for type in types):
-            return layers
-        # c_attn has more outputs than inputs, so its shape tells how this maker stores the rest.
-        shapes = (layer.shape for layer in layers if layer.name.endswith("c_attn.weight"))
-        swapped = any(shape[0] > shape[1] for shape in shapes)
-
-        def restored(layer: Layer) -> Layer:
-            linear = swapped or isinstance(layer.layout, Gptq | Awq | FourBit | Int8Rows)
-            if linear and len(layer.shape) == 2 and _CONV1D.search(layer.name):
-                return layer._replace(shape=layer.shape[::-1], layout=Conv1D(layer.layout))
-            return layer
-
-        return list(map(restored, layers))
-
-    def _serves_the_quantizer(self, tensor: Tensor, owners: set[str]) -> bool:
-        """Whether a tensor that is named like an activation's scale is one, and not learned.
-
-        `owners` has how the names of a quantized layer's companions start.
-        """
-        if not (match := companions.NOT_OF_WEIGHTS.search(tensor.name)):
-            return False
-        start, leaf = tensor.name[: match.start(2)], match[2]
-        listed = self._config.get("quant_method") == "compressed-tensors"  # which lists them all
-        if leaf.startswith(("k_", "v_", "q_", "kv_", "prob_")):
-            # A group without weights quantizes the inputs of attention.
-            groups = (self._config.get("config_groups") or {}).values()
-            stated = bool(self._config.get("kv_cache_scheme")) or any(
-                isinstance(group, dict) and not group.get("weights") for group in groups
-            )
-            return match[1] != "_" and (stated if listed else tensor.size == 1)
-        if listed and leaf.startswith(("input", "output")):
-            key = f"{leaf.partition('_')[0]}_activations"
-            return start in owners and any(_values_of(key, self._config))
-        if leaf.startswith("output"):
-            return start in owners and tensor.size == 1
-        return start in owners or leaf in ("scaled_fp8", "comfy_quant", "scale_input")
-
-    def check_nothing_is_left(self, layers: list[Layer]) -> None:
-        """`used` then also has what a float model has no use for."""
-        modules = {module_of(layer.name) for layer in layers if layer.name.endswith("weight")}
-        owners = {module_of(layer.name) for layer in layers} | {f"{x.name}_" for x in layers}
-        tensors = self._tensors
-        self.used |= {t.name for t in tensors.values() if self._serves_the_quantizer(t, owners)}
-        left = [
-            name
-            for name in companions.quantized_names(self._checkpoint)
-            if name not in self.used and not companions.NOT_OF_WEIGHTS.search(name)
-        ]
-        left += [
-            name for name in tensors if name not in self.used and self._is_foreign(name, modules)
-        ]
-        if others := [name for name in left if not companions.is_coded_weight(tensors[name])]:
-            raise self.unknown(f"{others[0]} belongs to no layer that fastops can decode")
-        if left:
-            raise self._lacks(f"the scale of {left[0]}")
-
-    def _is_foreign(self, name: str, modules: set[str]) -> bool:
-        """Whether a maker has added the tensor to a quantized layer, as it may a low-rank term."""
-        if name.endswith("bias"):
-            return False
-        if self._config.get("quant_method") == "compressed-tensors":
-            # It keeps each module, with any parameters of the model's own.
-            return module_of(name) in modules and name.startswith("weight", len(module_of(name)))
-        inside = (name[: match.end()] for match in re.finditer(r"\.", name))
-        return module_of(name) in modules or not modules.isdisjoint(inside)
-
 
 def find_layers(checkpoint: Checkpoint) -> tuple[list[Layer], set[str]]:
     """The layers, and the names of all the tensors that they replace."""
@@ -380,6 +280,6 @@ def find_layers(checkpoint: Checkpoint) -> tuple[list[Layer], set[str]]:
     finder = _Finder(checkpoint)
     finder.check_config()
     layers = list(filter(None, map(finder.layer_of, checkpoint.tensors.values())))
-    layers = finder.with_conv1d(finder.with_awq_divisors(layers))
-    finder.check_nothing_is_left(layers)
-    return layers, finder.used
+    layers = adapted(checkpoint, layers)
+    used = finder.used | {tensor.name for layer in layers for tensor in layer.tensors.values()}
+    return layers, used | dropped_tensors(checkpoint, layers, used)

@@ -78,12 +78,13 @@ _OF_ACTIVATIONS = _any_of(
 )
 # These say how the codes were searched for, and by whom.
 _OF_CALIBRATION = _any_of(
-    "producer provider autoround_version model_name_or_path model_file_base_name dataset tokenizer"
+    "producer provider quant_library autoround_version model_name_or_path model_file_base_name"
+    " dataset tokenizer"
     " damp_percent damp_auto_increment true_sequential mse batch_size train_bs model_seqlen seqlen"
     " nsamples n_samples iters lr minmax_lr seed amp pad_token_id cache_block_outputs scale_dtype"
     " enable_minmax_tuning enable_norm_bias_tuning enable_quanted_input use_quant_input"
     " enable_alg_ext enable_torch_compile gradient_accumulate_steps low_gpu_mem_usage"
-    " low_cpu_mem_usage global_compression_ratio pack_impl meta"
+    " low_cpu_mem_usage global_compression_ratio pack_impl model_free meta"
 )
 # These choose a loader's kernels.
 _OF_RUNNING = _any_of(
@@ -102,6 +103,15 @@ _KNOWN = _OF_A_LAYER | {
 }
 _KNOWN["quantization"] = dict(_KNOWN)  # as in ModelOpt's hf_quant_config.json
 _ROTATION = re.compile(r"rotat|transform|spinquant|hadamard")
+
+
+def values_of(key: str, tree: Any) -> Iterator[Any]:
+    """Every value that is set under `key`, at any depth of a config."""
+    if isinstance(tree, dict):
+        if tree.get(key):
+            yield tree[key]
+        for branch in tree.values():
+            yield from values_of(key, branch)
 
 
 def _unknown(value: Any, rule: Any, place: str) -> Iterator[str]:

@@ -24,10 +24,22 @@ def _stacked_like(checkpoint: Checkpoint, other: Checkpoint) -> Checkpoint:
     return replace(checkpoint, tensors=experts.stacked(checkpoint.tensors, wanted, False))
 
 
+def _prefixed_like(checkpoint: Checkpoint, other: Checkpoint) -> Checkpoint:
+    """With the prefix, such as "model.", that transformers adds when a model has a head."""
+    names = checkpoint.tensors.keys()
+    if names.isdisjoint(other.tensors):
+        for prefix, dot, rest in (name.partition(".") for name in other.tensors):
+            if "." in rest and rest in names:
+                tensors = {prefix + dot + name: t for name, t in checkpoint.tensors.items()}
+                return replace(checkpoint, tensors=tensors)
+    return checkpoint
+
+
 def in_common_terms(a: Checkpoint, b: Checkpoint) -> tuple[Checkpoint, Checkpoint]:
     """Two checkpoints of one float model, with equal weights under equal names."""
     if a.is_folder and b.container is GGUF:
         return as_gguf(a), b
     if b.is_folder and a.container is GGUF:
         return a, as_gguf(b)
+    a, b = _prefixed_like(a, b), _prefixed_like(b, a)
     return _stacked_like(a, b), _stacked_like(b, a)

@@ -14,14 +14,14 @@ from fastops import checkpoints
 from fastops.checkpoints._gguf_models.families import FAMILIES
 from tests.checkpoints import smollm
 from tests.checkpoints.smollm import llama
-from tests.checkpoints.support import run
+from tests.checkpoints.support import read_json, run
 
 pytestmark = pytest.mark.loaders
 
 AWKWARD = (
     "Größe: naïve café, Привет мир! 日本語のテキスト, 한국어, مرحبا, हिन्दी 🦙🚀 👨‍👩‍👧 ✅\n"
-    "a  b   c     d\t\tx\n\n\n  y \r\n It's THEY'RE we'll I'M 1 12 123 1234567 3.14 x=y+1;// C:\\\\"
-    " camelCase HTTPServer ...!!! ___ end   "
+    "a  b   c     d\t\tx\n\n\n  y \r\n It's THEY'RE we'll I'M 1 12 123 1234567 3.14  56   7"
+    " x=y+1;// C:\\\\ camelCase HTTPServer ...!!! ___ end   "
 )
 TEMPLATE = "{% for m in messages %}<|user|>{{ m['content'] }}<|end|>{% endfor %}"
 ADDED = ["<|endoftext|>", "<|user|>", "<|end|>"]
@@ -215,11 +215,14 @@ def assert_there_and_back(folder, texts):
     assert_same_tokens(folder, "model.gguf", texts)
     tokens, logits = logits_by_llama_cpp("model.gguf")
     expected = logits_by_transformers(folder, tokens)
-    print("distance", distance(logits, expected))
-    assert distance(logits, expected) < 2e-3  # its GELU is a table of float16
+    has_gelu = read_json(f"{folder}/config.json")["model_type"].startswith(("gemma", "gpt2"))
+    assert distance(logits, expected) < (2e-3 if has_gelu else 5e-5)  # GELU is a table of float16
 
     run("dequantize model.gguf back --to float32")
     assert checkpoints.compare("back", "model.gguf").equal
+    comparison = checkpoints.compare(folder, "back")
+    assert not any(tensor.different for tensor in comparison.tensors)
+    assert all(name.endswith(".attn.bias") for name in comparison.only_in_a)  # GPT-2's old masks
     assert distance(logits_by_transformers("back", tokens), expected) < 1e-5
     assert_same_tokens("back", "model.gguf", texts)
 
@@ -230,8 +233,6 @@ def test_a_tiny_model(name, tokenizers):
 
     save_model("in", name, tokenizers)
     assert_there_and_back("in", [AWKWARD, "<|user|>\n Hi<think> so <|end|>x<|endoftext|> y"])
-    comparison = checkpoints.compare("in", "back")
-    assert not any(tensor.different for tensor in comparison.tensors) and not comparison.only_in_a
     assert AutoTokenizer.from_pretrained("back").chat_template == TEMPLATE
 
 

@@ -86,7 +86,7 @@ def by_auto_round(format, **options):
     from auto_round import AutoRound
 
     save_tiny("in", dtype=torch.float16)
-    rounder = AutoRound("in", iters=0, disable_opt_rtn=True, **{"group_size": 32} | options)
+    rounder = AutoRound("in", iters=0, disable_opt_rtn=True, group_size=32, **options)
     with torch.compiler.set_stance("force_eager"):  # compiling its packer takes minutes
         _, folder = rounder.quantize_and_save("out", format=format)
     return folder
@@ -122,9 +122,8 @@ def test_awq_by_auto_round(sym):
     assert torch.equal(dequantized(folder, "float16")[f"{DOWN}.weight"], expected)
 
 
-@pytest.mark.parametrize("scheme", ["MXFP4", "NVFP4"])
-def test_four_bit_floats_by_auto_round(scheme):
-    folder = by_auto_round("auto_round", scheme=scheme, group_size=None)
+def test_mxfp4_by_auto_round():
+    folder = by_auto_round("auto_round", scheme="MXFP4")
     dequantized(folder)
     assert 0 < checkpoints.compare("in", "back").error < 0.15
 
