@@ -50,7 +50,8 @@ class Tracked(Spec):
 
     def __init__(self, tensor: Any, shape: tuple[int, ...] | None = None) -> None:
         dtype = tensors.dtypes().get(tensor.dtype) or dtype_of(tensor.dtype)
-        vars(self).update(shape=shape or tuple(tensor.shape), dtype=dtype, tensor=tensor)
+        shape = tuple(tensor.shape) if shape is None else shape
+        vars(self).update(shape=shape, dtype=dtype, tensor=tensor)
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 

@@ -1,125 +1,108 @@
-"""Runs a call that has tracked tensors as one node of PyTorch's autograd graph."""
+"""Takes the dispatcher's requests that have tracked tensors, and runs them through autograd."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from fastops._dispatch import dispatcher, operands
-from fastops._dispatch.operands import Spec, Tracked
-from fastops._dispatch.operation import Operation, Options
+from fastops._dispatch.operands import Tracked
 from fastops._dispatch.request import Request
-from fastops._dispatch.schedule import Schedule
 from fastops._errors import FastopsTypeError, FastopsValueError
+from fastops._graph.graph import type_of_operand
+from fastops._graph.operation import GraphOperation, operation_of
 from fastops._interop import autograd
-from fastops._ops.blocks import BlockQuantized
-from fastops._settings import current
-from fastops.torch._results import as_tensor, torch_dtype
+from fastops.torch._autograd import Call, apply
+from fastops.torch._signatures import Signature, schedule_of, seeded
 
 
-class Signature(NamedTuple):
-    """All that a call's results and gradients depend on, but for the values of its operands."""
-
-    operation: Operation
-    options: Options
-    args: tuple[Any, ...]  # a Spec for an array, the type of a number, or None
-    outs: tuple[Spec, ...] | None
+class _Thread(threading.local):
+    # While a function runs only to be recorded, this takes its request and stands in for `run`.
+    recorder: Callable[[Request], Any] | None = None
+    # Inside a compiled graph, this takes the place of PyTorch's generator.
+    seeds: Callable[[], int] | None = None
 
 
-@lru_cache(1024)
-def schedule_of(signature: Signature) -> Schedule:
-    """Validate a call. This compiles nothing."""
-    operation, options, args, outs = signature
-    examples = tuple(kind() if isinstance(kind, type) else kind for kind in args)
-    return Request(operation, examples, options, outs, None, current()).schedule()
+thread = _Thread()
 
 
-class Call(NamedTuple):
-    """A call without its tensors, which go at `positions` among `args`."""
-
-    signature: Signature
-    args: tuple[Any, ...]
-    positions: tuple[int, ...]
-    backend: Any
-
-    def run(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        operation, options, _, outs = self.signature
-        schedule, args = schedule_of(self.signature), list(self.args)
-        for position, tensor in zip(self.positions, tensors, strict=True):
-            args[position] = tensor
-        device = next((x.device for x in tensors if not x.is_cpu), "cpu")
-        out = None
-        if outs or any(x.is_meta for x in tensors):
-            out = tuple(
-                torch.empty(
-                    x.shape, dtype=torch_dtype(x.dtype, schedule.raw_results), device=device
-                )
-                for x in schedule.results
-            )
-            if out[0].is_meta:
-                return out
-        found = dispatcher.call(operation, tuple(args), options, out, self.backend)
-        if isinstance(found, BlockQuantized):
-            found = found._arrays()
-        results = found if isinstance(found, tuple) else (found,)
-        return tuple([as_tensor(x, schedule.raw_results) for x in results])
+def new_seed() -> int:
+    """From PyTorch's generator, which `torch.manual_seed` sets and checkpointing restores."""
+    if thread.seeds:
+        return thread.seeds()
+    try:
+        return int(torch.randint(1 << 62, (), device="cpu"))
+    except RuntimeError as error:
+        raise FastopsValueError("under vmap, stochastic rounding needs a seed") from error
 
 
-class _Node(torch.autograd.Function):
-    @staticmethod
-    def forward(call: Call, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return call.run(tensors)
+class Parts(NamedTuple):
+    """A request as a call that writes to nothing, and what is then done with its results."""
 
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.call = inputs[0]
-
-    @staticmethod
-    def backward(ctx: Any, *cotangents: Any) -> Any:
-        raise FastopsTypeError(f"{ctx.call.signature.operation.name} has no gradient")
+    call: Call
+    inputs: list[Any]  # the operands that are tensors, as the request has them
+    targets: list[Any]  # for each result, the operand or the `out` that it goes to, or None
+    returned: Callable[[Sequence[Any]], Any]  # makes the request's return value of the results
 
 
-def _tensor_of(operand: Any) -> Any:
+def tensor_of(operand: Any) -> Any:
     return operand.tensor if type(operand) is Tracked else autograd.tensor_of(operand)
 
 
-def _spec_of(operand: Any) -> Any:
-    if operands.is_array(operand):
-        return Spec(operand.shape, operand.dtype)
-    return None if operand is None else type(operand)
-
-
-def call_of(request: Request) -> tuple[Call, list[torch.Tensor]]:
-    args, positions, tensors = list(request.args), [], []
-    for position, operand in enumerate(request.args):
-        if (tensor := _tensor_of(operand)) is not None:
-            args[position] = None
-            positions.append(position)
-            tensors.append(tensor)
-        elif isinstance(operand, np.ndarray):
-            # The backward pass reads the array again, and no version counter guards it.
-            args[position] = operand.copy()
-    outs = request.outs and tuple(map(_spec_of, request.outs))
-    signature = Signature(
-        request.operation, request.options, tuple(map(_spec_of, request.args)), outs
-    )
-    try:
-        hash(signature)
-    except TypeError:
-        request.schedule()  # names the option that is no plain value
-        raise
-    return Call(signature, tuple(args), tuple(positions), request.backend), tensors
-
-
-def finished(schedule: Schedule, results: Sequence[Any]) -> Any:
-    """What the public function returns, given its arrays."""
+def _finished(signature: Signature, results: Sequence[Any]) -> Any:
+    schedule = schedule_of(signature)
     if schedule.finish is None:
         return results[0]
     if schedule.finish_shape is None:
         return schedule.finish(list(results))
     return schedule.finish(list(results), schedule.finish_shape)
+
+
+def parts_of(request: Request) -> Parts:
+    operation, args = request.operation, list(request.args)
+    targets = list(request.outs or ())
+    kept: list[int] | None = None  # the results that the request returns, unless it is all of them
+    options = request.options
+    if isinstance(operation, GraphOperation) and (operation.written or options):
+        outs = iter(targets)
+        kept = [i for i, x in enumerate(operation.results) if x.into is None]
+        targets = [next(outs, None) if x.into is None else args[x.into] for x in operation.results]
+        results = tuple(x._replace(into=None) for x in operation.results)
+        operation, options = operation_of(operation.name, operation.nodes, results), ()
+    out_types = tuple(map(type_of_operand, targets)) if request.outs else None
+    types = tuple(map(type_of_operand, args))
+    try:
+        signature, seeds = seeded(Signature(operation, options, types, out_types))
+    except TypeError:
+        request.schedule()  # names the option that cannot be hashed
+        raise
+    args += [None] * (len(signature.args) - len(args))
+    for position in seeds:
+        args[position] = new_seed()
+
+    positions = tuple(i for i, operand in enumerate(args) if tensor_of(operand) is not None)
+    inputs = [args[position] for position in positions]
+    for position, operand in enumerate(args):
+        if position in positions:
+            args[position] = None
+        elif isinstance(operand, np.ndarray):
+            # The backward pass reads the array again, and no version counter guards it.
+            args[position] = operand.copy()
+
+    def returned(results: Sequence[Any]) -> Any:
+        if kept is None:
+            return _finished(signature, results)
+        new = [results[i] for i in kept]
+        if request.options:  # a graph's only option makes its return value
+            return request.options[0](new)
+        return new[0] if len(new) == 1 else tuple(new)
+
+    targets = targets or [None] * len(schedule_of(signature).results)
+    return Parts(
+        Call(signature, tuple(args), positions, request.backend), inputs, targets, returned
+    )
 
 
 def _storage(tensor: torch.Tensor) -> int:
@@ -129,40 +112,59 @@ def _storage(tensor: torch.Tensor) -> int:
 def _gives_tensors(request: Request) -> bool:
     """Whether the results are PyTorch's, rather than those of another library among the arrays."""
     if request.outs:
-        return all(_tensor_of(out) is not None for out in request.outs)
+        return all(tensor_of(out) is not None for out in request.outs)
     for x in request.args:
-        if operands.is_lazy(x) or (operands.on_device(x) and _tensor_of(x) is None):
+        tensor = tensor_of(x)
+        if tensor is None and (operands.is_lazy(x) or operands.on_device(x)):
             return False
-        if (tensor := _tensor_of(x)) is not None and not tensor.is_cpu:
+        if tensor is not None and not tensor.is_cpu:
             break
     return True
 
 
-def _updates_parameter(tensors: Sequence[torch.Tensor], outs: Sequence[torch.Tensor]) -> bool:
-    """Whether this is `out=weights.detach()`, which is an update that autograd is not to follow."""
+def _updates_parameters(tensors: Sequence[torch.Tensor], targets: Sequence[Any]) -> bool:
+    """Whether this is `out=weights.detach()`, an update that autograd is not meant to follow."""
+    if any(target is None or target.requires_grad for target in targets):
+        return False
     parameters = {_storage(x) for x in tensors if x.is_leaf and x.requires_grad}
-    return all(not out.requires_grad and _storage(out) in parameters for out in outs)
+    return parameters.issuperset(map(_storage, targets))
+
+
+def _run_untracked(request: Request) -> Any:
+    with torch.no_grad():
+        args = tuple(map(operands.untracked, request.args))
+        outs = request.outs and tuple(map(operands.untracked, request.outs))
+        return dispatcher.run(request._replace(args=args, outs=outs))
+
+
+def check_writable(target: torch.Tensor | None) -> None:
+    if target is None:
+        raise FastopsTypeError(
+            "a call that carries a gradient cannot write to a NumPy array; pass a tensor"
+        )
+    if torch.is_grad_enabled() and target.is_leaf and target.requires_grad:
+        raise FastopsValueError(
+            "a tensor that requires a gradient is read-only while autograd records; write to it"
+            " under torch.no_grad(), or to its .detach()"
+        )
 
 
 def run(request: Request) -> Any:
     """The dispatcher's way in, for a request with a `Tracked` operand."""
-    call, tensors = call_of(request)
-    outs = [_tensor_of(out) for out in request.outs or ()]
-    if not _gives_tensors(request) or (outs and _updates_parameter(tensors, outs)):
-        with torch.no_grad():
-            args = tuple(map(operands.untracked, request.args))
-            targets = request.outs and tuple(map(operands.untracked, request.outs))
-            return dispatcher.run(request._replace(args=args, outs=targets))
-    schedule = schedule_of(call.signature)
-    if not outs:
-        return finished(schedule, _Node.apply(call, *tensors))  # type: ignore[no-untyped-call]
-    if torch.is_grad_enabled() and any(out.is_leaf and out.requires_grad for out in outs):
-        raise FastopsValueError(
-            "out requires a gradient, so it is read-only while autograd records; write to it"
-            " under torch.no_grad(), or to its .detach()"
-        )
-    written = set(map(_storage, outs))  # the backward pass needs the values from before
-    tensors = [x.clone() if _storage(x) in written else x for x in tensors]
-    for out, result in zip(outs, _Node.apply(call, *tensors), strict=True):  # type: ignore[no-untyped-call]
-        out.copy_(result)
-    return finished(schedule, outs)
+    if thread.recorder:
+        return thread.recorder(request)
+    if not _gives_tensors(request):
+        return _run_untracked(request)
+    call, inputs, targets, returned = parts_of(request)
+    tensors = list(map(tensor_of, inputs))
+    written = [tensor_of(target) for target in targets if target is not None]
+    if not written:
+        return returned(apply(call, tensors))
+    if _updates_parameters(tensors, list(map(tensor_of, targets))):
+        return _run_untracked(request)
+    for target in written:
+        check_writable(target)
+    overwritten = set(map(_storage, written))  # the backward pass needs their old values
+    results = apply(call, [x.clone() if _storage(x) in overwritten else x for x in tensors])
+    pairs = zip(targets, results, strict=True)
+    return returned([new if old is None else tensor_of(old).copy_(new) for old, new in pairs])

@@ -25,6 +25,10 @@ def torch_dtype(dtype: np.dtype[Any], raw: bool = False) -> torch.dtype:
     )
 
 
+def name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def as_tensor(result: Any, raw: bool = False) -> Any:
     """A NumPy array or scalar as a tensor on the same memory. Anything else stays as it is."""
     if not isinstance(result, np.ndarray | np.generic):

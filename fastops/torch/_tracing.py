@@ -1,0 +1,146 @@
+"""Puts a call into the graph that `torch.compile`, `torch.export` or `make_fx` is recording."""
+
+import json
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fastops._errors import FastopsError, naming
+from fastops._ir.loop import Shape
+from fastops.torch._calls import check_writable
+from fastops.torch._descriptions import decoded, encoded
+from fastops.torch._lengths import example_of, symbolic_lengths
+from fastops.torch._operators import Description, call_operator
+from fastops.torch._recording import Recording, record
+from fastops.torch._results import name_of
+from fastops.torch._signatures import backward_of
+
+_latest = threading.local()
+
+
+class _Outcome(NamedTuple):
+    """All that a graph takes from one recording of a function."""
+
+    description: Description
+    is_random: bool
+    lengths: list[int]
+    recording: Recording
+
+    def is_like(self, other: "_Outcome") -> bool:
+        """Whether the same node of a graph serves both, given their lengths."""
+        return self[:2] == other[:2] and self.recording.targets == other.recording.targets
+
+
+def _passes_gradient_on(recording: Recording, count: int) -> bool:
+    """Whether the only tensor's gradient is that of the only result, as it is."""
+    call = recording.call
+    if count != 1 or len(recording.inputs) != 1 or len(recording.targets) != 1:
+        return False
+    try:
+        backward = backward_of(call.signature, call.positions, (0,))
+    except FastopsError:
+        return False
+    return backward.signature is None and backward.gradients != (None,)
+
+
+def _outcome(
+    key: str, arguments: Any, tensors: Sequence[Tensor], shapes: list[Shape], integers: list[int]
+) -> _Outcome:
+    drawn: list[int] = []
+
+    def seed() -> int:
+        drawn.append(0)
+        return 0
+
+    recording = record(key, arguments, tensors, shapes, integers, seed)
+    call, inputs, _, returned = recording
+    with naming(key):
+        types = call.result_types()
+    backward, saved = "none", [False] * len(tensors)
+    if torch.is_grad_enabled() and any(torch.func.debug_unwrap(x).requires_grad for x in tensors):
+        # A fused function may take other steps at another call, so it always leaves a token.
+        is_fixed = "." not in key and _passes_gradient_on(recording, len(tensors))
+        backward = "same" if is_fixed else "token"
+        reads = call.reads_again([tensors[i].is_floating_point() for i in inputs])
+        for index, is_read in zip(inputs, reads, strict=True):
+            saved[index] |= is_read
+    results = [(name_of(dtype), len(shape)) for shape, dtype in types]
+    is_batchable = call.is_batchable()
+    description = Description(
+        key, arguments, json.dumps(returned), results, backward, saved, is_batchable
+    )
+    return _Outcome(description, bool(drawn), [n for shape, _ in types for n in shape], recording)
+
+
+def _without_symbols(code: Any, integers: list[Any]) -> Any:
+    """A symbolic integer becomes an argument of the operator, and a symbolic float is fixed."""
+    if isinstance(code, tuple | list):
+        return tuple(_without_symbols(item, integers) for item in code)
+    if isinstance(code, torch.SymInt):
+        integers.append(code)
+        return "integer", len(integers) - 1
+    return float(code) if isinstance(code, torch.SymFloat) else code
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _add_to_graph(key: str, code: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
+    """Dynamo does not look inside this function. PyTorch's later stages see its operators."""
+    integers: list[Any] = []
+    arguments = _without_symbols(code, integers)
+    shapes = [tuple(map(example_of, x.shape)) for x in tensors]
+    examples = list(map(example_of, integers))
+    found = _outcome(key, arguments, tensors, shapes, examples)
+
+    def trial(shapes: list[Shape], examples: list[int] = examples) -> _Outcome | None:
+        try:
+            other = _outcome(key, arguments, tensors, shapes, examples)
+        except Exception:  # the function's own code may raise anything at a size that is made up
+            return None
+        return other if other.is_like(found) else None
+
+    for i, integer in enumerate(integers):
+        # An integer stays dynamic only as a mere operand, such as a seed or a count of steps.
+        other = trial(shapes, [*examples[:i], examples[i] + 1, *examples[i + 1 :]])
+        if other is None or other.recording.call.signature != found.recording.call.signature:
+            integers[i] = int(integer)
+    lengths = symbolic_lengths(
+        lambda shapes: (other := trial(shapes)) and other.lengths,
+        [x.shape for x in tensors],
+        found.lengths,
+    )
+
+    targets, inputs = found.recording.targets, list(tensors)
+    with naming(key):
+        for target in targets:
+            if target is not None:
+                check_writable(tensors[target])
+    for i, is_saved in enumerate(found.description.saved):
+        if is_saved and any(at is not None and tensors[at] is tensors[i] for at in targets):
+            inputs[i] = inputs[i].clone()  # the backward pass needs its old values
+    seed = torch.randint(1 << 62, (), device="cpu") if found.is_random else None
+    results = call_operator(found.description.text(), inputs, integers, lengths, seed)
+    for target, result in zip(targets, results, strict=False):
+        if target is not None:
+            tensors[target].copy_(result)
+    _latest.returned = found.recording.returned
+    return tuple(results[: len(targets)])
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _latest_returned() -> Any:
+    """Only tensors can leave a node of Dynamo's graph, so their containers are fetched apart."""
+    return _latest.returned
+
+
+def traced_call(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    tensors: list[Tensor] = []
+
+    def index_of(tensor: Tensor) -> int:
+        tensors.append(tensor)
+        return len(tensors) - 1
+
+    results = _add_to_graph(key, encoded((args, kwargs), index_of), *tensors)
+    return decoded(_latest_returned(), [*tensors, *results], ())
