@@ -17,10 +17,12 @@ from bench.cases import (
     kept,
     latency,
     operators,
+    own_code,
     quantization,
     reductions,
     shapes,
     tosa,
+    training,
 )
 from bench.model import Case
 
@@ -35,6 +37,8 @@ _MODULES = (
     everyday,
     kept,
     checkpoints,
+    own_code,
+    training,
     tosa,
     latency,
     shapes,
