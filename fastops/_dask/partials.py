@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fastops._dispatch.elementwise import Elementwise
+from fastops._dask.tasks import chunk_operation
 from fastops._dispatch.operation import Options
 from fastops._formats.scalars import Format
 from fastops._ir.reductions import Reducer
@@ -147,5 +147,5 @@ def _multiply_states(*arguments: Any) -> tuple[Traced, ...]:
     return tuple(_part(x, terms, monoid, (axis,), i) for i in range(len(parts)))
 
 
-ROUND = Elementwise("reduction of a chunk", _round).registered()
-MULTIPLY_STATES = Elementwise("product of chunks", _multiply_states).registered()
+ROUND = chunk_operation("reduction of a chunk", _round)
+MULTIPLY_STATES = chunk_operation("product of chunks", _multiply_states)

@@ -10,16 +10,15 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from dask.array import map_blocks
+from dask.array import core, map_blocks
 from dask.array.reductions import cumreduction
 
 from fastops._dask.grid import known_along
 from fastops._dask.rules import across_chunks
-from fastops._dask.tasks import Caller, caller_of
-from fastops._dispatch.elementwise import Elementwise
+from fastops._dask.tasks import Caller, caller_of, chunk_operation
 from fastops._dispatch.operation import Options
 from fastops._dispatch.request import Request
-from fastops._errors import FastopsValueError
+from fastops._errors import FastopsTypeError, FastopsValueError
 from fastops._ops.reduction_rules import format_of_lane, one_axis
 from fastops._ops.scans import SCANS, Scan
 from fastops._trace.swept import swept
@@ -53,7 +52,7 @@ def _step(x: Traced, *arguments: Any) -> Any:
     return combine(found.format, found.finish(state), *own, *parts)
 
 
-_STEP = Elementwise("scan of a chunk", _step).registered()
+_STEP = chunk_operation("scan of a chunk", _step)
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,14 @@ def _scan(operation: Scan, request: Request, dtypes: list[np.dtype[Any]]) -> Any
     if operation.name.endswith("cumsum") and more[1]:  # a saturated sum's length is checked
         x = known_along(x, (axis,))
     tasks = _Tasks(caller_of(_STEP, request), (operation.name, axis, tuple(more)), x.dtype)
-    prefixes = cumreduction(
-        tasks.hold, tasks.join, None, x, axis, dtypes[0], method="blelloch", preop=tasks.total
-    )
+    if x.numblocks[axis] == 1:
+        prefixes = map_blocks(tasks.hold, x, meta=x._meta)
+    elif isinstance(x, core.Array):
+        prefixes = cumreduction(
+            tasks.hold, tasks.join, None, x, axis, dtypes[0], method="blelloch", preop=tasks.total
+        )
+    else:
+        raise FastopsTypeError(
+            "dask has no scans with query planning on; rechunk this axis into one chunk"
+        )
     return map_blocks(tasks.scan, prefixes, meta=np.empty((0,) * x.ndim, dtypes[0]))

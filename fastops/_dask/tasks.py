@@ -2,7 +2,9 @@
 
 import math
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from fastops._dask.grid import (
 )
 from fastops._dispatch import operands
 from fastops._dispatch.dispatcher import run
+from fastops._dispatch.elementwise import Elementwise
 from fastops._dispatch.operands import Spec
 from fastops._dispatch.operation import Operation, Options
 from fastops._dispatch.request import Request
@@ -65,6 +68,17 @@ def _settings_of(request: Request) -> dict[str, Any]:
     backend, settings = request.backend_name, request.settings
     chosen = {"backend": backend, "device": settings.device, "tuning": settings.tuning}
     return {"threads": 1} | {name: x for name, x in chosen.items() if x not in (None, "auto")}
+
+
+class _ChunkOperation(Elementwise):
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return chunk_operation, (self.name, self.rule)
+
+
+@cache
+def chunk_operation(name: str, rule: Callable[..., Any]) -> Operation:
+    """An operation of this package. It pickles as its rule, whose module a worker then imports."""
+    return _ChunkOperation(name, rule)
 
 
 @dataclass(frozen=True)
