@@ -181,6 +181,8 @@ ON_HOST: dict[str, Adapter] = {
     "torch.compile": partial(_torch, cuda=False, compiled=True),
     "jax": _jax,
     "numexpr": partial(_plain, "numexpr"),
+    "bottleneck": partial(_plain, "bottleneck"),
+    "numbagg": partial(_plain, "numbagg"),
     "scipy": partial(_plain, "scipy.special"),
     "opencv": partial(_plain, "cv2"),
     "numkong": _numkong,

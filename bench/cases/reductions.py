@@ -73,7 +73,7 @@ class _Reduced(Staged):
         self.bytes = sum(x.nbytes for x in (*self.operands, result))
 
 
-def _plain_reads(size: int) -> limits.Makers:
+def plain_reads(size: int) -> limits.Makers:
     """Reads of as many bytes, by each library's cheapest reduction. The fastest is the limit."""
     words = sample("uint32", size // 4)
 
@@ -94,7 +94,7 @@ def _plain_reads(size: int) -> limits.Makers:
 def _reduced_on_cpu(job: Job, size: int) -> Work:
     staged = _Reduced(job, size)
     subject = {"fastops": partial(staged.on_host, "cpu")}
-    return staged.work(subject | _plain_reads(staged.bytes) | staged.peers(peers.ON_HOST))
+    return staged.work(subject | plain_reads(staged.bytes) | staged.peers(peers.ON_HOST))
 
 
 def _reduced_on_gpu(job: Job, size: int) -> Work:

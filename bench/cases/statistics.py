@@ -20,7 +20,7 @@ _LAYOUTS = ("last-axis", "first-axis", "vector")
 
 
 class _Call(NamedTuple):
-    """`idioms` take the library, the array, the axis and `out`. `exact` takes one float64 series."""
+    """`idioms` take the library, the array, the axis and `out`. `exact` takes one series."""
 
     name: str
     arguments: tuple[int, ...]
@@ -77,7 +77,9 @@ def _window(name: str, window: int) -> _Call:
     least = (window + 1) // 2
 
     def by_bottleneck(library: Any, x: Any, axis: int, out: Any) -> Any:
-        return getattr(library, name)(x, min(window, x.shape[axis]), min(least, x.shape[axis]), axis)
+        return getattr(library, name)(
+            x, min(window, x.shape[axis]), min(least, x.shape[axis]), axis
+        )
 
     def by_numbagg(library: Any, x: Any, axis: int, out: Any) -> Any:
         own = {"window": min(window, x.shape[axis]), "min_count": min(least, x.shape[axis])}
@@ -122,8 +124,8 @@ def _work(call: _Call, layout: str, on_gpu: bool, size: int) -> Work:
 
     names = call.idioms.keys() & (peers.ON_GPU if on_gpu else peers.ON_HOST).keys()
     contenders = {"fastops": subject} | {name: partial(peer, name) for name in sorted(names)}
-    if on_gpu:  # a copy of the operand, also where nothing is written
-        contenders |= limits.on_device(2 * x.nbytes if call.name == "nanstd" else traffic, device)
+    if on_gpu:
+        contenders |= limits.on_device(traffic, device)
     else:
         contenders |= plain_reads(traffic) if call.reduces else limits.on_host(traffic)
     expected = call.exact(_last_series(x, axis).astype(np.float64))[-_CHECKED:]
@@ -135,7 +137,9 @@ def _cases(call: _Call, on_cpu: tuple[Target, ...], on_gpu: Target) -> list[Case
     for layout in _LAYOUTS:
         title = "-".join([call.name, *map(str, call.arguments[:1]), layout])
         cases.append(Case("statistics", title, 25, partial(_work, call, layout, False), on_cpu))
-        cases.append(Case("gpu-statistics", title, 28, partial(_work, call, layout, True), (on_gpu,)))
+        cases.append(
+            Case("gpu-statistics", title, 28, partial(_work, call, layout, True), (on_gpu,))
+        )
     return cases
 
 

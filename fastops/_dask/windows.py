@@ -44,11 +44,14 @@ def _window(operation: Window, request: Request, dtypes: list[np.dtype[Any]]) ->
     axis, period = one_axis(axis, x.ndim), window_period(window)
     # Each task's array starts at a multiple of the period, so it adds in the plain call's order.
     depth = ceil_div(window, period) * period
+    given = {axis: x.chunks[axis]}
     x = x.rechunk({axis: _aligned(x.chunks[axis], period, depth)})
     meta, run = np.empty((0,) * x.ndim, dtypes[0]), caller_of(operation, request)
     if x.numblocks[axis] == 1 or x.size == 0:
-        return map_blocks(_move, x.rechunk({axis: -1}), run, request.options, meta=meta)
-    x, depths = known_along(x, tuple(range(x.ndim))), {axis: (depth, 0)}
-    return map_overlap(
-        _move, x, depth=depths, boundary="none", meta=meta, run=run, options=request.options
-    )
+        found = map_blocks(_move, x.rechunk({axis: -1}), run, request.options, meta=meta)
+    else:
+        x, depths = known_along(x, tuple(range(x.ndim))), {axis: (depth, 0)}
+        found = map_overlap(
+            _move, x, depth=depths, boundary="none", meta=meta, run=run, options=request.options
+        )
+    return found.rechunk(given)
