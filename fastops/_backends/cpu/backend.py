@@ -59,11 +59,16 @@ class Cpu(HostBackend):
         call += sorted(slots)
         place = formulas.place(call)
 
-        allocators = [self.allocator(layout, formulas) for layout in work.allocations]
-        result = None
-        if len(work.allocations) == 1 and not recycling.is_large(work.allocations[0]):
-            ((dtype, shape, strides),) = work.allocations
-            result = shortcut.NewArray(dtype, len(shape), formulas.place([*shape, *strides]))
+        # Compiled code allocates all but large arrays, whose memory is recycled.
+        records = [
+            None if recycling.is_large(layout) else shortcut.allocator_record(layout, formulas)
+            for layout in work.allocations
+        ]
+        allocators = [
+            self.allocator(layout, formulas) if own is None else built_in(runtime.allocate, own)
+            for layout, own in zip(work.allocations, records, strict=True)
+        ]
+        result = records[0] if len(records) == 1 else None
         record = encode(formulas)
         launch = [place, 8 * record[1 + r.FORMULAS_WORDS], id(np.ndarray), id(_NotAnArrayError)]
         kernels = built_in(runtime.launch, np.array(launch, np.int64))

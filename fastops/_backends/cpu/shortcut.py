@@ -1,7 +1,7 @@
 """Makes the function that recognises a call in compiled code. Python takes longer than a cast."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -9,19 +9,21 @@ from fastops import _profile
 from fastops._backends.cpu.runtime import abi
 from fastops._backends.cpu.runtime import records as r
 from fastops._backends.cpu.runtime.loader import built_in, load
-from fastops._backends.interface import MISS, CallPattern
-
-
-class NewArray(NamedTuple):
-    """A result for compiled code to allocate. The sizes have its shape, then its strides."""
-
-    dtype: np.dtype[Any]
-    rank: int
-    place: int
+from fastops._backends.interface import MISS, CallPattern, Layout
+from fastops._ir.sizes import Formulas
 
 
 class _Record(np.ndarray[Any, Any]):
     objects: list[Any]  # kept alive, so that their addresses are not reused
+
+
+def allocator_record(layout: Layout, formulas: Formulas) -> np.ndarray[Any, Any]:
+    """What compiled code needs to allocate an array, whose lengths it finds in a call's sizes."""
+    dtype, shape, strides = layout
+    fields = [abi.new_array_function(), id(np.ndarray), id(dtype), len(shape)]
+    record = np.array([*fields, formulas.place([*shape, *strides])], np.int64).view(_Record)
+    record.objects = [dtype]
+    return record
 
 
 def _pattern(item: Any, is_operand: bool, same_shape: bool, objects: list[Any]) -> list[int]:
@@ -38,15 +40,14 @@ def _pattern(item: Any, is_operand: bool, same_shape: bool, objects: list[Any]) 
 def prepare(
     formulas: np.ndarray[Any, Any],
     kernels: Callable[..., bool],
-    result: NewArray | None,
+    result: np.ndarray[Any, Any] | None,
     call: CallPattern,
     run: Callable[..., Any],
     direct: bool,
 ) -> Callable[..., Any]:
-    """`Binding.shortcut`. Without `result` or an `out`, only `run` can allocate."""
+    """`Binding.shortcut`. Without the result's allocator or an `out`, only `run` can allocate."""
     count = len(call.given) + len(call.fixed)
     direct = direct and (result is not None or call.out is not None)
-    dtype, rank, place = result or (None, 0, 0)
     header = {
         r.SHORTCUT_FORMULAS: formulas[1:].ctypes.data,
         r.SHORTCUT_ARGUMENTS: count,
@@ -56,13 +57,9 @@ def prepare(
         r.SHORTCUT_NONE: id(None),
         r.SHORTCUT_PROFILES: id(_profile.recording),
         r.SHORTCUT_KERNELS: id(kernels) if direct else 0,
-        r.SHORTCUT_NEW_ARRAY: abi.new_array_function(),
-        r.SHORTCUT_TYPE: id(np.ndarray),
-        r.SHORTCUT_DTYPE: id(dtype),
-        r.SHORTCUT_RANK: rank,
-        r.SHORTCUT_SHAPE: place,
+        r.SHORTCUT_ALLOCATOR: 0 if result is None else result.ctypes.data,
     }
-    objects = [formulas, kernels, dtype, run, *call.fixed.values()]
+    objects = [formulas, kernels, result, run, *call.fixed.values()]
     fields = [header[field] for field in range(r.SHORTCUT_HEADER)]
     fields += [id(call.fixed[i]) if i in call.fixed else 0 for i in range(count)]
     for index, argument in enumerate((call.given, call.out, *call.context)):

@@ -9,7 +9,14 @@ from fastops._backends.cpu.runtime.intrinsics import (
     swap_float_mode,
     words,
 )
-from fastops._backends.cpu.runtime.objects import content, data, is_writeable, new_bool, set_error
+from fastops._backends.cpu.runtime.objects import (
+    allocate,
+    content,
+    data,
+    is_writeable,
+    new_bool,
+    set_error,
+)
 from fastops._backends.cpu.runtime.pool import (
     IEEE_MODE,
     release_gil,
@@ -23,6 +30,7 @@ from fastops._backends.cpu.runtime.sizes import measure
 from fastops._backends.cpu.runtime.translator import compiled
 
 __all__ = [
+    "allocate",
     "fault_in",
     "launch",
     "measure",

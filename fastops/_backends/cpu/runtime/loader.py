@@ -15,7 +15,7 @@ from fastops._backends.cpu.runtime import records as r
 from fastops._settings import MAX_THREADS
 
 _METH_FASTCALL = 0x80
-_METHODS = ("launch", "measure", "shortcut")
+_METHODS = ("launch", "measure", "shortcut", "allocate")
 _EXPORTS = (*_METHODS, "worker", "run_tiles", "set_float_mode", "fault_in", "touch_pages")
 
 
@@ -37,6 +37,7 @@ class Runtime(NamedTuple):
     launch: int
     measure: int
     shortcut: int
+    allocate: int
     worker: int
     driver: int
     pool: int
@@ -69,10 +70,12 @@ def _load() -> Runtime:
     # A child has no workers: an empty pool makes it start its own.
     _forks.after_fork(lambda: pool.fill(0))
     aligned = pool.ctypes.data + -pool.ctypes.data % (8 * r.LINE)
-    launch, measure, shortcut = map(ctypes.addressof, methods)
+    launch, measure, shortcut, allocate = map(ctypes.addressof, methods)
     set_float_mode = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(mode)
     fault_in = partial(ctypes.CFUNCTYPE(*[ctypes.c_int64] * 7)(faults), aligned, worker, touch)
-    return Runtime(launch, measure, shortcut, worker, driver, aligned, set_float_mode, fault_in)
+    return Runtime(
+        launch, measure, shortcut, allocate, worker, driver, aligned, set_float_mode, fault_in
+    )
 
 
 def load() -> Runtime:

@@ -95,14 +95,13 @@ LENGTH, STRIDE, ADD, SUBTRACT, MULTIPLY, SHIFT, MASK, DIVIDE, MODULO, LEAST, MOS
     SHORTCUT_NONE,
     SHORTCUT_PROFILES,
     SHORTCUT_KERNELS,  # 0 unless they may be called in place of RUN
-    # To allocate the result: NumPy's C function, its arguments, and the shape's place in the sizes.
-    SHORTCUT_NEW_ARRAY,
-    SHORTCUT_TYPE,
-    SHORTCUT_DTYPE,
-    SHORTCUT_RANK,
-    SHORTCUT_SHAPE,
+    SHORTCUT_ALLOCATOR,  # the address of the result's allocator record
     SHORTCUT_HEADER,
-) = range(14)
+) = range(10)
+
+# An allocator: NumPy's C function, its arguments, and the place of the shape in a call's sizes.
+# The strides follow the shape there.
+NEW_FUNCTION, NEW_TYPE, NEW_DTYPE, NEW_RANK, NEW_SHAPE = range(5)
 
 # A pattern is one of
 #   SAME_OBJECT, address

@@ -3,12 +3,11 @@
 from fastops._backends.cpu.runtime import abi
 from fastops._backends.cpu.runtime import records as r
 from fastops._backends.cpu.runtime.intrinsics import (
-    call_for_word,
     on_stack,
     read_int,
     words,
 )
-from fastops._backends.cpu.runtime.objects import call_object, content, data, drop, take
+from fastops._backends.cpu.runtime.objects import call_object, data, drop, new_array, take
 from fastops._backends.cpu.runtime.sizes import sizes_or
 from fastops._backends.cpu.runtime.translator import compiled
 
@@ -53,15 +52,7 @@ def _run_directly(at: int, items: int, count: int, out: int) -> int:
     """`items` has the sizes and `count` arguments, and room for the result."""
     fields, result = words(at), out
     if out == fields[r.SHORTCUT_NONE]:
-        kind, dtype, rank = (
-            fields[r.SHORTCUT_TYPE],
-            fields[r.SHORTCUT_DTYPE],
-            fields[r.SHORTCUT_RANK],
-        )
-        shape = content(words(items)[0]) + 8 * fields[r.SHORTCUT_SHAPE]
-        take(dtype)  # NumPy keeps this reference
-        new_array = fields[r.SHORTCUT_NEW_ARRAY]
-        result = call_for_word(new_array, kind, dtype, rank, shape, shape + 8 * rank, 0, 0, 0)
+        result = new_array(fields[r.SHORTCUT_ALLOCATOR], words(items)[0])
         if not result:
             return 0
     else:
