@@ -107,7 +107,7 @@ def _run_apart(request: Request) -> Any:
     outs, targets, positions = (
         request.outs or (),
         request.targets,
-        getattr(request.operation, "written", ()),
+        request.operation.written,
     )
     check_outs(targets)
     backend: _settings.Backend | None = None if request.device_arrays else registry.HOST

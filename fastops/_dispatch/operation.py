@@ -16,6 +16,7 @@ class Operation:
     """Subclasses implement `build`, and the other methods where the defaults do not fit."""
 
     _by_name: ClassVar[dict[str, Operation]] = {}
+    written: tuple[int, ...] = ()  # the positions of the operands that it writes to
 
     def __init__(self, name: str) -> None:
         self.name = name

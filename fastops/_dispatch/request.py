@@ -52,7 +52,7 @@ class Request(NamedTuple):
     @property
     def targets(self) -> list[Any]:
         """The caller's arrays that the call writes to: `out`, and then any of its operands."""
-        return [*(self.outs or ()), *(self.args[i] for i in getattr(self.operation, "written", ()))]
+        return [*(self.outs or ()), *(self.args[i] for i in self.operation.written)]
 
     @property
     def arrays(self) -> list[Any]:

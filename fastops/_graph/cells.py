@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-from fastops._graph.lowering import Lowering, Read
+from fastops._graph.lowering import Lowering
 from fastops._graph.maps import IndexMap
-from fastops._graph.nodes import Kind
 from fastops._ir.sizes import value_of
 
 _MINOR = 8  # cells that fill less than one part in so many of their output are its borders
@@ -39,9 +38,8 @@ def _steps_of(lowering: Lowering, root: int) -> set[int]:
 
 
 def _is_read_of_array(lowering: Lowering, step: int) -> bool:
-    node = lowering.steps[step].node
-    operand = lowering.operands[node.options] if node.kind is Kind.OPERAND else None
-    return isinstance(operand, Read) and operand.map is not None and any(operand.map.moves)
+    read = lowering.read_by(step)
+    return read is not None and read.map is not None and any(read.map.moves)
 
 
 def in_stages(lowering: Lowering, cells: Sequence[Cell]) -> list[list[Cell]]:

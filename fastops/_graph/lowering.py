@@ -69,6 +69,12 @@ class Lowering:
             else:
                 yield found.step, region
 
+    def read_by(self, step: int) -> Read | None:
+        """What a step reads, if it does nothing else."""
+        node = self.steps[step].node
+        operand = self.operands[node.options] if node.kind is Kind.OPERAND else None
+        return operand if type(operand) is Read else None
+
     def _find(self, array: Array, map: IndexMap) -> _Lowered | None:
         found = self._lowered.get((array, map.key))
         return found[1] if found and found[0].same_as(map) else None

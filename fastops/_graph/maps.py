@@ -26,7 +26,7 @@ class IndexMap:
 
     def __init__(self, shape: Shape, starts: Shape, moves: tuple[Move, ...]) -> None:
         self.shape, self.starts, self.moves = shape, starts, moves
-        self._key: Any = None
+        self._key: tuple[Any, ...] | None = None
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -208,4 +208,4 @@ def reshaped_view(view: View, shape: Shape) -> View | None:
             runs.append((length, stride))
     merged = view._replace(shape=tuple(n for n, _ in runs), strides=tuple(s for _, s in runs))
     split = splitting(merged.shape, shape)
-    return split and split.view(merged, shape)
+    return None if split is None else split.view(merged, shape)

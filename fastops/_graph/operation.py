@@ -48,8 +48,8 @@ class GraphOperation(Operation):
             schedule.arguments = [_pinned(x) for x in schedule.arguments]
         simplified = Simplifier(self.nodes, self.live, schedule.arguments)
         self._add_checks(schedule, simplified.types)
-        Planner(schedule, self.nodes, simplified, self.results).plan()
         schedule.written = self.written
+        Planner(schedule, self.nodes, simplified, self.results).emit()
         if options:
             schedule.finish = options[0]
         elif len(schedule.results) != 1:
@@ -87,7 +87,7 @@ class _IndexCheck:
             node._replace(operation=take.TAKE_UNCHECKED) if node.operation is take.TAKE else node
             for node in operation.nodes
         ]
-        results = []
+        results: list[Result] = []
         for node in lookups:
             nodes.append(Node(Kind.APPLY, node.inputs[:2], (), take.FARTHEST))
             found = len(nodes) - 1

@@ -77,7 +77,7 @@ class Simplifier:
         if kind is Kind.LITERAL:
             return node
         if kind is Kind.CONSTANT:
-            return self._add(Constant(*found, (), node))
+            return self._add(Constant(found.dtype, (), (), node))
         if kind is Kind.ITEM:
             return inputs[0][node.options]
         if kind is Kind.APPLY:
@@ -154,7 +154,7 @@ class Simplifier:
         # The results of one random draw must come from one kernel.
         if traits is None or (several and traits.is_random):
             opaque = self._add(Opaque(types[0].dtype, (), tuple(inputs), node, []))
-            opaque.results += (self._add(OpaqueResult(*x, (opaque,))) for x in types)
+            opaque.results += (self._add(OpaqueResult(x.dtype, x.shape, (opaque,))) for x in types)
             return opaque.results if several else opaque.results[0]
         for i in traits.tables:
             inputs[i] = self._as_table(inputs[i])

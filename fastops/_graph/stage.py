@@ -12,6 +12,7 @@ from fastops._errors import naming
 from fastops._formats.scalars import Format
 from fastops._graph.branches import Branches
 from fastops._graph.nodes import AxisOf, Kind, Node
+from fastops._graph.traits import is_random
 from fastops._trace.derived import reshaped
 from fastops._trace.trace import Trace, Traced, combine
 
@@ -37,6 +38,7 @@ class Stage(Elementwise):
     def __init__(self, name: str, steps: tuple[Step, ...], outputs: tuple[int, ...]) -> None:
         super().__init__(name, self.run_traced)
         self.steps, self.outputs = steps, outputs
+        self.is_random = any(x.kind is Kind.APPLY and is_random(x.options) for x, _ in steps)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return stage_of, (self.name, self.steps, self.outputs)

@@ -73,8 +73,8 @@ class Traits:
             axis for x in trace.derived if isinstance(x, Reduced) for axis in x.axes
         )
 
-        values = [x.value for x in (*self.results, *trace.derived)]
-        sources = {source for value in values for source, _ in inputs_of(value)}
+        self._values = [x.value for x in self.results] + [x.value for x in trace.derived]
+        self.sources = sources = {x for value in self._values for x, _ in inputs_of(value)}
         # The operands that are read at computed indices, and so must lie in memory.
         self.tables = frozenset(x.origin for x in sources if x.table and type(x.origin) is int)
         # The numbers that a kernel needs for it.
@@ -92,7 +92,7 @@ class Traits:
 
     @cached_property
     def cost(self) -> int:
-        return cost_of([x.value.loose for x in (*self.results, *self.trace.derived)])
+        return cost_of([value.loose for value in self._values])
 
     def result_types(self, types: Sequence[Any]) -> Any:
         """The type of the node, for inputs of these types. It raises if their shapes do not fit."""

@@ -35,9 +35,9 @@ def _reductions(traits: Traits) -> list[Any]:
         return []
     if not all(isinstance(x, Reduced) and x.axes == axes for x in trace.derived):
         return []
-    values = [x.value for x in (*traits.results, *trace.derived)]
-    origins = [source.origin for value in values for source, _ in inputs_of(value)]
-    is_plain = all(x == 0 or isinstance(x, Reduced | Position) for x in origins)
+    is_plain = all(
+        x.origin == 0 or isinstance(x.origin, Reduced | Position) for x in traits.sources
+    )
     return trace.derived if is_plain else []
 
 

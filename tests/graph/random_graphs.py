@@ -51,7 +51,7 @@ class RandomGraph:
     STEPS = (
         *("combine", "combine", "costly", "stencil", "stencil", "index", "transpose", "reshape"),
         *("split", "join", "roll", "update", "update", "reduce", "centre", "windows", "broadcast"),
-        *("look_up", "packed"),
+        *("look_up", "packed", "clipped"),
     )
 
     def keep(self, node, value):
@@ -93,6 +93,11 @@ class RandomGraph:
         return self.operator(
             "add", self.operator("floor_divide", x, divisor), x
         ), value // 7 + value
+
+    def clipped(self, x, value):
+        """Its bounds are numbers that the host works on before each call."""
+        low = self.graph.operand(-50) if self.random.randrange(2) else self.graph.literal(-50)
+        return self.operator("clip", x, low, self.graph.literal(70)), value.clip(-50, 70)
 
     def stencil(self, x, value):
         if value.ndim:
