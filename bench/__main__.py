@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import cases, cuda_sweep, machine, report, runner, sweep
+from bench import cases, cuda_sweep, fused_sweep, machine, report, runner, sweep
 from bench.measure import Options
 from bench.model import Record
 
@@ -66,6 +66,10 @@ def _compare(args: argparse.Namespace) -> None:
 
 
 def _sweep(args: argparse.Namespace) -> None:
+    if args.fused:
+        programs = list(fused_sweep.results(args.seed, args.count, args.power))
+        print(*fused_sweep.summary(programs), sep="\n")
+        return
     kind = cuda_sweep if args.cuda else sweep
     found = list(kind.results(args.seed, args.count, args.power))
     print(*sweep.summary(found, kind.FIXED_SECONDS), sep="\n")
@@ -108,6 +112,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     option = commands.choices["sweep"].add_argument
     option("--cuda", action="store_true", help="on CUDA tensors, against PyTorch alone")
     option("--seed", type=int, default=0)
+    option("--fused", action="store_true", help="time random fused programs against NumPy instead")
     option("--count", type=int, default=200, help="the number of calls")
     option("--power", type=int, default=26, help="sizes are from 2^10 to 2^POWER")
     option = commands.choices["table"].add_argument

@@ -67,7 +67,7 @@ def _operand(rng: np.random.Generator, dtype: str, shape: tuple[int, ...]) -> tu
     return np.flip(make(*shape), rng.integers(len(shape)) if layout == "reversed" else ()), layout
 
 
-def _seconds(run: Callable[[], Any]) -> float:
+def median_seconds(run: Callable[[], Any]) -> float:
     """The median of a few samples, after a first call. Each result is dropped."""
     run()
     samples: list[float] = []
@@ -99,7 +99,7 @@ def _one_call(rng: np.random.Generator, max_power: int) -> Result:
     # New operands take tens of milliseconds to settle in the caches, at the cost of whoever goes
     # first. So each contender has the better of two turns.
     for _ in range(2):
-        times = {who: min(times[who], _seconds(run)) for who, run in runs.items()}
+        times = {who: min(times[who], median_seconds(run)) for who, run in runs.items()}
         time.sleep(0.02)  # PyTorch's workers go on spinning
     seconds = times.pop("fastops")
     shown = [f"{dtype}{list(x.shape)} {how}" for x, how in zip(arrays, layouts, strict=True)]

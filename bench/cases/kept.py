@@ -22,7 +22,7 @@ from bench.jobs import Job, on_cpu
 from bench.model import Case, Contender, Work, role, speed
 
 
-def _keeping(make: Any) -> Contender:
+def keeping(make: Any) -> Contender:
     contender, results = make(), []
 
     def run() -> Any:
@@ -42,7 +42,7 @@ def _keeping(make: Any) -> Contender:
 def _kept(job: Job, size: int) -> Work:
     work = on_cpu(job, size)
     makers = {name: make for name, make in work.contenders.items() if role(name) != "copy"}
-    return replace(work, contenders={name: partial(_keeping, x) for name, x in makers.items()})
+    return replace(work, contenders={name: partial(keeping, x) for name, x in makers.items()})
 
 
 def _checkpoint(size: int) -> Work:
@@ -60,8 +60,8 @@ def _checkpoint(size: int) -> Work:
         "numpy": partial(each, lambda x: x.astype(np.float32)),
         "torch": partial(each, lambda x: x.float(), peers.tensor),
     }
-    keeping = {name: partial(_keeping, make) for name, make in makers.items()}
-    return Work(keeping, 3 * sum(x.nbytes for x in arrays))
+    kept = {name: partial(keeping, make) for name, make in makers.items()}
+    return Work(kept, 3 * sum(x.nbytes for x in arrays))
 
 
 _JOBS = [*(cast(*pair, into_out=False) for pair in PAIRS), *(job for job, _ in FUSED), *MX, NVFP4]
