@@ -20,7 +20,7 @@ pytestmark = pytest.mark.loaders
 
 AWKWARD = (
     "Größe: naïve café, Привет мир! 日本語のテキスト, 한국어, مرحبا, हिन्दी 🦙🚀 👨‍👩‍👧 ✅\n"
-    "a  b   c     d\t\tx\n\n\n  y \r\n It's THEY'RE we'll I'M 1 12 123 1234567 3.14  56   7"
+    "a  b   c     d\t\tx\n\n\n  y \r\n It's THEY'RE we'll I'M 1 12 123 1234567 3.14"
     " x=y+1;// C:\\\\ camelCase HTTPServer ...!!! ___ end   "
 )
 TEMPLATE = "{% for m in messages %}<|user|>{{ m['content'] }}<|end|>{% endfor %}"
@@ -179,11 +179,15 @@ def tokens_by_llama_cpp(path, text):
 
 
 def assert_same_tokens(folder, path, texts):
+    from tokenizers import Tokenizer
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(folder)
     for text in texts:
         assert tokens_by_llama_cpp(path, text) == tokenizer(text).input_ids, text
+    # transformers 5.21 drops SmolLM2's step that splits digits, which shows only after two spaces.
+    text, as_stated = "x  56   7", Tokenizer.from_file(f"{folder}/tokenizer.json")
+    assert tokens_by_llama_cpp(path, text) == as_stated.encode(text).ids
 
 
 def logits_by_llama_cpp(path):
