@@ -1,0 +1,93 @@
+"""The second moments of a layer's inputs, and the triangular factors that feedback is made of.
+
+An error `e` in a row of weights costs `e @ moments @ e`. With `moments = C @ C.T` for an upper
+triangular `C`, that is the squared length of `e @ C`, whose entry j depends only on the errors in
+columns up to j. So each column can be rounded toward the value that makes its own entry zero.
+"""
+
+import numpy as np
+
+from fastops._feedback.grids import Array
+
+_PANEL = 256
+# Relative to the mean square of all inputs. An input that was always zero counts for this much.
+_LEAST_SQUARE = 1e-8
+
+
+def damped(moments: Array, damping: float) -> Array:
+    """A float32 copy, in units of the mean square, with a larger diagonal.
+
+    Each input gains `damping` times the mean of its own square and the median input's. Damping by
+    the mean square of all inputs, as GPTQ does, would let one huge input switch the feedback off.
+    """
+    squares = np.diagonal(moments).astype(np.float64)
+    unit = squares.mean() or 1.0
+    result: Array = (moments / moments.dtype.type(unit)).astype(np.float32, copy=False)
+    squares = squares / unit
+    np.fill_diagonal(result, squares + damping * (squares + np.median(squares)) / 2 + _LEAST_SQUARE)
+    return result
+
+
+def upper_factor(moments: Array, order: Array) -> Array:
+    """`C`, for the inputs in `order`. It raises `LinAlgError` if the moments are not definite.
+
+    NumPy's own Cholesky works in float64 on a copy, in twice the time and four times the memory.
+    So it gets only the panels on the diagonal, and matrix products do the rest in place.
+    """
+    factor = moments.take(order, 0).take(order, 1)
+    for stop in range(len(order), 0, -_PANEL):
+        start = max(stop - _PANEL, 0)
+        panel = factor[:stop, start:stop] - factor[:stop, stop:] @ factor[start:stop, stop:].T
+        corner = np.linalg.cholesky(panel[start:][::-1, ::-1])[::-1, ::-1]
+        factor[:start, start:stop] = panel[:start] @ inverse(corner).T
+        factor[start:stop, start:stop] = corner
+        factor[stop:, start:stop] = 0
+    return factor
+
+
+def inverse(factor: Array) -> Array:
+    """The inverse of an upper triangular matrix. By halves, it takes a sixth of NumPy's work."""
+    if len(factor) <= 32:
+        return np.linalg.inv(factor)
+    half, result = len(factor) // 2, np.zeros(factor.shape, factor.dtype)
+    result[:half, :half] = first = inverse(factor[:half, :half])
+    result[half:, half:] = last = inverse(factor[half:, half:])
+    result[:half, half:] = -first @ factor[:half, half:] @ last
+    return result
+
+
+def _vectors(factor: Array, together: int) -> Array:
+    """The squares on the diagonal of `factor`, one for each vector of `together` columns."""
+    count = len(factor) // together
+    places = np.arange(count)
+    return factor.reshape(count, together, count, together)[places, :, places]
+
+
+def costs(factor: Array, together: int) -> Array:
+    """What a squared error in each column costs, after later vectors have made up for it."""
+    result: Array = np.square(_vectors(factor, together)).sum(-1).reshape(-1)
+    return result
+
+
+def kernel_table(factor: Array, together: int) -> Array:
+    """The factor of a tile, in the form that `_lowering.feedback` describes."""
+    if together == 1:
+        table: Array = factor / np.diagonal(factor)
+    else:
+        by_vector = factor.reshape(len(factor), -1, together).swapaxes(0, 1)
+        table = np.hstack(list(by_vector @ np.linalg.inv(_vectors(factor, together))))
+    np.fill_diagonal(table, costs(factor, together))
+    return table
+
+
+def largest_first(squares: Array, block: int, together: int) -> Array:
+    """An order of the columns that keeps each block, and each vector, in one piece.
+
+    The largest inputs come first, so that the most columns are left to make up for their errors.
+    """
+    by_vector = squares.reshape(-1, block // together, together).sum(-1)
+    blocks = np.argsort(-by_vector.max(1), kind="stable")
+    vectors = np.argsort(-by_vector, axis=1, kind="stable")[blocks]
+    firsts = blocks[:, None] * block + vectors * together
+    order: Array = (firsts[..., None] + np.arange(together)).reshape(-1)
+    return order
