@@ -8,12 +8,9 @@ import argparse
 import contextlib
 import json
 import re
-import runpy
 import shutil
-import sys
 from functools import cache
 from pathlib import Path
-from unittest import mock
 
 from tests.checkpoints import smollm
 
@@ -85,20 +82,42 @@ def gguf_divergence(file):
     return float(re.search(r"Mean +KLD: +([\d.]+)", output)[1])
 
 
+def write_importance(source, sample, path):
+    """The mean square of each layer's inputs on the rows of `sample`, as an imatrix holds it."""
+    import torch
+    from safetensors.torch import save_file
+    from transformers import AutoModelForCausalLM
+
+    model, sums = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32), {}
+    for name, module in model.base_model.named_modules(prefix=model.base_model_prefix):
+
+        def observe(module, inputs, key=f"{name}.weight"):
+            sums[key] = sums.get(key, 0) + inputs[0].flatten(end_dim=-2).square().sum(0)
+
+        if type(module).__name__ in ("Linear", "Conv1D"):
+            module.register_forward_pre_hook(observe)
+    with torch.no_grad():
+        for batch in sample.split(4):
+            model.base_model(batch, use_cache=False)
+    save_file({name: total / sample.numel() for name, total in sums.items()}, path)
+
+
 def importance_for(scheme):
     text = text_file("importance.txt", smollm.IMPORTANCE_TEXT)
 
-    def by_example(path):
-        arguments = ["", smollm.folder(), text, path, "--tokens", TOKENS]
-        with mock.patch.object(sys, "argv", list(map(str, arguments))):
-            runpy.run_path(Path(__file__).parents[1] / "examples/importance.py")
+    def by_transformers(path):
+        from transformers import AutoTokenizer
+
+        tokenizer = AutoTokenizer.from_pretrained(smollm.folder())
+        tokens = tokenizer(smollm.IMPORTANCE_TEXT, return_tensors="pt").input_ids
+        write_importance(smollm.folder(), tokens[:, :TOKENS].view(-1, CONTEXT), path)
 
     def by_llama(path):
         sizes = "-c", CONTEXT, "--chunks", TOKENS // CONTEXT, "--no-ppl"
         smollm.llama("llama-imatrix", "-m", original_gguf(), "-f", text, "-o", path, *sizes)
 
     if scheme in PRESETS:
-        return made(Path("importance.safetensors"), by_example)
+        return made(Path("importance.safetensors"), by_transformers)
     return made(Path("imatrix.gguf"), by_llama)
 
 

@@ -12,7 +12,15 @@ import numpy as np
 import fastops
 from fastops._errors import FastopsValueError, naming
 from fastops._text import printable
-from fastops.checkpoints._containers.checkpoint import PathLike, prefix_of, read_with_components
+from fastops.checkpoints._calibration.entry import run_both
+from fastops.checkpoints._calibration.options import comparison_options
+from fastops.checkpoints._calibration.results import Divergence
+from fastops.checkpoints._containers.checkpoint import (
+    PathLike,
+    prefix_of,
+    read_checkpoint,
+    read_with_components,
+)
 from fastops.checkpoints._containers.tensor import Array, Tensor
 from fastops.checkpoints._report import some
 from fastops.checkpoints._steps import progress_bar, spans
@@ -53,6 +61,7 @@ class Comparison:
     only_in_b: list[str] = field(default_factory=list)
     other_shape: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    run: Divergence | None = None  # of B's predictions from A's, if the models were run
 
     @property
     def equal(self) -> bool:
@@ -87,6 +96,8 @@ class Comparison:
         lines += [f"{label}: {some(names)}" for label, names in lists.items() if names]
         if differing:
             lines.append(f"RMS error, relative: {_percent(self.error)}")
+        if self.run:
+            lines.append(f"Predictions: {self.run}")
         return "\n".join(map(printable, lines))
 
 
@@ -151,14 +162,25 @@ def _tensors_of(a: PathLike, b: PathLike, warnings: list[str]) -> list[dict[str,
     return tensors
 
 
-def compare(a: PathLike, b: PathLike, *, progress: bool = False) -> Comparison:
+def compare(
+    a: PathLike,
+    b: PathLike,
+    *,
+    run: bool = False,
+    text: PathLike | None = None,
+    progress: bool = False,
+) -> Comparison:
     """Measure how far each weight of `b` lies from the same weight of `a`.
 
     a, b: each a model folder, a .safetensors, .gguf or .npy file, or "hf://OWNER/NAME". Quantized
         layers are decoded, as by `dequantize`. A folder of a known family of models may be
         compared with a .gguf file, and the tensors then have GGUF's names.
+    run: also run both models, and measure how far the predictions of `b` are from those of `a`.
+        It needs the `calibrate` extra.
+    text: a file in UTF-8 to run them on. By default `a` writes a text.
     progress: show a bar on standard error, if that is a terminal.
     """
+    options = comparison_options(run, text)
     result = Comparison(os.fspath(a), os.fspath(b))
     left, right = _tensors_of(a, b, result.warnings)
     result.only_in_a = [name for name in left if name not in right]
@@ -168,6 +190,8 @@ def compare(a: PathLike, b: PathLike, *, progress: bool = False) -> Comparison:
             f"{result.a} and {result.b} have no tensor in common; the first has"
             f" {some(result.only_in_a)}, and the second {some(result.only_in_b) or 'none'}"
         )
+    if options:
+        result.run = run_both(read_checkpoint(a), read_checkpoint(b), options, progress)
     measured = []
     with progress_bar(sum(t.size for name, t in left.items() if name in right), progress) as bar:
         for name in filter(right.__contains__, left):

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from fastops._errors import FastopsValueError
 from fastops._settings import one_of, whole_number
+from fastops.checkpoints._calibration.entry import Calibrator
+from fastops.checkpoints._calibration.options import calibration_options
 from fastops.checkpoints._containers.checkpoint import Checkpoint, PathLike, read_checkpoint
 from fastops.checkpoints._containers.gguf_file import GGUF
 from fastops.checkpoints._containers.npy_file import NPY
@@ -92,6 +94,10 @@ def quantize(
     keep: Iterable[str] = (),
     overrides: Mapping[str, str] | None = None,
     importance: PathLike | None = None,
+    calibrate: bool = False,
+    text: PathLike | None = None,
+    tokens: int | None = None,
+    seed: int | None = None,
     group_size: int | None = None,
     dynamic_activations: bool = False,
     loader: str | None = None,
@@ -110,6 +116,11 @@ def quantize(
     overrides: another scheme for the tensors that each glob matches. The last match counts.
     importance: llama.cpp's imatrix file, or a .safetensors file with one vector under each
         weight's name. The scales then favour the inputs that matter.
+    calibrate: run the model on a sample, and have later weights and layers make up for the errors
+        of earlier ones. It needs the `calibrate` extra, and takes the place of `importance`.
+    text: a file in UTF-8 to take the sample from. By default the model writes its own.
+    tokens: the size of the sample; 16,384 by default.
+    seed: decides the sample; 0 by default.
     group_size: the weights under one scale of "int4". By default it is the largest of 128, 64
         and 32 that divides the rows.
     dynamic_activations: for "fp8", "fp8_block" and "int8", tell the loader to quantize each
@@ -120,10 +131,14 @@ def quantize(
     force: replace the target if it exists. A folder is replaced only if it is a checkpoint.
     progress: show a bar on standard error, if that is a terminal.
     """
+    sample = calibration_options(calibrate, text, tokens, seed)
+    if sample and importance:
+        raise FastopsValueError("--calibrate measures the importance itself; drop --importance")
     original, overrides = read_checkpoint(source), overrides or {}
     _check_source(original)
     compressed_tensors.check_library(original)
-    place = Target(original, target, force, [Path(importance)] if importance else [])
+    place = Target(original, target, force, [Path(x) for x in (importance, text) if x])
+    calibrator = Calibrator(original, sample, place, progress) if sample else None
     checkpoint = for_target(original, place)
     if place.container is NPY:
         place.check_same_kind()
@@ -144,7 +159,7 @@ def quantize(
     matches = matching("--set", overrides, checkpoint.tensors, report.warnings)
     by_name = {name: overrides[pattern] for pattern, name in matches}
     request = Request(
-        scheme, kept, by_name, group_size, dynamic_activations, bool(importance), loader
+        scheme, kept, by_name, group_size, dynamic_activations, bool(importance or sample), loader
     )
     choices = recipe.choose(checkpoint, request)
     _check_some_are_chosen(checkpoint, choices)
@@ -157,5 +172,8 @@ def quantize(
     report.warnings += recipe.describe(description, choices, request)
     if dry_run:
         return planned(place, steps_of(choices, Nearest({}), kept), description, report)
+    if calibrator:
+        with calibrator.rounder(choices, report) as rounder:
+            return write(place, steps_of(choices, rounder, kept), description, report, progress)
     steps = steps_of(choices, _rounder(choices, importance, description, report), kept)
     return write(place, steps, description, report, progress)

@@ -10,6 +10,7 @@ from typing import Literal
 from tqdm import tqdm
 
 from fastops._text import printable
+from fastops.checkpoints._calibration.results import Calibration
 
 QUANTIZED = "part of a quantized layer"  # a reason to leave a tensor
 _LISTED = 5  # tensors in the table of errors
@@ -74,6 +75,7 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     loaders: dict[str, Verdict] = field(default_factory=dict)  # by the keys of `LOADERS`
     dry_run: bool = False  # nothing was written
+    calibration: Calibration | None = None
 
     @property
     def bits_per_weight(self) -> float | None:
@@ -114,6 +116,15 @@ class Report:
         lines = [f"{error:10.2%}  {type:<14} {name}" for error, type, name in rows[:_LISTED]]
         return ["Largest errors (RMS, relative):", *lines] if lines else []
 
+    def _calibration(self) -> list[str]:
+        if not self.calibration:
+            return []
+        groups = defaultdict(list)
+        for name, fallback in self.calibration.fallbacks.items():
+            groups[fallback].append(name)
+        fallbacks = (f"Fell back ({fallback}): {some(names)}" for fallback, names in groups.items())
+        return [*str(self.calibration).split("\n"), *fallbacks]
+
     def __str__(self) -> str:
         old, new = (tqdm.format_sizeof(n, "B") for n in (self.source_bytes, self.target_bytes))
         copied = sum(tensor.after == tensor.before for tensor in self.tensors)
@@ -124,6 +135,7 @@ class Report:
             *([f"Bits a weight: {self.bits_per_weight:.2f}"] if self.bits_per_weight else []),
             *self._reasons(),
             *self._errors(),
+            *self._calibration(),
             *(verdict.sentence(LOADERS[name]) for name, verdict in self.loaders.items()),
             *(["Nothing was written (--dry-run)"] if self.dry_run else []),
         ]

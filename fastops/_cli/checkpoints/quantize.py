@@ -48,6 +48,18 @@ def _overrides(context: click.Context, option: click.Parameter, pairs: list[str]
     help="llama.cpp's imatrix file, or a .safetensors file with a vector for each weight.",
 )
 @click.option(
+    "--calibrate",
+    is_flag=True,
+    help="Run the model on a sample, and round for the least error in its outputs.",
+)
+@click.option(
+    "--text",
+    type=click.Path(path_type=Path),
+    help="The text for --calibrate, in UTF-8. By default the model writes its own.",
+)
+@click.option("--tokens", type=int, metavar="N", help="The size of the sample.  [default: 16384]")
+@click.option("--seed", type=int, metavar="N", help="Decides the sample.  [default: 0]")
+@click.option(
     "--group-size",
     type=click.IntRange(min=1),
     metavar="N",

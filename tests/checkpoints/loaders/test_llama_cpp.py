@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,6 +51,14 @@ def test_an_imatrix(format, files):
     report = checkpoints.quantize(model, "out.gguf", "q4_k_m", importance="imatrix")
     assert not report.warnings
     assert divergence("out.gguf", files) < 0.05
+
+
+def test_calibration_on_a_short_sample(files):
+    Path("sample.txt").write_text(smollm.IMPORTANCE_TEXT, encoding="utf-8")
+    source, options = files / "bf16.gguf", "--calibrate --text sample.txt --tokens 2048"
+    run(f"quantize {source} out.gguf --scheme q4_0 {options}")
+    run(f"quantize {source} plain.gguf --scheme q4_0")
+    assert divergence("out.gguf", files) < 0.6 * divergence("plain.gguf", files)
 
 
 def test_the_mix_of_llama_quantize_and_back(files):

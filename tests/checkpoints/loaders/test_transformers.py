@@ -5,11 +5,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from fastops import checkpoints
 from tests.checkpoints import smollm
 from tests.checkpoints.loaders.models import assert_same_weights, load_model, save_tiny
 from tests.checkpoints.support import load, run
-from tests.support import run_python
 
 pytestmark = pytest.mark.loaders
 # The most KL divergence from the original. A misread layer gives several.
@@ -42,15 +40,11 @@ def test_smollm(scheme, divergence):
     assert 0 < divergence(model) < SCHEMES[scheme]
 
 
-def test_the_example_of_importance(divergence):
+def test_calibration_on_a_short_sample(divergence):
     Path("text.txt").write_text(smollm.IMPORTANCE_TEXT, encoding="utf-8")
-    files = Path("text.txt").resolve(), Path("importance.safetensors").resolve()
-    run_python("examples/importance.py", smollm.folder(), *files, "--tokens", "256")
-    assert len(load("importance.safetensors")) == 210
-    report = checkpoints.quantize(smollm.folder(), "out", "nvfp4", importance=files[1])
-    assert not report.warnings
-    checkpoints.quantize(smollm.folder(), "plain", "nvfp4")
-    assert divergence(load_model("out")) < 0.9 * divergence(load_model("plain"))
+    run(f"quantize {smollm.folder()} out --scheme int4 --calibrate --text text.txt --tokens 2048")
+    run(f"quantize {smollm.folder()} plain --scheme int4")
+    assert divergence(load_model("out")) < 0.6 * divergence(load_model("plain"))
 
 
 def assert_runs_as_dequantized(path):

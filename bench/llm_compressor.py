@@ -1,0 +1,53 @@
+"""llm-compressor's methods, on weights alone, as a user would run them on a CPU."""
+
+from pathlib import Path
+from typing import Any
+
+PRESETS = {"int4": "W4A16", "nvfp4": "NVFP4A16", "mxfp4": "MXFP4A16"}
+METHODS = ("gptq", "awq", "auto-round")
+
+
+def quantize(
+    source: Path, target: Path, scheme: str, method: str, sample: Any, observer: str = ""
+) -> None:
+    """`sample` has a sequence of tokens in each row. `observer` names a search for the scales."""
+    import torch
+    from compressed_tensors.quantization import preset_name_to_scheme
+    from datasets import Dataset
+    from llmcompressor import oneshot
+    from llmcompressor.modifiers.autoround import AutoRoundModifier
+    from llmcompressor.modifiers.gptq import GPTQModifier
+    from llmcompressor.modifiers.quantization import QuantizationModifier
+    from llmcompressor.modifiers.transform import AWQModifier
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    # Most CPUs multiply float32 far faster than bfloat16.
+    model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    preset = preset_name_to_scheme(PRESETS[scheme], ["Linear"])
+    if scheme == "int4" and model.config.hidden_size % 128:
+        preset.weights.group_size = 64  # as fastops chooses
+    if observer:
+        preset.weights.observer = observer
+    options = {"config_groups": {"weights": preset}, "ignore": ["lm_head"]}
+    if method == "awq":
+        recipe = [AWQModifier(), QuantizationModifier(**options)]
+    else:
+        recipe = [(GPTQModifier if method == "gptq" else AutoRoundModifier)(**options)]
+    columns = {"input_ids": sample.tolist(), "attention_mask": torch.ones_like(sample).tolist()}
+    oneshot(
+        model=model,
+        processor=AutoTokenizer.from_pretrained(source),
+        recipe=recipe,
+        dataset=Dataset.from_dict(columns),
+        num_calibration_samples=len(sample),
+        max_seq_length=sample.shape[1],
+        batch_size=1 if method == "auto-round" else 4,  # auto-round makes batches of its own
+        output_dir=str(target),
+    )
+
+
+def quantize_without_data(source: Path, target: Path, scheme: str) -> None:
+    from llmcompressor import model_free_ptq
+
+    ignore = ["lm_head", "model.embed_tokens"]
+    model_free_ptq(str(source), str(target), PRESETS[scheme], ignore=ignore, device="cpu")

@@ -1,0 +1,97 @@
+"""Watches a block run, and reports each product of inputs and a matrix of weights.
+
+It watches PyTorch's functions rather than its modules, and so sees `Linear`, GPT-2's `Conv1D` and
+experts that are slices of one parameter alike.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from fastops.checkpoints._calibration.matrices import Matrix
+
+# Where each function has its inputs among its arguments. The weights, inputs by outputs, follow.
+_PRODUCTS = {"matmul": 0, "__matmul__": 0, "mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1}
+_SUMS = {"add", "add_", "__add__", "__radd__", "__iadd__"}
+
+Identity = tuple[int, ...]
+
+
+def identity(x: torch.Tensor) -> Identity:
+    """Two views have the same identity if they have the same elements."""
+    return (x.data_ptr(), *x.shape, *x.stride())
+
+
+def by_identity(views: Iterable[tuple[Matrix, torch.Tensor]]) -> dict[Identity, Matrix]:
+    return {identity(matrix.within(values)): matrix for matrix, values in views}
+
+
+class Product(NamedTuple):
+    matrix: Matrix
+    inputs: torch.Tensor
+    outputs: torch.Tensor  # of the whole call, which may have served a stack of matrices
+
+
+def as_rows(x: torch.Tensor) -> torch.Tensor:
+    """One row a token."""
+    return x.reshape(-1, x.shape[-1])
+
+
+class Watcher(TorchFunctionMode):
+    """Subclasses override the methods that they need, and may raise `Stop` in them."""
+
+    def __init__(self, matrices: Mapping[Identity, Matrix]) -> None:
+        super().__init__()
+        self._matrices = matrices
+        self._latest: tuple[Product, int] | None = None  # with the version of its outputs
+
+    def before(self, matrix: Matrix, inputs: torch.Tensor) -> None:
+        """A product is about to be computed."""
+
+    def after(self, product: Product) -> None:
+        """A product has been computed."""
+
+    def added(self, product: Product, residual: torch.Tensor) -> None:
+        """A product's outputs are about to be added to `residual`, which has the same size."""
+
+    def _factors(self, name: str, args: Any) -> Iterator[tuple[Matrix, torch.Tensor]]:
+        operands = args[_PRODUCTS.get(name, 0) :][:2]
+        if len(operands) < 2 or not all(isinstance(x, torch.Tensor) and x.ndim for x in operands):
+            return
+        inputs, weights = operands
+        pairs = []
+        if weights.ndim == 2:
+            pairs = [(inputs, weights if name == "linear" else weights.T)]
+        elif weights.ndim == inputs.ndim == 3 and len(weights) == len(inputs):
+            pairs = list(zip(inputs, weights.mT, strict=True))
+        for x, weight in pairs:
+            if matrix := self._matrices.get(identity(weight)):
+                yield matrix, x
+
+    def _check_sum(self, a: Any, b: Any) -> None:
+        if not self._latest or not isinstance(a, torch.Tensor) or not isinstance(b, torch.Tensor):
+            return
+        (product, version), outputs = self._latest, self._latest[0].outputs
+        if a.shape == b.shape and a.numel() == outputs.numel() and outputs._version == version:
+            for term, other in ((a, b), (b, a)):
+                if term.data_ptr() == outputs.data_ptr() and term.is_contiguous():
+                    self._latest = None
+                    self.added(product, other)
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name, factors = getattr(func, "__name__", ""), []
+        if name == "linear" or name in _PRODUCTS:
+            factors = list(self._factors(name, args))
+        elif name in _SUMS and len(args) == 2 and not kwargs:
+            self._check_sum(*args)
+        for matrix, inputs in factors:
+            self.before(matrix, inputs)
+        result = func(*args, **(kwargs or {}))
+        for matrix, inputs in factors:
+            self._latest = Product(matrix, inputs, result), result._version
+            self.after(self._latest[0])
+        return result

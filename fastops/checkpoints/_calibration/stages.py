@@ -1,0 +1,156 @@
+"""Cuts a block into stages, and gathers each stage's statistics.
+
+A stage is the matrices that can be rounded at once, such as q, k and v, or the same layer of all
+experts. Its inputs are measured after the earlier stages have been rounded.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from fastops.checkpoints._calibration.matrices import Matrix
+from fastops.checkpoints._calibration.products import Identity, Product, Watcher, as_rows, identity
+from fastops.checkpoints._calibration.statistics import Observation, Statistics
+from fastops.checkpoints._calibration.streams import Stop
+
+Known = Mapping[Identity, Matrix]
+Run = Callable[[], Any]  # runs the block on one batch
+
+
+class _Trace(Watcher):
+    def __init__(self, known: Known) -> None:
+        super().__init__(known)
+        self.products: list[Product] = []  # while their inputs live, no others get their addresses
+        self.with_residual: set[Matrix] = set()
+
+    def after(self, product: Product) -> None:
+        self.products.append(product)
+
+    def added(self, product: Product, residual: torch.Tensor) -> None:
+        self.with_residual.add(product.matrix)
+
+
+class _Until(Watcher):
+    """Stops the block at one matrix's inputs, or at the sum that its outputs go into."""
+
+    def __init__(self, known: Known, matrix: Matrix, has_residual: bool) -> None:
+        super().__init__(known)
+        self._matrix, self._has_residual = matrix, has_residual
+        self.found: list[torch.Tensor] = []
+
+    def before(self, matrix: Matrix, inputs: torch.Tensor) -> None:
+        if matrix is self._matrix and not self._has_residual:
+            self.found = [as_rows(inputs)]
+            raise Stop
+
+    def added(self, product: Product, residual: torch.Tensor) -> None:
+        if product.matrix is self._matrix:
+            outputs = as_rows(product.outputs)
+            self.found = [as_rows(product.inputs), outputs, residual.reshape(outputs.shape)]
+            raise Stop
+
+
+class DenseStage:
+    """Matrices that share their inputs, and that both models run on every token."""
+
+    def __init__(self, matrix: Matrix, has_residual: bool) -> None:
+        self.matrices, self._statistics = [matrix], Statistics(has_residual)
+
+    def _seen(self, known: Known, run: Run) -> list[torch.Tensor]:
+        watcher = _Until(known, self.matrices[0], self._statistics.has_residual)
+        with suppress(Stop), watcher:
+            run()
+        return watcher.found
+
+    def observe(self, known: Known, quantized: Run, original: Run | None, held_out: bool) -> None:
+        own = self._seen(known, quantized)
+        exact = self._seen(known, original) if original else []
+        if not own:
+            return
+        if exact and exact[0].shape != own[0].shape:
+            return  # a router chose the tokens after all, so they cannot be paired
+        inputs, drift = own[0], None
+        if exact and not self._statistics.has_residual:
+            drift = exact[0] - inputs
+        elif exact:
+            # A norm comes next, so an error counts relative to its token's residual. A few tokens
+            # have residuals a thousand times the usual, and would otherwise decide the whole fit.
+            sizes = (exact[1] + exact[2]).norm(dim=1, keepdim=True)
+            weights = sizes.clamp(min=sizes.median().item() / 4 or 1).reciprocal()
+            inputs = inputs * weights
+            drift = torch.cat([exact[1] - own[1], exact[2] - own[2]], 1).mul_(weights)
+        self._statistics.add(Observation(inputs, drift), held_out)
+
+    def groups(self) -> list[tuple[list[Matrix], Statistics]]:
+        return [(self.matrices, self._statistics)]
+
+
+@dataclass
+class _Collector(Watcher):
+    known: Known
+    statistics: Mapping[Matrix, Statistics]
+    held_out: bool
+
+    def __post_init__(self) -> None:
+        super().__init__(self.known)
+
+    def before(self, matrix: Matrix, inputs: torch.Tensor) -> None:
+        if matrix in self.statistics:
+            rows = as_rows(inputs)  # Llama 4 gives an expert zeros for the tokens of the others
+            if len(rows := rows[rows.any(1)]):
+                self.statistics[matrix].add(Observation(rows), self.held_out)
+
+
+class RoutedStage:
+    """Matrices that each have inputs of their own, such as experts."""
+
+    def __init__(self, matrices: list[Matrix]) -> None:
+        self.matrices = matrices
+        self._statistics = {matrix: Statistics() for matrix in matrices}
+
+    def observe(self, known: Known, quantized: Run, original: Run | None, held_out: bool) -> None:
+        with _Collector(known, self._statistics, held_out):
+            quantized()
+
+    def groups(self) -> list[tuple[list[Matrix], Statistics]]:
+        return [([matrix], statistics) for matrix, statistics in self._statistics.items()]
+
+
+Stage = DenseStage | RoutedStage
+
+
+def _family(matrix: Matrix) -> str:
+    """The same for one layer of all experts, whether each has a module or all share a parameter."""
+    return re.sub(r"(?<=[._])\d+(?=\.)", "*", matrix.name)
+
+
+def stages_of(matrices: list[Matrix], known: Known, run: Run) -> list[Stage]:
+    """In the order in which the block uses them. Every matrix is in one."""
+    with (trace := _Trace(known)):
+        run()
+    families: dict[str, list[Matrix]] = {}
+    for matrix in matrices:
+        families.setdefault(_family(matrix), []).append(matrix)
+    uses = Counter(product.matrix for product in trace.products)
+    stages: list[Stage] = []
+    by_inputs: dict[Identity, DenseStage] = {}
+    for matrix, inputs, _ in trace.products:
+        if not (family := families.pop(_family(matrix), None)):
+            continue
+        if len(family) > 1 or uses[matrix] > 1:
+            stages.append(RoutedStage(family))
+        elif matrix in trace.with_residual:
+            stages.append(DenseStage(matrix, has_residual=True))
+        elif (key := identity(inputs)) in by_inputs:
+            by_inputs[key].matrices.append(matrix)
+        else:
+            by_inputs[key] = DenseStage(matrix, has_residual=False)
+            stages.append(by_inputs[key])
+    if unused := [matrix for family in families.values() for matrix in family]:
+        stages.append(RoutedStage(unused))
+    return stages
