@@ -14,6 +14,7 @@ from fastops._ir.values import (
     Value,
     canonicalize_nan,
     clamp,
+    either,
     select,
     smaller,
 )
@@ -55,8 +56,12 @@ def ranking(
     if not _is_like_ieee(format):
         keys, value_of = ranking(decode(x, format), FLOAT32, least, skips_nan, has_empty)
         return Ranking(keys, lambda key: encode(value_of(key), format))
-    if x.loose.op == "abs" and not (least or skips_nan or has_empty):
-        return _magnitudes(x.loose.args[0].loose)
+    if not (least or skips_nan or has_empty):
+        if x.loose.op == "abs":
+            return _magnitudes(x.loose.args[0].loose)
+        if _is_short_magnitude(x.loose):
+            infinity = format.max_code + 1
+            return Ranking(x.loose, lambda key: select(key > infinity, format.nan_code, key))
 
     lane, sign = x.lane.unsigned, 1 << (format.bits - 1)
     # Codes in order have NaNs at both ends. A shift wraps those at one end round to the other.
@@ -66,6 +71,9 @@ def ranking(
         keys = select(bits < 0, bits - shift, (sign - 1 - shift) - bits).view(lane)
     else:
         keys = select(bits < 0, (-1 - shift) - bits, bits + (sign - shift)).view(lane)
+    if lane.bits == 16:  # These steps need no mask, so NVIDIA's GPUs take two lanes at once.
+        in_order = bits ^ ((bits >> 15) | sign)
+        keys = either("pairs", (turned(in_order) + -shift).view(lane), keys)
 
     def value_of_key(key: Value) -> Value:
         ordered = turned(key + shift).bits
@@ -73,6 +81,13 @@ def ranking(
         return select((code & (sign - 1)) > format.max_code + 1, format.nan_code, code).view(x.lane)
 
     return Ranking(keys, value_of_key)
+
+
+def _is_short_magnitude(code: Value) -> bool:
+    """Whether a 16-bit float's sign has just been cleared, as `abs` does."""
+    if code.op != "and" or code.lane.bits != 16:
+        return False
+    return code.args[1].op == "const" and code.args[1].attr == 0x7FFF
 
 
 def _magnitudes(x: Value) -> Ranking:

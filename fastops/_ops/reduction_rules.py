@@ -15,7 +15,20 @@ from fastops._formats.scalars import BOOL, INT64, Format, format_of
 from fastops._ir.loop import Shape
 from fastops._ir.reductions import Reducer
 from fastops._ir.sweeps import State
-from fastops._ir.values import I64, U64, Lane, Value, after, is_nan, larger, select, sqrt
+from fastops._ir.values import (
+    I64,
+    U64,
+    Lane,
+    Value,
+    after,
+    const,
+    either,
+    is_nan,
+    larger,
+    rarely,
+    select,
+    sqrt,
+)
 from fastops._lowering import reductions
 from fastops._lowering.casts import cast
 from fastops._lowering.floats import compute_type_of, encode
@@ -314,7 +327,9 @@ def index_of(over: Over, into: Format | None, least: bool) -> Traced:
     x, best = over.x, extreme_of(replace(over, keepdims=True), None, least)
     own, wanted = (lanes_of(side, x.format) for side in (x, best))
     matches = own.eq(wanted) if over.skips_nan else own.eq(wanted) | is_nan(own)
-    keys = select(matches, ~over.index(), 0)
+    # Few vectors hold a match, and a GPU is slow at the 64-bit indices of the others.
+    places = ~over.index()
+    keys = either("ptx", rarely(matches, places, const(0, places.lane)), select(matches, places, 0))
     index = over.beside(best).total("max", keys, INT64, lambda key, _: (~key).view(I64))
     if over.skips_nan and is_missing(x) is not None:
         nothing = Over(combine(BOOL, index.value < 0, index), tuple(range(index.ndim)))
