@@ -84,6 +84,7 @@ if __name__ == "__main__":
     every = [batch for batches in GROUPS.values() for batch in batches()]
     odd_rows = np.ones((4, 1031), np.float16)
     every.append([Case(fastops.fuse(lambda x: x - x.max(-1, keepdims=True)), (odd_rows,), {})])
+    every.append([Case(fastops.abs, (odd_rows,), {})])
     for shorts in (np.ones(64, np.int16), np.ones(64, np.uint16)):
         every.append([Case(fastops.clip, (shorts, 1, 2), {})])
     check_helpers_are_defined(every)

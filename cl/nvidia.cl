@@ -54,6 +54,9 @@ static inline ulong exchange_ulong(ulong x, int bits)
     return upsample(exchange_uint(x >> 32, bits), exchange_uint(x, bits));
 }
 
+// Hides where a word came from, so that the compiler does not split it into its narrow lanes early.
+#define KEEP_WHOLE(word) asm volatile("" : "+r"(word))
+
 // A bit for each work-item of the warp that is running this very instruction.
 static inline uint active_lanes(void)
 {
@@ -102,6 +105,9 @@ TO_FLOATS(from_e4m3, "cvt.rn.f16x2.e4m3x2")
 TO_FLOATS(from_e5m2, "cvt.rn.f16x2.e5m2x2")
 
 // Compute capability 9.0, which has integer arithmetic on both halves of a word.
+ON_HALVES(and_pairs, "and.b32")
+ON_HALVES(or_pairs, "or.b32")
+ON_HALVES(xor_pairs, "xor.b32")
 ON_HALVES(add_pairs, "add.u16x2")
 ON_HALVES(min_short_pairs, "min.s16x2")
 ON_HALVES(max_short_pairs, "max.s16x2")

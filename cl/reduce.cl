@@ -36,15 +36,21 @@
 // correction give the correctly rounded quotient (Markstein), unless something under- or overflows.
 static inline V(float) divide_all(V(float) x, float d)
 {
-    const float inverse = 1.0f / d;
-    const LANES(float, WIDTH) guess = {x * inverse};
-    float least = INFINITY, most = 0;
+    const LANES(float, WIDTH) in = {x};
+    // Twice a number's bits lack its sign. Taking one off sends the zeros to the top, so that only
+    // other small numbers take the slow way: zeros are common, and they also pad a row.
+    const uint zero_passes = d > 0;  // A negative divisor would give a zero the wrong sign below.
+    uint least = UINT_MAX;
+    float most = 0;
     EACH(i, WIDTH) {
-        least = fmin(least, fabs(guess.lane[i]));
-        most = fmax(most, fabs(guess.lane[i]));
+        least = min(least, 2 * as_uint(in.lane[i]) - zero_passes);
+        most = fmax(most, fabs(in.lane[i]));
     }
-    if (least >= 0x1p-60f && most <= 0x1p60f && fabs(d) >= 0x1p-40f && fabs(d) <= 0x1p40f)
-        return fma(fma(-guess.all, (V(float))d, x), (V(float))inverse, guess.all);
+    const bool moderate = fabs(d) >= 0x1p-40f && fabs(d) <= 0x1p40f;
+    if (moderate && least >= 2 * as_uint(0x1p-60f) && most <= 0x1p60f) {
+        const V(float) inverse = 1.0f / d, guess = x * inverse;
+        return fma(-fma(guess, (V(float))d, -x), inverse, guess);
+    }
     return x / d;
 }
 
@@ -95,15 +101,18 @@ static inline V(float) divide_all(V(float) x, float d)
     x = as_##T((Bits)slots[0]); }
 #endif
 
-// Where each part of this turn lies, and how many of its lanes are elements.
+// Where each part of this turn lies, and how many of its lanes are elements. A part without any
+// lies at the row's start, where it can be loaded without a test that would delay other loads.
 #if ACROSS
 #define FIND_PARTS EACH(part, PARTS) { \
     index[part] = turn * TURN + part; \
-    count[part] = index[part] < length ? rows : 0; }
+    count[part] = index[part] < length ? rows : 0; \
+    index[part] = count[part] || PADDED ? index[part] : 0; }
 #else
 #define FIND_PARTS EACH(part, PARTS) { \
     index[part] = turn * TURN + first_index + part * WARP * WIDTH; \
-    count[part] = rows ? clamp(length - index[part], 0, WIDTH) : 0; }
+    count[part] = rows ? clamp(length - index[part], 0, WIDTH) : 0; \
+    index[part] = count[part] || PADDED ? index[part] : 0; }
 #endif
 
 #if TEAM > 1

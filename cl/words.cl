@@ -4,6 +4,10 @@
 #define WORDS_IN(T, n) ((int)((n) * sizeof(T) / 4))
 #define VECTOR_AS_WORDS(T, n) union { JOIN(T, n) all; T lane[n]; uint word[WORDS_IN(T, n)]; }
 
+#ifndef KEEP_WHOLE
+#define KEEP_WHOLE(word)
+#endif
+
 // The word that starts `bytes` bytes into `low`, and goes on in `high`.
 static inline uint straddling(uint low, uint high, uint bytes)
 {
@@ -35,6 +39,7 @@ static inline uint straddling(uint low, uint high, uint bytes)
     const int last = WORDS_IN(T, WIDTH); \
     x##_words[last] |= x##_words[last + 1] << 8 | x##_words[last + 2] << 16; \
     VECTOR_AS_WORDS(T, WIDTH) vector; \
+    EACH(i, last) KEEP_WHOLE(x##_words[i]); \
     EACH(i, last) vector.word[i] = straddling(x##_words[i], x##_words[i + 1], x##_skew); \
     x = vector.all; }
 

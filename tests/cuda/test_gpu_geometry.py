@@ -63,3 +63,14 @@ def test_a_row_shares_one_division_by_its_scale(scale_of):
         plan = fastops.plan(fused, x, backend="opencl")
         assert "= divide_all(" in plan.source
         assert_same_bits(plan(x), fused(x, backend="cpu"))
+
+
+def test_a_shared_division_is_exact_for_zeros_and_extremes():
+    fused = fastops.fuse(lambda x, d: x / d.max(-1, keepdims=True))
+    sizes = np.float32([0, 1e-44, 1e-38, 2.0**-61, 2.0**-59, 1e-9, 0.3, 7, 1e11, 2.0**59, 3e38])
+    values = np.concatenate([sizes, -sizes])
+    noise = np.random.default_rng(0).uniform(0.5, 1, (22, 22, 64)).astype(np.float32)
+    x, d = values[:, None, None] * noise, values[:, None] * noise[..., :1].repeat(64, -1)
+    with altered(is_cpu=False, is_pocl_cpu=False), np.errstate(all="ignore"):
+        found, expected = fused(x, d, backend="opencl"), x / d[..., :1]
+    assert_same_bits(found, np.where(np.isnan(expected), np.float32("nan"), expected))

@@ -9,11 +9,11 @@ from itertools import product
 
 import numpy as np
 
-from fastops._backends.opencl import structs
+from fastops._backends.opencl import narrow_lanes, structs
 from fastops._backends.opencl.devices import Device
 from fastops._ir.folds import parts_of
 from fastops._ir.program import Instruction, Port
-from fastops._ir.values import F32, I32, MASK, U16, U32, Lane
+from fastops._ir.values import F32, I32, MASK, Lane
 
 _OPERATORS = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"},
@@ -51,6 +51,7 @@ class Body:
         self._uniform: set[int] = set()  # the values that are the same in all lanes of a vector
         self._device, self._width, self._parts = device, width, range(parts)
         self._lanes: dict[int, Lane] = {}  # as declared: a mask has the lane of its width
+        self._pairs = narrow_lanes.Pairs()
         self.lines: list[str] = []
 
     def name(self, value: Instruction, part: int, lane: Lane | None = None) -> str:
@@ -121,7 +122,7 @@ class Body:
         op, lane = step.op, step.lane
         if self._device.is_cpu or lane == MASK or step.name in self._uniform:
             return None
-        kind, last = c_type(lane), step.args[-1] if step.args else None
+        kind = c_type(lane)
         if op == "select" and step.args[0].op != "const":
             # A mask of another width would first be converted, lane by lane.
             mask = self.name(step.args[0], part)
@@ -129,22 +130,10 @@ class Body:
                 lanes = (f"{i:x}" for i in range(self._width))
                 each = (f"{mask}.s{i} ? {args[1]}.s{i} : {args[2]}.s{i}" for i in lanes)
                 return f"(V({kind}))({', '.join(f'({kind})({x})' for x in each)})"
-        by_constant = last.attr if last and last.op == "const" else None
-        if op == "shl" and lane == U32 and by_constant == 16 and step.args[0].op == "convert":
-            (codes,) = step.args[0].args
-            if codes.lane == U16:
-                return f"upper_halves({self.name(codes, part)})"
-        if op in ("and", "or", "xor") and lane.size < 4 <= lane.size * self._width:
-            words = word_type(lane.size * self._width)
-            return f"AS({kind}, as_{words}({args[0]}) {_OPERATORS[op]} as_{words}({args[1]}))"
-        if lane.bits == 16 and "pairs" in self._device.features:
-            operands = ", ".join(f"AS(ushort, {arg})" for arg in args)
-            if op in ("min", "max"):
-                return f"AS({kind}, {op}_{kind}_pairs({operands}))"
-            if op == "add":
-                return f"AS({kind}, add_pairs({operands}))"
-            if op == "shr" and lane.kind == "i" and by_constant == 15:
-                return f"AS(short, spread_signs(AS(ushort, {args[0]})))"
+        if codes := narrow_lanes.widened_bfloat(step):
+            return f"upper_halves({self.name(codes, part)})"
+        if "pairs" in self._device.features:
+            return self._pairs.expression(step, kind, args)
         return None
 
     def _expression(self, step: Instruction, kind: str, args: list[str]) -> str:

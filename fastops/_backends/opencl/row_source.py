@@ -55,10 +55,10 @@ class _RowOperand(Operand):
             return declared, "", ""
         if self.port.role == "counter" or not (self._varies or self._across):
             return f"{declared} {self.load(True)}", "", self.unpacking()
+        if not self._padded:
+            return f"{declared} {self.load(True)}", "", self.unpacking()
         if not self.unpacking():
             declared += f" {self.name} = 0;"
-        if not self._padded:
-            return f"{declared} if ({count}) {{ {self.load(True)} }}", "", self.unpacking()
         return (
             f"{declared} if ({count} == WIDTH) {{ {self.load(True)} }}",
             f"if ({count} % WIDTH) {{ {self.load(False)} }}",
