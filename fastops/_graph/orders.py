@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fastops._dispatch.layout import View, dense, order_of_result
-from fastops._graph.arrays import Array, Given, Pointwise, Viewed, Whole, array_inputs
+from fastops._graph.arrays import Array, Given, OpaqueResult, Pointwise, Viewed, Whole, array_inputs
 from fastops._graph.patchwork import Updated
 
 
@@ -38,6 +38,7 @@ def _followed(array: Array) -> list[Array]:
     """The inputs whose layout an array takes after."""
     if isinstance(array, Pointwise | Viewed):
         return array_inputs(array)
-    if isinstance(array, Updated | Whole):
-        return [x for x in array_inputs(array)[:1] if x.shape == array.shape]
+    if isinstance(array, Updated | Whole | OpaqueResult):
+        inputs = array_inputs(array.inputs[0] if isinstance(array, OpaqueResult) else array)
+        return [x for x in inputs[:1] if x.shape == array.shape]
     return []
