@@ -21,6 +21,7 @@ from fastops._graph.patchwork import Patchwork
 
 _READ = 3  # for a byte that is in the cache
 _STORE = 32  # for a byte that is written, and then fetched again by a later kernel
+_STORE_IN_CACHE, _CACHED_BYTES = 12, range(1 << 15, 1 << 22)  # smaller arrays pay for the kernel
 _KERNEL = 400_000  # for starting one more kernel
 _HIDDEN = 48  # so much work for an element hides behind a kernel's memory traffic
 _MOST = 1e9
@@ -84,7 +85,9 @@ class Costs:
 
     def repays_copies(self, array: Array, computed: int, is_result: bool) -> bool:
         """Whether to store an array of which kernels would compute so many elements in all."""
-        store = 0 if is_result else _STORE * array.dtype.itemsize
+        size = array.dtype.itemsize
+        store = size * (_STORE_IN_CACHE if array.size * size in _CACHED_BYTES else _STORE)
+        store = 0 if is_result else store
         return self.is_costly(array) and (computed / array.size - 1) * self.excess(array) > store
 
     def repays_broadcast(self, array: Array, computed: int) -> bool:

@@ -59,6 +59,7 @@ class _Kernel:
     reductions: int = 0
     row: Any = None  # the shape and the axes that its reductions run over
     has_whole: bool = False
+    takes_passes: bool = False  # whether a reduction of its needs loops of its own
     is_full: bool = False
     tables: set[Array] = field(default_factory=set)
     edges: set[tuple[int, int]] = field(default_factory=set)  # where its loop is cut, by axis
@@ -84,6 +85,7 @@ class Cutter:
         self.levels: dict[Array, int] = {}
         self.in_place: set[Array] = set()
         self._results, self._costs = set(roots), Costs(arrays)
+        self._small, self._scattered = _updates_in_place(arrays)
         self._demands: dict[Array, dict[Any, _Demand]] = defaultdict(dict)
         self._read_in_memory: dict[Array, int] = {}  # the highest level that needs it stored
         for root in roots:
@@ -142,7 +144,7 @@ class Cutter:
         root = _Demand(level, maps.identity(array.concrete_shape), set(), is_root=True)
         if isinstance(array, Reshaped):  # its input is written to a view of it
             self._demand_root(array.inputs[0], level)
-        elif isinstance(array, Updated) and _is_made_in_place(array):
+        elif isinstance(array, Updated) and array in self._small:
             self.in_place.add(array)
             base, value = array.inputs
             self._need_in_memory(base, level)
@@ -152,6 +154,8 @@ class Cutter:
 
     def _can_write_too(self, array: Array, demands: list[_Demand]) -> bool:
         """Whether the kernel behind these demands could also store the array, at no extra work."""
+        if any(kernel.takes_passes for demand in demands for kernel in demand.kernels):
+            return False
         if isinstance(array, Whole) or array in self._costs.of_rows:
             return isinstance(array, Computed)
         return (
@@ -223,7 +227,7 @@ class Cutter:
             if not (found := _parts(concrete, demand.map)):
                 return False
             parts, crossed = found
-            if crossed and _is_better_in_place(array, demand):
+            if crossed and array in (self._small if demand.is_root else self._scattered):
                 return False
             for kernel in demand.kernels if crossed else ():
                 edges[kernel] = edges.get(kernel, kernel.edges) | crossed
@@ -231,7 +235,7 @@ class Cutter:
         return not any(
             kernel.has_whole
             or kernel.reads + len(kernel.tables) + reads[kernel] > _MAX_READS
-            or math.prod(n + 1 for n in Counter(axis for axis, _ in own).values()) > most
+            or _count_cells(own) > most
             for kernel, own in edges.items()
         )
 
@@ -268,6 +272,7 @@ class Cutter:
                 kernel.reads += 1  # it may need a temporary after all
                 if row := _row_of(array):
                     kernel.row, kernel.reductions = row, kernel.reductions + 1
+                    kernel.takes_passes |= array not in self._costs.of_rows
         for i, x in enumerate(array.inputs):
             if i in tables:
                 self._need_in_memory(x, demand.level)
@@ -279,15 +284,33 @@ class Cutter:
                 self._demand(x, demand.level, map, kernels)
 
 
-def _is_made_in_place(array: Updated) -> bool:
-    return array.has_gaps or array.window.volume * _SMALL_WINDOW < array.size
+def _count_cells(edges: set[tuple[int, int]]) -> int:
+    return math.prod(count + 1 for count in Counter(axis for axis, _ in edges).values())
 
 
-def _is_better_in_place(array: Patchwork, demand: _Demand) -> bool:
-    """Whether to write a small update over its base, rather than cut a loop around it."""
-    if not (isinstance(array, Updated) and _is_made_in_place(array)):
-        return False
-    return demand.is_root or isinstance(array.inputs[0], Updated)
+def _updates_in_place(arrays: Sequence[Array]) -> tuple[set[Array], set[Array]]:
+    """The updates that overwrite their base if they are stored, and those that must be stored.
+
+    A small update is cheap in place. Cutting a loop around it saves storing its base, and suits
+    a few updates of rows or borders, but not many scattered ones.
+    """
+    in_place: set[Array] = set()
+    scattered: set[Array] = set()
+    edges: dict[Array, set[tuple[int, int]]] = {}  # of each update and the ones before it
+    for array in arrays:
+        if not isinstance(array, Updated):
+            continue
+        base, window = array.inputs[0], array.window.concrete()
+        own = edges[array] = set() if base in scattered else set(edges.get(base, ()))
+        for axis, length in enumerate(array.concrete_shape):
+            first, last = window.span(axis)
+            own.update((axis, edge) for edge in (first, last + 1) if 0 < edge < length)
+        is_small = window.volume * _SMALL_WINDOW < array.size
+        if array.has_gaps or (is_small and (base in scattered or _count_cells(own) > _MAX_CELLS)):
+            scattered.add(array)
+        elif is_small and base not in edges:
+            in_place.add(array)
+    return in_place | scattered, scattered
 
 
 def _is_same_step(array: Array, other: Array) -> bool:

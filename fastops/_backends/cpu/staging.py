@@ -15,6 +15,7 @@ _SHORT_ROW = 512  # below this, tails cost more than staging
 _SMALL_TILE = 256  # elements; finding fewer takes longer than computing them
 _MIN_LANES = 8
 _CHEAP_PICOSECONDS = 500  # an element; such work is computed twice sooner than it is staged
+_STAGING_PICOSECONDS = 100  # for an element of one port
 _MAX_CHANNELS = 4  # a kernel picks one from so many with shuffles
 _CELL_COLUMNS = 16  # longer rows are copied as rows
 
@@ -131,12 +132,15 @@ def _fewer_lanes(loop: Loop, lanes: int, cost: int) -> int | None:
     columns, group = loop.shape[-1], loop.program.group
     if columns % 16 == 0:  # such as a block with one scale
         return max(common_power(lanes, columns), group)
-    if group > 1 or columns < _MIN_LANES or cost > _CHEAP_PICOSECONDS:
+    if group > 1 or columns < _MIN_LANES:
         return None
     # A row that is broadcast is staged only once.
     pairs = zip(_modes(loop, flat=True), loop.accesses, strict=True)
-    moves = any(mode == r.STAGED and access.strides[-2] for mode, access in pairs)
-    if not moves or max(_modes(loop, flat=False)) >= r.STAGED:
+    moved = sum(mode == r.STAGED and access.strides[-2] != 0 for mode, access in pairs)
+    if not moved or max(_modes(loop, flat=False)) >= r.STAGED:
+        return None
+    # On average half a vector of each row is computed twice.
+    if cost > _CHEAP_PICOSECONDS and cost * lanes > 2 * columns * moved * _STAGING_PICOSECONDS:
         return None
     # The last vector of a row overlaps the one before it, and a narrower one repeats less.
     while lanes > columns or (lanes > _MIN_LANES and 4 * (-columns % lanes) > columns):
