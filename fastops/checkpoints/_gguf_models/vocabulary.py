@@ -217,6 +217,7 @@ def _keys(folder: Path, config: Json, name: str, warnings: list[str]) -> Json:
         keys = vocabulary.byte_level_keys()
     keys |= {"tokens": vocabulary.tokens, "token_type": vocabulary.types}
     keys |= vocabulary.special_keys(config)
+    keys["clean_spaces"] = bool(vocabulary.settings.get("clean_up_tokenization_spaces"))
     result = {"general.name": vocabulary.name_for_llama_cpp(name)}
     result |= {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
     templates = vocabulary.chat_templates()
