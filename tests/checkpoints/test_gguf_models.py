@@ -1,6 +1,7 @@
 """A folder to GGUF and back, against the gguf package. llama.cpp itself runs in loaders/."""
 
 import json
+import math
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -8,9 +9,12 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from fastops import FastopsError, checkpoints
 from fastops.checkpoints._containers.checkpoint import read_checkpoint
+from fastops.checkpoints._containers.gguf_file import Field
+from fastops.checkpoints._gguf_models.to_folder import as_folder
 from fastops.checkpoints._gguf_models.to_gguf import as_gguf
 from tests.checkpoints.support import (
     assert_refused,
@@ -220,6 +224,7 @@ def test_a_window_that_llama_cpp_lacks_bounds_the_context():
     ("config", "words"),
     [
         ({"model_type": "olmo"}, "olmo"),
+        ({"architectures": ["LlamaBidirectionalModel"]}, "Bidirectional"),
         ({"hidden_act": "relu"}, "relu"),
         ({"hidden_size": None}, "hidden_size"),
         ({"num_hidden_layers": 10**9}, "limit"),
@@ -297,6 +302,25 @@ def test_no_value_in_a_folders_files_gives_a_traceback(file):
             with suppress(FastopsError):
                 as_gguf(read_checkpoint("in"))
         table[key] = original
+
+
+@pytest.mark.parametrize("rope", [LLAMA_3, YARN], ids=["llama3", "yarn"])
+def test_no_value_in_a_gguf_file_gives_a_traceback(rope):
+    write_model(tokenizer=SENTENCEPIECE, rope_scaling=rope)
+    run(CONVERT)
+    file = read_checkpoint("out.gguf")
+    for key, original in dict(file.metadata).items():
+        for value in (0, 2**32 - 1, -1.5, math.nan, True, "{", ["a"], np.zeros(3, np.float32)):
+            file.metadata[key] = Field.of(value)
+            with suppress(FastopsError):
+                json.dumps(as_folder(file).config, allow_nan=False)
+        file.metadata[key] = original
+
+
+def test_an_adapter_beside_the_model_is_named():
+    write_model()
+    save_file({"a": weights(2, 2)}, "in/adapter_model.safetensors")
+    assert "adapter_model.safetensors" in run(CONVERT).stderr
 
 
 def test_it_needs_no_torch():

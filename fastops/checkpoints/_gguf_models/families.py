@@ -1,5 +1,6 @@
 """The families of models that convert between a folder and GGUF, one row each."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -226,11 +227,17 @@ FAMILIES = (
         free_head_size=False,
     ),
 )
+_STEMS = "|".join(re.sub("ForCausalLM|LMHeadModel", "", family.model_class) for family in FAMILIES)
+_CLASS = re.compile(rf"(?i)({_STEMS})(ForCausalLM|LMHeadModel|(Text)?Model)")
 
 
-def family_of_config(model_type: object) -> Family:
+def family_of_config(config: Mapping[str, Any]) -> Family:
+    model_type, classes = config.get("model_type"), config.get("architectures") or []
     for family in FAMILIES:
         if family.model_type == model_type:
+            # A class of the publisher's own may compute anything with the same tensors.
+            if not isinstance(classes, list) or not all(_CLASS.fullmatch(str(c)) for c in classes):
+                raise FastopsValueError(f"its class, {classes!r:.80}, is no known language model")
             return family
     known = ", ".join(family.model_type for family in FAMILIES)
     raise FastopsValueError(f"its model_type is {model_type!r:.60}, not one of {known}")

@@ -128,10 +128,8 @@ def to_model(family: Family, keys: Json, facts: Json, tensors: dict[str, Array])
 
     def take(name: str) -> Any:
         value = unread.pop(name, None)
-        if isinstance(value, list) or (
-            isinstance(value, str) and not name.endswith(("type", "parameters"))
-        ):
-            raise FastopsValueError(f"its {name} is {value!r:.60}")
+        if value and name not in rope.TEXT_KEYS:
+            checked_number(name, value, float)
         return value
 
     config: Json = {key: values[0] for key, values in family.fixed.items()}

@@ -17,6 +17,7 @@ _LONG, _SHORT = "rope_factors_long.weight", "rope_factors_short.weight"
 TENSORS = (DIVISORS, _LONG, _SHORT)
 # GGUF holds Llama 3's scaling only as its result, so the way back needs the parameters too.
 _LLAMA3_KEY = "rope.scaling.llama3_parameters"
+TEXT_KEYS = ("rope.scaling.type", _LLAMA3_KEY)
 _ORIGINAL = "original_max_position_embeddings"
 _LLAMA3 = {"low_freq_factor": 1.0, "high_freq_factor": 4.0, _ORIGINAL: 8192}  # of Meta's models
 _YARN_FIXED = {"beta_fast": 32, "beta_slow": 1, "truncate": True}
@@ -120,7 +121,7 @@ def to_config(model: Model, take: Callable[[str], Any], tensors: dict[str, Array
     if dimensions != head:
         config["partial_rotary_factor"] = dimensions / head
         _rotated(model, config)
-    kind, factor = take("rope.scaling.type") or "linear", take("rope.scaling.factor")
+    kind, factor = str(take("rope.scaling.type") or "linear"), take("rope.scaling.factor")
     original, gain = take("rope.scaling.original_context_length"), take("rope.scaling.attn_factor")
     stated = take(_LLAMA3_KEY)
     scalings: list[Json] = []
@@ -134,10 +135,9 @@ def to_config(model: Model, take: Callable[[str], Any], tensors: dict[str, Array
     if DIVISORS in tensors:
         scaling = _LLAMA3 | {"factor": float(tensors[DIVISORS].max(initial=1))}
         scaling = parse_json(str(stated), _LLAMA3_KEY) if stated else scaling
-        expected = _llama3_divisors(config | scaling, dimensions)
-        if expected.shape != tensors[DIVISORS].shape or not np.allclose(
-            expected, tensors[DIVISORS], 1e-4
-        ):
+        found = tensors[DIVISORS]
+        fits = found.shape == (dimensions // 2,) and dimensions % 2 == 0
+        if not (fits and np.allclose(_llama3_divisors(config | scaling, dimensions), found, 1e-4)):
             raise FastopsValueError(f"its {DIVISORS} is not that of Llama 3's RoPE scaling")
         scalings.append({"rope_type": "llama3"} | scaling)
     if _LONG in tensors and _SHORT in tensors:

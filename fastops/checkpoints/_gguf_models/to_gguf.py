@@ -12,13 +12,14 @@ import fastops
 from fastops._errors import FastopsValueError
 from fastops.checkpoints._containers import views
 from fastops.checkpoints._containers.checkpoint import Checkpoint
-from fastops.checkpoints._containers.folder import Json
+from fastops.checkpoints._containers.folder import Json, other_files
 from fastops.checkpoints._containers.gguf_file import GGUF, Field
 from fastops.checkpoints._containers.tensor import WIDE_FLOATS, Array, Tensor
 from fastops.checkpoints._gguf_models import hyperparameters, vocabulary
 from fastops.checkpoints._gguf_models.families import Family, family_of_config
 from fastops.checkpoints._gguf_models.model import HEAD, Model, Weight
 from fastops.checkpoints._layouts.companions import quantized_names
+from fastops.checkpoints._report import some
 from fastops.checkpoints._steps import spans
 
 # Older releases of transformers saved these buffers, which follow from the config.
@@ -149,7 +150,7 @@ def _model_name(path: Path) -> str:
 
 def _view(folder: Checkpoint) -> GgufView:
     config = _text_config(folder)
-    family = family_of_config(config.get("model_type"))
+    family = family_of_config(config)
     view = GgufView(folder.path, GGUF, is_folder=False, folder=folder)
     found = _by_usual_names(folder, family, view.warnings)
     name = next(iter(family.outer))
@@ -166,6 +167,9 @@ def _view(folder: Checkpoint) -> GgufView:
     for tensor in found.values():
         raise FastopsValueError(f"llama.cpp's {family.architecture} has no place for {tensor.name}")
 
+    others, _ = other_files([folder.path], set(folder.shards))
+    if unread := [path.as_posix() for path in others if path.suffix == ".safetensors"]:
+        view.warnings.append(f"the GGUF file has none of the weights in {some(unread)}")
     keys, constants = hyperparameters.to_gguf(model, view.warnings)
     for name, values in constants.items():
         view.tensors[name] = views.constant(Tensor(name, (), values.dtype), values)
