@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastops._dask import blocks, graphs, reductions, scales, scans, windows  # noqa: F401 - they register rules
+from fastops._dask import blocks, fused, reductions, scales, scans, windows  # noqa: F401 - they register rules
 from fastops._dask.elementwise import by_elements, by_rows
 from fastops._dask.grid import check_unknown_axes
 from fastops._dask.rules import across_chunks, before_checks

@@ -1,127 +1,112 @@
-"""What a fused function gets in place of its arguments: the same, but arrays have no values."""
+"""Makes lazy arrays of a fused function's arguments.
 
-import array
-import operator
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, ClassVar
+Lists and dicts are passed on as they are, so that the function's changes to them reach the caller.
+The arrays in them become lazy when the function uses them: see `Tape.use`.
+"""
+
+import copy
+from typing import Any
 
 import numpy as np
 
-from fastops._dispatch import operands
-from fastops._errors import FastopsValueError
-from fastops._fusion.containers import container, contents
-from fastops._fusion.recorded import Recorded, Symbolic, as_recorded
+from fastops._errors import FastopsError, FastopsTypeError
+from fastops._fusion import libraries
+from fastops._fusion.containers import ATOMS, NUMBERS, rebuilt_tuple
+from fastops._fusion.recorded import Lazy
 from fastops._fusion.tape import Tape
+from fastops._fusion.views import Unrecordable
+from fastops._interop import tensors
+from fastops._ops.blocks import BlockQuantized
 
-_AS_THEY_ARE = frozenset([int, float, bool, str, bytes, type(None), type])
-_PROTOCOLS = ("__array__", "__dlpack__", "__array_interface__", "__cuda_array_interface__")
-_NUMBERS = frozenset([int, float, bool])
-
-
-class _Arithmetic:
-    """Makes a list or tuple act as an array in the operators that Python does not give it."""
-
-    plain: ClassVar[type[Any]]
-    reserved: dict[Tape, int]  # the operand that it becomes, if it is used whole
+_MAX_DEPTH = 32  # a list may hold itself
 
 
-class _List(_Arithmetic, list[Any]):
-    plain = list
-
-
-class _Tuple(_Arithmetic, tuple[Any, ...]):
-    plain = tuple
-
-
-_List.__name__, _Tuple.__name__ = "list", "tuple"  # errors name what the user has passed
-SEQUENCES = (_List, _Tuple)
-_OPERANDS = (int, float, np.number, np.bool_, Recorded, _Arithmetic)
-
-
-def _array_operator(name: str, reflected: bool) -> Callable[..., Any]:
-    function = getattr(operator, f"__{name}__")
-
-    def method(self: Any, *others: Any) -> Any:
-        joins = name == "add" and isinstance(others[0], self.plain)
-        repeats = name == "mul" and isinstance(others[0], int)
-        if joins or repeats:
-            value = self.plain(self)
-        else:
-            (tape,) = self.reserved
-            value = as_recorded(tape, self) if tape.is_open else np.asarray(self)
-        return function(*others, value) if reflected else function(value, *others)
-
-    return method
-
-
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
-    setattr(_Arithmetic, f"__r{_name}__", _array_operator(_name, reflected=True))
-    setattr(_Arithmetic, f"__{_name}__", _array_operator(_name, reflected=False))
-for _name in ("neg", "abs", "invert", "lshift", "rshift"):
-    setattr(_Arithmetic, f"__{_name}__", _array_operator(_name, reflected=False))
-
-
-def is_array_like(given: Any) -> bool:
-    kind = type(given)
-    if issubclass(kind, np.generic):
-        return False
-    if issubclass(kind, operands.Spec | memoryview | bytearray | array.array):
-        return True
-    return (
-        any(hasattr(kind, name) for name in _PROTOCOLS)
-        or operands.on_device(given)
-        or operands.is_lazy(given)
+def _is_numeric(items: Any, depth: int) -> bool:
+    """Whether a list or tuple holds only numbers, or only such lists and tuples."""
+    if not items or NUMBERS.issuperset(map(type, items)):
+        return bool(items)
+    return depth < _MAX_DEPTH and all(
+        _is_numeric(x, depth + 1)
+        if type(x) in (list, tuple)
+        else isinstance(x, int | float | np.number)
+        for x in items
     )
 
 
-def stand_in(tape: Tape, given: Any) -> Any:
-    """The argument with each array in it replaced by one without values."""
+def _enter_array(tape: Tape, given: Any, is_inner: bool) -> None:
+    try:
+        x = tape.lift(given)
+    except (Unrecordable, FastopsError) as error:
+        # An array with a unit, a mask or operators of its own is left to its library.
+        if not tape.can_break:
+            kind = type(error) if isinstance(error, FastopsError) else FastopsTypeError
+            raise tape.refusal(str(error), kind) from None
+        if tape.log:
+            tape.log.note_break(f"an argument is no plain array: {error}")
+        return
+    if is_inner and tape.is_planning:
+        return
+    x.memory.is_derived = True
+    tape.arguments.append(x)
+    if tape.is_planning:
+        tape.add_planned(x)
+
+
+def _enter(tape: Tape, given: Any, depth: int, is_inner: bool) -> None:
     kind = type(given)
-    if kind in _AS_THEY_ARE:
-        return given
-    if isinstance(given, Symbolic):
-        tape.outer = given.tape
-        return given
-    if kind is np.ndarray or is_array_like(given):
-        x = Recorded(tape, tape.operand(given if kind is np.ndarray else tape.adopt(given)))
-        tape.arguments[id(x)] = x, x.place
-        return x
-    if not isinstance(given, tuple | list | dict):
-        return given
-    items = given
-    if isinstance(given, dict) or not _NUMBERS.issuperset(map(type, given)):
-        items = [stand_in(tape, item) for item in contents(given)]
-    if kind in (list, tuple) and items and all(isinstance(x, _OPERANDS) for x in items):
-        sequence = (_List if kind is list else _Tuple)(items)
-        sequence.reserved = {tape: len(tape.operands)}
-        tape.operands.append(None)
-        return sequence
-    unchanged = all(map(operator.is_, items, contents(given)))
-    return given if unchanged else container(kind, given, items)
+    if kind in ATOMS or issubclass(kind, Lazy) or depth > _MAX_DEPTH:
+        return
+    if kind is np.ndarray or libraries.is_array_type(kind):
+        _enter_array(tape, given, is_inner)
+    elif kind in (list, tuple) and _is_numeric(given, depth):
+        tape.sequences[id(given)] = given
+        if tape.is_planning and not is_inner and not _is_ragged(given):
+            tape.planned_sequences[id(given)] = x = tape.lift(np.array(given), is_derived=True)
+            tape.add_planned(x)
+    elif issubclass(kind, tuple | list | dict | BlockQuantized):
+        parts = given._arrays() if kind is BlockQuantized else given
+        for item in parts.values() if isinstance(parts, dict) else parts:
+            _enter(tape, item, depth + 1, is_inner)
 
 
-def stand_ins(
-    tape: Tape, args: tuple[Any, ...], kwargs: dict[str, Any]
+def _is_ragged(given: Any) -> bool:
+    try:
+        np.shape(given)
+    except ValueError:
+        return True
+    return False
+
+
+def _distinct(given: Any, seen: set[int]) -> Any:
+    """A plan takes an array for each argument, even if one example stands for several of them."""
+    kind = type(given)
+    if libraries.is_array_type(kind):
+        if id(given) not in seen:
+            seen.add(id(given))
+            return given
+        if tensors.is_tensor(given) or isinstance(given, np.ndarray):
+            return given[...]
+        return copy.copy(given)
+    if kind is not dict and kind is not list and not issubclass(kind, tuple):
+        return given
+    old = list(given.values() if kind is dict else given)
+    new = [_distinct(item, seen) for item in old]
+    if all(a is b for a, b in zip(old, new, strict=True)):
+        return given
+    if kind is dict:
+        return dict(zip(given, new, strict=True))
+    return new if kind is list else rebuilt_tuple(kind, new)
+
+
+def lazy_arguments(
+    tape: Tape, args: tuple[Any, ...], kwargs: dict[str, Any], is_inner: bool = False
 ) -> tuple[list[Any], dict[str, Any]]:
-    given = [stand_in(tape, arg) for arg in args]
-    keywords = kwargs and {name: stand_in(tape, value) for name, value in kwargs.items()}
-    if not tape.arguments and not tape.outer:  # then the sequences of numbers are the arrays
-        for i, x in enumerate(given):
-            if isinstance(x, _Arithmetic):
-                with suppress(FastopsValueError):  # a ragged one stays a sequence
-                    given[i] = as_recorded(tape, x)
-    return given, keywords
-
-
-def detached(tape: Tape, given: Any) -> Any:
-    """Arguments of one fused function inside another. Writing to them must change nothing."""
-    if isinstance(given, Symbolic):
-        return given.copy()
-    if is_array_like(given):
-        return as_recorded(tape, given)
-    if not isinstance(given, tuple | list | dict):
-        return given
-    items = [detached(tape, item) for item in contents(given)]
-    unchanged = all(map(operator.is_, items, contents(given)))
-    return given if unchanged else container(getattr(given, "plain", type(given)), given, items)
+    if tape.is_planning and not is_inner:
+        args, kwargs = _distinct((args, kwargs), set())
+    for given in (*args, *kwargs.values()):
+        _enter(tape, given, 0, is_inner)
+    if not tape.arguments:  # then the lists of numbers are the arrays
+        tape.sequences = {key: x for key, x in tape.sequences.items() if not _is_ragged(x)}
+        tape.has_only_sequences = bool(tape.sequences)
+    used = [x if type(x) in ATOMS else tape.use(x) for x in args]
+    return used, {name: tape.use(x) for name, x in kwargs.items()}

@@ -1,215 +1,307 @@
-"""Python's operators, and NumPy's methods and protocols, on arrays without values.
+"""Python's operators and NumPy's protocols on lazy arrays. Importing this installs them.
 
-Importing this installs them. They call the operators, which the arrays' own module cannot import.
+Rewritten code goes through `hooks` instead. These serve all other code, handlers among it.
 """
 
-from collections.abc import Callable
+import copy
+import math
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from fastops._fusion import checks, numpy_functions, scipy_functions
-from fastops._fusion.graph import DEFAULT_OPTIONS
-from fastops._fusion.interception import intercepted
-from fastops._fusion.numpy_functions import FUNCTIONS, into, update
-from fastops._fusion.numpy_reductions import PARAMETERS, reducer_of
-from fastops._fusion.numpy_tables import matmul
-from fastops._fusion.recorded import (
-    Recorded,
-    Symbolic,
-    as_recorded,
-    assign,
-    is_number_subclass,
-    record,
+from fastops._dispatch.dispatcher import call
+from fastops._dispatch.elementwise import Elementwise
+from fastops._dispatch.layout import View
+from fastops._fusion import (  # noqa: F401 - each enters its rules
+    layouts,
+    libraries,
+    numpy_reductions,
+    scipy_functions,
+    subscripts,
 )
-from fastops._fusion.sites import current_site
-from fastops._fusion.subscripts import assign_to, subscript
-from fastops._ops import internal
-from fastops._ops import operators as ops
-from fastops._ops.operator_table import NUMPY, OPERATORS
+from fastops._fusion.breaks import run_plain
+from fastops._fusion.containers import ATOMS
+from fastops._fusion.nodes import record
+from fastops._fusion.recorded import Lazy, Recorded, RecordedArray, RecordedScalar, new_array
+from fastops._fusion.selections import Position, Selection
+from fastops._fusion.steps import RULES, Gives, Rule, attribute, method, step
+from fastops._fusion.tape import Tape, recording
+from fastops._fusion.views import Unrecordable
+from fastops._fusion.writes import update
+from fastops._ops.ufunc import Ufunc
 
-_Method = Callable[..., Any]
+_Function = Callable[..., Any]
 
-_ARITHMETIC = {
-    "add": "add",
-    "sub": "subtract",
-    "mul": "multiply",
-    "truediv": "divide",
-    "floordiv": "floor_divide",
-    "mod": "remainder",
-    "and": "bitwise_and",
-    "or": "bitwise_or",
-    "xor": "bitwise_xor",
-    "lshift": "left_shift",
-    "rshift": "right_shift",
+_MAX_UNROLLED = 64  # the longest axis that Python loops over without a break
+
+
+def _shape(x: Recorded) -> tuple[Any, ...]:
+    return x.tape.shown_shape(x)
+
+
+# The attributes that need no values.
+_FACTS: dict[str, _Function] = {
+    "dtype": lambda x: x.dtype,
+    "ndim": lambda x: x.ndim,
+    "itemsize": lambda x: x.dtype.itemsize,
+    "device": lambda x: "cpu",
 }
-_UNREFLECTED = {
-    "eq": "equal",
-    "ne": "not_equal",
-    "lt": "less",
-    "le": "less_equal",
-    "gt": "greater",
-    "ge": "greater_equal",
-    "neg": "negative",
-    "abs": "abs",
-    "invert": "invert",
+_FACTS_OF_SHAPES: dict[str, _Function] = {
+    "shape": _shape,
+    "strides": lambda x: x.strides,
+    "size": lambda x: math.prod(_shape(x)),
+    "nbytes": lambda x: math.prod(_shape(x)) * x.dtype.itemsize,
 }
-_UFUNCS: dict[Any, _Method] = {np.power: internal.numpy_power, np.matmul: matmul}
-# The usual call of a ufunc is recorded at once, rather than through the public function.
-_OPERATIONS = {
-    ufunc: OPERATORS[function.__name__].operation
-    for ufunc, function in NUMPY.items()
-    if isinstance(ufunc, np.ufunc) and ufunc not in _UFUNCS
-}
-# The methods that are NumPy's functions of the same names.
-_METHODS = (
-    "clip",
-    "round",
-    "take",
-    "squeeze",
-    "swapaxes",
-    "dot",
-    "ravel",
-    "nonzero",
-    "choose",
-    *PARAMETERS,
-)
 
 
-def _operator(name: str) -> _Method:
-    operation = OPERATORS[name].operation
-    return lambda *args: record(args[0].tape, operation, DEFAULT_OPTIONS, args)
+class BoundMethod:
+    def __init__(self, owner: Any, name: str) -> None:
+        self.owner, self.__name__ = owner, name
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return step(method(self.__name__), (self.owner, *args), kwargs)
 
 
-def _reflected(name: str) -> _Method:
-    operation = OPERATORS[name].operation
-    return lambda self, other: record(self.tape, operation, DEFAULT_OPTIONS, (other, self))
+def attribute_of(x: Lazy, name: str) -> Any:
+    """`x.name` as the plain function has it."""
+    if isinstance(x.successor, Lazy):
+        return attribute_of(x.successor, name)
+    if x.successor is not None:
+        return getattr(x.successor, name)
+    if name == "__class__":
+        return x.plain_type()
+    if name == "__array_namespace__":
+        return lambda *, api_version=None: np
+    if x.like is not None and (own := libraries.fact_of(x, name)) is not None:
+        return own
+    if name in _FACTS:
+        return _FACTS[name](x)
+    if name in _FACTS_OF_SHAPES and isinstance(x, Recorded):
+        return _FACTS_OF_SHAPES[name](x)
+    is_own = x.like is not None and hasattr(x.like, name)
+    kind = type(x.like) if is_own else x.plain_type()
+    if not (is_own or hasattr(kind, name)):
+        raise AttributeError(f"'numpy.{kind.__name__}' object has no attribute {name!r}")
+    if callable(getattr(kind, name, None)):
+        return BoundMethod(x, name)
+    return step(attribute(name), (x,), {})
 
 
-def _in_place(method: _Method) -> _Method:
-    def in_place(self: Any, other: Any) -> Any:
-        result = method(self, other)
-        # Arithmetic on 0-d arrays gives NumPy scalars, which are never changed in place.
-        if type(self) is Recorded and self.is_scalar():
-            return result
-        return update(self, result)
-
-    return in_place
-
-
-def _strong(given: Any) -> Any:
-    """NumPy gives a subclass of int or float, such as an IntEnum, a 64-bit type of its own."""
-    return np.asarray(given)[()] if is_number_subclass(given) else given
+def _getattr(x: Lazy, name: str) -> Any:
+    # NumPy would take the memory from these at once, where `__array__` tells us that it does.
+    if name in (
+        "__array_struct__",
+        "__array_interface__",
+        "__cuda_array_interface__",
+        "_dispatched",
+    ):
+        raise AttributeError(name)
+    return attribute_of(x, name)
 
 
-def _power(base: Any, exponent: Any) -> Any:
-    # NumPy's operator squares, which for bools gives another type than a power does.
-    squares = type(exponent) is int and exponent == 2
-    if squares and (id(exponent) in current_site().literals or base.dtype == bool):
-        return record(base.tape, OPERATORS["square"].operation, DEFAULT_OPTIONS, (base,))
-    return internal.power_operator(base, _strong(exponent))
+def length_of(x: Lazy) -> int:
+    if isinstance(x, Recorded) and x.ndim and x.successor is None:
+        return _shape(x)[0]  # type: ignore[no-any-return]
+    if not x.ndim:
+        return len(layouts.blank(()))  # raises
+    return run_plain(len, (x,), {}, "the length of x[mask] depends on values; use np.where")  # type: ignore[no-any-return]
 
 
-def _function_for(ufunc: np.ufunc) -> _Method | None:
-    return _UFUNCS.get(ufunc) or NUMPY.get(ufunc) or scipy_functions.for_ufunc(ufunc)
+def _iterate(x: Lazy) -> Iterator[Any]:
+    tape = recording.tape
+    if not x.ndim:
+        return iter(layouts.blank(()))  # raises
+    is_known = isinstance(x, Recorded) and x.successor is None and tape is x.tape
+    if is_known and x.shape[0] <= _MAX_UNROLLED and not libraries.has_labels(x.like):  # type: ignore[attr-defined]
+        return _items_of_array(x, x.shape[0])  # type: ignore[attr-defined]
+    return _items_after_break(x)
 
 
-def _array_ufunc(self: Symbolic, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-    if method == "__call__" and not kwargs and (operation := _OPERATIONS.get(ufunc)):
-        return record(self.tape, operation, DEFAULT_OPTIONS, args)
-    if method == "reduce" and (reduce := reducer_of(ufunc)):
-        return reduce(*args, **kwargs)
-    function = _function_for(ufunc)
-    if function is None or method != "__call__":
-        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        raise self.tape.refusal(
-            f"{name} cannot be fused; compute it outside the function, and pass the result in"
+def _items_after_break(x: Lazy) -> Iterator[Any]:
+    reason = f"Python loops over an axis longer than {_MAX_UNROLLED}, or of unknown length"
+    yield from watched_items(run_plain(lambda x: [x], (x,), {}, reason)[0])
+
+
+def _items_of_array(x: Any, length: int) -> Iterator[Any]:
+    for i in range(length):
+        yield x[i] if isinstance(x, Lazy) else run_plain(operator.getitem, (x, i), {})
+
+
+def _items_of_iterator(iterator: Any) -> Iterator[Any]:
+    while (item := run_plain(next, (iterator, ...), {})) is not ...:
+        yield item
+
+
+def watched_items(iterable: Any) -> Iterator[Any]:
+    """The items of a real array or of any other object, each fetched as code that is not recorded."""
+    if type(iterable) is np.ndarray:
+        return _items_of_array(iterable, len(iterable))
+    return _items_of_iterator(run_plain(iter, (iterable,), {}))
+
+
+ITERATORS = [x.__code__ for x in (_items_of_array, _items_of_iterator, _items_after_break)]
+
+
+def in_place_step(function: _Function, x: Any, y: Any) -> Any:
+    """`x += y` and its kin. Scalars, and dask's and JAX's arrays, are replaced and not changed."""
+    like = x.like if isinstance(x, Lazy) else x
+    is_array = isinstance(x, Lazy) or libraries.is_array_type(type(x))
+    if not is_array or type(x) is RecordedScalar or libraries.is_immutable(like):
+        function = libraries.IN_PLACE[function]
+    return step(function, (x, y), {})
+
+
+def _reading(function: _Function, reason: str) -> _Function:
+    """A method that needs the array's values."""
+
+    def read(x: Lazy, *args: Any, **kwargs: Any) -> Any:
+        return run_plain(function, (x, *args), kwargs, reason)
+
+    return read
+
+
+def _number(function: _Function, reason: str) -> _Function:
+    """A method that needs the array's only value. NumPy's error for a longer array needs none."""
+
+    def read(x: Lazy, *args: Any) -> Any:
+        if isinstance(x, Recorded) and x.like is None and math.prod(x.shape) > 1:
+            return function(layouts.blank(x.shape), *args)
+        return run_plain(function, (x, *args), {}, reason)
+
+    return read
+
+
+def _as_array(x: Lazy, dtype: Any = None, copy: Any = None) -> Any:
+    reason = "the array goes to compiled code, or is stored in a real array"
+    return run_plain(lambda x: [np.asarray(x, dtype, copy=copy)], (x,), {}, reason)[0]
+
+
+def ufunc_step(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if function not in RULES and isinstance(
+        ufunc := getattr(function, "__self__", function), np.ufunc
+    ):
+        scipy_functions.enter_if_known(ufunc)
+    return step(function, args, kwargs)
+
+
+def _array_ufunc(x: Lazy, ufunc: np.ufunc, name: str, *args: Any, **kwargs: Any) -> Any:
+    return ufunc_step(ufunc if name == "__call__" else getattr(ufunc, name), args, kwargs)
+
+
+def _weak(given: Any) -> Any:
+    """fastops' own functions take a subclass of int or float as a Python number."""
+    if type(given) in ATOMS or not issubclass(type(given), int | float):
+        return given
+    return int(given) if isinstance(given, int) else float(given)
+
+
+def _applied(tape: Tape, operation: Any, args: Any, options: Any, out: Any, backend: Any) -> Any:
+    if backend is not None:
+        raise Unrecordable("it has a backend of its own; pass that to the fused function")
+    if True in options:  # saturating arithmetic makes several ports of one number
+        tape.room -= 2 * sum(type(x) is int for x in args)
+    result = record(tape, operation, options, list(map(_weak, args)))
+    if out is not None:
+        converts = (
+            isinstance(operation, Ufunc) and True not in options and len(args) == operation.arity
         )
-    args = tuple(map(_strong, args))
-    if not kwargs:
-        return function(*args)
-    self.tape.note_order(kwargs.get("order"))
-    out, mask = kwargs.pop("out", None), kwargs.pop("where", True)
-    casting = kwargs.pop("casting", "same_kind")
-    if unknown := kwargs.keys() - {"dtype", "order", "subok"}:
-        raise self.tape.refusal(f"{ufunc.__name__} cannot take {min(unknown)} here; leave it out")
-    options = {"dtype": kwargs["dtype"]} if kwargs.get("dtype") is not None else {}
-    if not any(isinstance(arg, Symbolic) for arg in args):  # only `out` or `where` is
-        args = as_recorded(self.tape, args[0]), *args[1:]
-    results = function(*args, **options)
-    if type(results) is not tuple:
-        return into(out and out[0], results, mask, casting)
-    pairs = zip(out or [None] * len(results), results, strict=True)
-    return tuple(into(target, result, mask, casting) for target, result in pairs)
+        target = tape.lift(out) if not isinstance(out, Lazy) else out
+        if not converts and (target.dtype, target.shape) != (result.dtype, result.shape):  # type: ignore[attr-defined]
+            raise Unrecordable("out has another type or shape than the result")
+        return update(tape, target, result)
+    if (
+        type(result) is not RecordedArray
+        or result.ndim < 2
+        or not isinstance(operation, Elementwise)
+    ):
+        return result
+    arrays = [x for x in args if type(x) in (RecordedArray, np.ndarray)]
+    if "F" not in options and all(layouts.is_in_c_order(x.shape, x.strides) for x in arrays):
+        return result
+    if any(x.ndim > result.ndim for x in arrays):
+        return result
+    views = [View(x.dtype, x.shape, x.strides) for x in arrays]
+    return new_array(tape, result.node, tuple(operation.result_order(views, result.ndim, options)))
 
 
-def _array_function(self: Symbolic, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    own = FUNCTIONS.get(function)
-    if own:
-        return own(self.tape, *map(_strong, args), **kwargs)
-    # Many others are a few lines of NumPy themselves, and fuse as the user's own code does.
-    return intercepted(self.tape, function, args, kwargs)
+def _apply(x: Lazy, operation: Any, args: Any, options: Any, out: Any, backend: Any) -> Any:
+    """What one of fastops' functions returns when an operand is lazy."""
+    tape = recording.tape
+    if tape and tape.depth:
+        return _applied(tape, operation, args, options, out, backend)
+
+    def function(*args: Any, out: Any) -> Any:
+        return call(operation, args, options, out, backend)
+
+    function.__name__, function._dispatched = operation.name, True  # type: ignore[attr-defined]
+    return own_step(function, args, {"out": out})
 
 
-def _as_method(function: _Method) -> _Method:
-    return lambda self, *args, **kwargs: function(self, *args, **kwargs)
-
-
-def _packed(items: tuple[Any, ...]) -> Any:
-    """Methods take their axes or lengths either one by one or as a sequence."""
-    return items[0] if len(items) == 1 and not isinstance(items[0], int | np.integer) else items
-
-
-def _refuse_attribute(self: Recorded, value: Any) -> None:
-    raise self.tape.refusal(
-        "an attribute of an array cannot be set; use reshape, view or x[...] = value"
-    )
+def own_step(function: _Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A call of one of fastops' functions, which records itself if it has a lazy operand."""
+    return step(function, args, kwargs, Rule(lambda _, *a, **k: function(*a, **k), Gives.COMPUTED))
 
 
 def _install() -> None:
-    methods = {
-        f"__{name}__": _operator(operator)
-        for name, operator in (_ARITHMETIC | _UNREFLECTED).items()
-    }
-    methods |= {f"__r{name}__": _reflected(operator) for name, operator in _ARITHMETIC.items()}
-    methods |= {name: _as_method(getattr(np, name)) for name in _METHODS}
-    methods |= {
-        "__pos__": lambda self: self.copy(),
-        "__pow__": _power,
-        "__rpow__": lambda self, base: internal.numpy_power(_strong(base), self),
-        "__divmod__": _as_method(ops.divmod),
-        "__rdivmod__": lambda self, other: ops.divmod(other, self),
-        "__matmul__": matmul,
-        "__rmatmul__": lambda self, other: matmul(other, self),
+    def forward(function: _Function) -> _Function:
+        return lambda *args: step(function, args, {})
+
+    def reflected(function: _Function) -> _Function:
+        return lambda x, other: step(function, (other, x), {})
+
+    def in_place(function: _Function) -> _Function:
+        return lambda x, other: in_place_step(function, x, other)
+
+    to_number = "the array becomes a Python number; use NumPy's functions rather than math's"
+    to_text = "the array's values become text"
+    methods: dict[str, Any] = {
+        "apply": _apply,
+        "__getattr__": _getattr,
+        "__divmod__": forward(divmod),
+        "__rdivmod__": reflected(divmod),
+        "__array__": _as_array,
         "__array_ufunc__": _array_ufunc,
-        "__array_function__": _array_function,
-        "__array_namespace__": lambda self, *, api_version=None: np,
-        "conj": lambda self: self,
-        "conjugate": lambda self: self,
-        "__copy__": lambda self: self.copy(),
-        "__deepcopy__": lambda self, memo: self.copy(),
-        "astype": numpy_functions.astype,
-        "view": numpy_functions.view,
+        "__array_function__": lambda x, function, _, args, kwargs: step(function, args, kwargs),
+        "__copy__": lambda x: x.copy("K"),
+        "__deepcopy__": lambda x, memo: copy.copy(x),
+        "__reduce_ex__": _reading(method("__reduce_ex__"), "the array is pickled"),
+        "__buffer__": _reading(lambda x, _: memoryview(x), "the array is used as a buffer"),
+        "__bool__": _number(bool, "Python branches on the array's values; use np.where"),
+        "__hash__": _number(hash, "the array's value is looked up in a set or dict"),
+        "__index__": _number(operator.index, to_number),
+        **{f"__{x.__name__}__": _number(x, to_number) for x in (int, float, complex, round)},
+        **{f"__{x.__name__}__": _reading(x, to_text) for x in (str, format)},
+        "__repr__": _described,
     }
-    for name in [*_ARITHMETIC, "pow", "matmul"]:
-        methods[f"__i{name}__"] = _in_place(methods[f"__{name}__"])
-    for name, method in (methods | checks.METHODS).items():
-        setattr(Symbolic, name, method)
-    of_whole_arrays = {
-        "__getitem__": lambda self, key: subscript(self.tape, self, key),
-        "__setitem__": assign_to,
-        "fill": lambda self, value: assign(self, (...,), value),
-        "transpose": lambda self, *axes: np.transpose(self, _packed(axes) or None),
-        "reshape": lambda self, *shape, **kwargs: np.reshape(self, _packed(shape), **kwargs),
-        "flatten": lambda self, order="C": np.ravel(self, order).copy(),
-        "T": property(np.transpose),
-        "real": property(np.real),
-        "imag": property(np.imag),
+    for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert"):
+        methods[f"__{name}__"] = forward(getattr(operator, name))
+    for changing, function in libraries.IN_PLACE.items():
+        name = changing.__name__[1:]
+        methods[f"__{name}__"], methods[f"__r{name}__"] = forward(function), reflected(function)
+        methods[f"__i{name}__"] = in_place(changing)
+    for name, function in methods.items():
+        setattr(Lazy, name, function)
+    of_arrays = {
+        "__len__": length_of,
+        "__iter__": _iterate,
+        "__getitem__": forward(operator.getitem),
+        "__setitem__": forward(operator.setitem),
+        "__contains__": _reading(operator.contains, "Python searches the array's values"),
     }
-    for name, attribute in of_whole_arrays.items():
-        setattr(Recorded, name, attribute)
-    for name in ("shape", "strides", "dtype", "flat", "real", "imag"):
-        setattr(Recorded, name, getattr(Recorded, name, property()).setter(_refuse_attribute))
+    for kind in (RecordedArray, Selection, Position):
+        for name, function in of_arrays.items():
+            setattr(kind, name, function)
+
+
+def _described(x: Lazy) -> str:
+    """A debugger or a traceback may ask for this, so it computes nothing where it must not."""
+    if recording.tape is x.tape and x.tape.can_break and not x.tape.depth:
+        return run_plain(repr, (x,), {}, "the array's values become text")  # type: ignore[no-any-return]
+    if all(type(part.memory.array) is np.ndarray for part in x.parts()) and not x.tape.written:
+        return repr(x.values())
+    return f"<lazy {x.dtype} array of {x.tape.name}>"
 
 
 _install()

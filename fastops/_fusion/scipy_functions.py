@@ -1,4 +1,4 @@
-"""SciPy's special functions on arrays without values. Nothing here imports SciPy."""
+"""SciPy's special functions on lazy arrays. Nothing here imports SciPy."""
 
 import sys
 from collections.abc import Callable
@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fastops._fusion.numpy_functions import as_symbolic, astype
-from fastops._fusion.recorded import Symbolic
+from fastops._fusion.nodes import as_lazy
+from fastops._fusion.numpy_functions import enter_ufunc
+from fastops._fusion.tape import Tape
 from fastops._ops import internal
 from fastops._ops import operators as ops
 
 _Function = Callable[..., Any]
+
+_MODULE = "scipy.special._ufuncs"
 
 
 def _times(logarithm: _Function) -> _Function:
@@ -34,23 +37,21 @@ _UFUNCS: dict[str, _Function] = {
 }
 
 
-def for_ufunc(ufunc: np.ufunc) -> _Function | None:
+def enter_if_known(ufunc: np.ufunc) -> None:
+    """Give a ufunc its rule, if it is one of these."""
     name = ufunc.__name__
-    if name not in _UFUNCS:
-        return None
     # Not `scipy.special` itself, where `zeta` is a Python function over two of these.
-    if ufunc is not getattr(sys.modules.get("scipy.special._ufuncs"), name, None):
-        return None
+    if name not in _UFUNCS or ufunc is not getattr(sys.modules.get(_MODULE), name, None):
+        return
 
-    def widened(*args: Any, dtype: Any = None) -> Any:
+    def widened(tape: Tape, *args: Any, dtype: Any = None) -> Any:
         """They come in float32 and float64. Which one a type takes depends on the release."""
-        tape = next(x.tape for x in args if isinstance(x, Symbolic))
-        given = [as_symbolic(tape, x) for x in args]
+        given = [as_lazy(tape, x) for x in args]
         kinds = [
             type(x) if type(x) in (int, float) else y.dtype
             for x, y in zip(args, given, strict=True)
         ]
         dtype = ufunc.resolve_dtypes((*kinds, None), signature=(*[None] * len(args), dtype))[-1]
-        return _UFUNCS[name](*(astype(x, dtype, copy=False) for x in given))
+        return _UFUNCS[name](*(x.astype(dtype, copy=False) for x in given))
 
-    return widened
+    enter_ufunc(ufunc, widened)

@@ -1,4 +1,4 @@
-"""The place in the user's code that is running now: its line, and the literals written there."""
+"""The place in the user's code that is running now: its line, and the numbers written there."""
 
 import dis
 import sys
@@ -6,9 +6,8 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from fastops._errors import FastopsError, FastopsTypeError
-from fastops._fusion.graph import Node, literal
 
-_LIBRARY = ("fastops._fusion", "fastops._ops", "fastops._dispatch", "numpy.")
+_LIBRARY = ("fastops.", "numpy.")
 _ENTRY = "fastops._fusion.fused"  # beyond its frames is the caller of the fused function
 _MAX_CODES = 4096
 
@@ -16,11 +15,17 @@ _Span = tuple[tuple[int, int], tuple[int, int]]  # the first and last line and c
 
 
 class Site(NamedTuple):
-    location: str  # as it follows a function's name in an error
-    literals: dict[int, Node]  # by `id`, the numbers written as operands of this very expression
+    file: str
+    line: int
+    literals: frozenset[int]  # the `id` of each number written as an operand of this expression
+
+    @property
+    def location(self) -> str:
+        """The site as it follows a function's name in an error."""
+        return f", at {self.file}:{self.line}" if self.file else ""
 
 
-_NOWHERE = Site("", {})
+NOWHERE = Site("", 0, frozenset())
 
 
 def _span(line: Any, end_line: Any, column: Any, end_column: Any) -> _Span | None:
@@ -40,17 +45,19 @@ class _Sites(dict[int, Site]):
         self._numbers = [
             (step.argval, self._spans[step.offset // 2])
             for step in dis.get_instructions(code)
-            if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and type(step.argval) in (int, float)
+            if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
+            and type(step.argval) in (int, float)
         ]
 
     def __missing__(self, offset: int) -> Site:
-        whole, literals = self._spans[offset // 2], {}
-        parts = {span for span in self._spans if span and whole and _inside(span, whole)}
-        for number, span in self._numbers:
-            if span in parts and not any(_inside(span, part) for part in parts):
-                literals[id(number)] = literal(number)
-        line = self._positions[offset // 2][0]
-        self[offset] = site = Site(f", at {self._path}:{line}", literals)
+        whole = self._spans[offset // 2]
+        parts = {span for span in set(self._spans) if span and whole and _inside(span, whole)}
+        literals = frozenset(
+            id(number)
+            for number, span in self._numbers
+            if span in parts and not any(_inside(span, part) for part in parts)
+        )
+        self[offset] = site = Site(self._path, self._positions[offset // 2][0] or 0, literals)
         return site
 
 
@@ -62,31 +69,20 @@ def _enter(frame: FrameType) -> tuple[CodeType, _Sites | Site | None]:
     if len(_codes) >= _MAX_CODES:
         _codes.clear()
     code, module = frame.f_code, str(frame.f_globals.get("__name__"))
-    sites = _NOWHERE if module == _ENTRY else None if module.startswith(_LIBRARY) else _Sites(code)
+    sites = NOWHERE if module == _ENTRY else None if module.startswith(_LIBRARY) else _Sites(code)
     _codes[id(code)] = code, sites
     return code, sites
 
 
-def _users_frame(skip: int) -> tuple[FrameType, _Sites] | None:
-    frame: FrameType | None = sys._getframe(skip + 1)
+def current_site() -> Site:
+    """The innermost site that is neither in fastops nor in NumPy."""
+    frame: FrameType | None = sys._getframe(2)
     while frame:
         _, sites = _codes.get(id(frame.f_code)) or _enter(frame)
         if sites is not None:
-            return (frame, sites) if type(sites) is _Sites else None
+            return sites[frame.f_lasti] if type(sites) is _Sites else NOWHERE
         frame = frame.f_back
-    return None
-
-
-def current_site(skip: int = 1) -> Site:
-    """`skip` counts the callers that are known to be the library's."""
-    found = _users_frame(skip)
-    return found[1][found[0].f_lasti] if found else _NOWHERE
-
-
-def current_frame() -> FrameType | None:
-    """The frame that `current_site` describes."""
-    found = _users_frame(1)
-    return found[0] if found else None
+    return NOWHERE
 
 
 def refusal(name: str, message: str, kind: type[FastopsError] = FastopsTypeError) -> FastopsError:

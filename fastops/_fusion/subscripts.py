@@ -1,78 +1,132 @@
 """`array[key]` and `array[key] = value`: a view, a mask or a table, by the kind of key."""
 
+import operator
 from typing import Any
 
 import numpy as np
 
-from fastops._fusion import indexes
-from fastops._fusion.numpy_functions import as_symbolic
-from fastops._fusion.numpy_tables import take
-from fastops._fusion.recorded import Recorded, as_recorded, assign, first_symbolic, stack
-from fastops._fusion.selections import Positions, Selection, assign_where, select
+from fastops._fusion import layouts
+from fastops._fusion.nodes import as_lazy, as_recorded, values_of
+from fastops._fusion.numpy_moves import stack
+from fastops._fusion.numpy_tables import MAX_CHANNELS, look_up
+from fastops._fusion.numpy_views import as_array, copied, sliced
+from fastops._fusion.recorded import Lazy, Recorded, RecordedScalar, new_array
+from fastops._fusion.selections import Position, Selection, select
+from fastops._fusion.steps import Gives, method, stands_for
 from fastops._fusion.tape import Tape
+from fastops._fusion.views import Sliced, Unrecordable
+from fastops._fusion.writes import assign_where, assigned
+from fastops._graph import indexes
 
 
-def _index_array(tape: Tape, key: Any) -> Any:
-    """The array in `x[array]`, `x[array, :]` or `x[array, ...]`."""
-    first, *rest = key if type(key) is tuple else (key,)
-    whole = indexes.basic(tuple(rest))
-    if whole is None or not {*whole} <= {..., indexes.ALL} or indexes.basic(first) is not None:
-        raise tape.refusal(
-            "an array can index only the first axis of another; index the other axes apart, or"
-            " use np.where"
-        )
-    return first.mask if isinstance(first, Positions) else as_symbolic(tape, first)
+def _basic(key: Any) -> indexes.Index | None:
+    """None if the key has an array, even one without axes, since NumPy then makes a copy."""
+    items = key if type(key) is tuple else (key,)
+    return None if np.ndarray in map(type, items) else indexes.basic(key)
 
 
-def _masked_channel(key: Any) -> bool:
-    """Whether the key is like that of `rgb[mask, 0]`."""
-    return type(key) is tuple and len(key) == 2 and type(key[0]) is Recorded and type(key[1]) is int
+def _mask_of(items: tuple[Any, ...]) -> Recorded | None:
+    """The mask, if these are the arrays that `np.nonzero` gave for it."""
+    if not all(type(x) is Position and x.mask is items[0].mask for x in items):
+        return None
+    return items[0].mask if [x.axis for x in items] == list(range(items[0].mask.ndim)) else None  # type: ignore[no-any-return]
 
 
-def _lists_channels(array: Any, key: Any) -> bool:
-    """Whether the key is like that of `rgb[..., [2, 1, 0]]` or `rgb[:, :, [2, 1, 0]]`."""
-    if type(key) is not tuple or not isinstance(key[-1], list) or np.ndim(key[-1]) != 1:
-        return False
-    return indexes.basic(key[:-1]) in [(...,), (indexes.ALL,) * (array.ndim - 1)]
+def _index_array(tape: Tape, array: Recorded, key: Any) -> tuple[Recorded, Any]:
+    """The array and its index in `x[index]`, `x[index, :]`, `x[index, ...]` or `x[mask, 0]`."""
+    items = key if type(key) is tuple else (key,)
+    if (mask := _mask_of(items)) is not None:
+        return array, mask
+    first, *rest = items
+    whole = _basic(tuple(rest))
+    if whole is None or _basic(first) is not None:
+        raise Unrecordable("an array can index only the first axis of another; use np.where")
+    index = as_lazy(tape, first)
+    covered = index.ndim if index.dtype == bool else 1
+    if len(whole) == 1 and type(whole[0]) is int and index.ndim:
+        return sliced(array, indexes.along(covered, whole[0])), index
+    indexes.expanded(whole, array.ndim - covered)  # raises if there are too many
+    if not {*whole} <= {..., indexes.ALL} or (whole and not index.ndim):
+        raise Unrecordable("an array can index only the first axis of another; use np.where")
+    return array, index
 
 
-def _channel(array: Recorded, mask: Recorded, channel: int) -> Recorded:
-    axis = mask.ndim if mask.dtype == bool else 1
-    return array.indexed((*indexes.along(axis, channel), ...))
+def _listed_channels(tape: Tape, array: Recorded, key: Any) -> Recorded | None:
+    """`rgb[..., [2, 1, 0]]` or `rgb[:, :, [2, 1, 0]]`, if the key is like that."""
+    if type(key) is not tuple or len(key) < 2 or type(key[-1]) is not list:
+        return None
+    if _basic(key[:-1]) not in [(...,), (indexes.ALL,) * (array.ndim - 1)]:
+        return None
+    chosen = values_of(tape, key[-1])
+    if chosen.dtype.kind != "i" or chosen.ndim != 1 or len(chosen) > MAX_CHANNELS:
+        return None
+    node = stack(tape, [sliced(array, (..., i)) for i in chosen.tolist()], -1).node
+    model = layouts.miniature(array, array.dtype)[..., [0] * len(chosen)]
+    return new_array(tape, node, layouts.order_of(model.shape, model.strides), array.dtype)
 
 
-def subscript(tape: Tape, array: Any, key: Any) -> Any:
-    """At least one of the two has no values."""
-    if isinstance(array, Selection):
-        return array[key]
-    if (index := indexes.basic(key)) is not None:
-        tape.check_unlabelled("indexing")
-        items = key if isinstance(key, tuple) else (key,)
-        copies = np.ndarray in map(type, items)  # as any array index does, even one without axes
-        return array.part(index) if copies else array.indexed(index)
-    if _lists_channels(array, key):
-        picked = [array.part((..., int(i))) for i in np.arange(array.shape[-1])[key[-1]]]
-        return stack(tape, picked, -1)
-    if _masked_channel(key):
-        array, key = _channel(as_recorded(tape, array), *key), key[0]
-    key = _index_array(tape, key)
-    if key.dtype == bool:
-        return select(as_recorded(tape, array), as_recorded(tape, key))
-    return take(tape, array, key, 0)
+@stands_for(operator.getitem, gives=Gives.MOVED)
+def _get(tape: Tape, given: Any, key: Any) -> Any:
+    tape.indexings += tape.depth == 1 and type(key) is int
+    if isinstance(given, Selection):
+        return select(given.whole, given.narrowed(key))
+    array = as_array(tape, given)
+    if (index := _basic(key)) is not None:
+        view = sliced(array, index)
+        if view.ndim or ... in index:
+            return view
+        tape.indexings += type(key) is not int
+        return new_array(tape, view.node, kind=RecordedScalar)
+    if type(key) is np.ndarray and not key.ndim and key.dtype.kind in "iu" and array.ndim > 1:
+        return copied(sliced(array, (int(values_of(tape, key)),)))
+    if (channels := _listed_channels(tape, array, key)) is not None:
+        return channels
+    array, index_array = _index_array(tape, array, key)
+    if index_array.dtype == bool:
+        return select(array, as_recorded(tape, index_array))
+    if type(index_array) is RecordedScalar and array.ndim > 1:
+        raise Unrecordable("the row that a number picks is a view")
+    is_usual = isinstance(index_array, Selection) or layouts.is_in_c_order(
+        index_array.shape, index_array.strides
+    )
+    result = look_up(tape, array, index_array)
+    if is_usual and array.ndim < 3:
+        return result
+    model = layouts.miniature(array, array.dtype)[layouts.miniature(index_array, index_array.dtype)]
+    return new_array(tape, result.node, layouts.order_of(model.shape, model.strides), array.dtype)
 
 
-def assign_to(array: Recorded, key: Any, value: Any) -> None:
-    if type(value) in (list, tuple) and first_symbolic(value) is None:
-        value = np.asarray(value, array.dtype)  # not by way of the numbers' common type
-    if (index := indexes.basic(key)) is not None:
-        array.tape.check_unlabelled("indexing")
-        return assign(array, index, value)
-    if _masked_channel(key):
-        array, key = _channel(array, *key), key[0]
-    mask = _index_array(array.tape, key)
+def _assign(tape: Tape, target: Recorded, index: indexes.Index, value: Any) -> None:
+    index = indexes.expanded(index, target.ndim)
+    if isinstance(value, Recorded) and value.memory is target.memory and target.writeable:
+        is_child = len(value.path) == len(target.path) + 1
+        if is_child and all(map(operator.is_, value.path, target.path)):
+            if type(value.path[-1]) is Sliced and value.path[-1].key == index:
+                return  # the last step of `x[index] += y`
+    if not indexes.indexed_shape(target.shape, index) and np.ndim(value):
+        raise Unrecordable("an array is assigned to one element")
+    target.overwrite(tape.graph.update(target.node, index, assigned(tape, value, target.dtype)))
+
+
+@stands_for(operator.setitem, gives=Gives.COMPUTED)
+def _set(tape: Tape, given: Any, key: Any, value: Any) -> None:
+    tape.indexings += 1
+    if isinstance(given, Selection):
+        return assign_where(tape, given.whole, given.narrowed(key), value)
+    if type(given) is RecordedScalar:
+        raise Unrecordable("a scalar cannot be assigned to")
+    target = given if isinstance(given, Lazy) else tape.lift(given)
+    target = as_recorded(tape, target)
+    if (index := _basic(key)) is not None:
+        return _assign(tape, target, index, value)
+    target, mask = _index_array(tape, target, key)
     if mask.dtype != bool:
-        raise array.tape.refusal(
-            "an array of indices cannot be assigned to, since that is not elementwise; use a bool"
-            " mask or np.where"
-        )
-    return assign_where(array, as_recorded(array.tape, mask), value)
+        raise Unrecordable("assigning to an array of indices is not elementwise; use a bool mask")
+    return assign_where(tape, target, as_recorded(tape, mask), value)
+
+
+@stands_for(method("fill"), gives=Gives.COMPUTED)
+def _fill(tape: Tape, array: Any, value: Any, /) -> None:
+    if np.ndim(value):
+        raise Unrecordable("the value is no number")
+    _set(tape, array, ..., value)

@@ -1,82 +1,111 @@
-"""The record of one call of a fused function: its graph, and the operands that it has met."""
+"""The record of one call of a fused function: its graph, and the real arrays that it reads.
 
+Between two flushes the graph reads real arrays as they were at the first, and the function's writes
+to them wait. So a flush must come before anything else could read or write those arrays.
+"""
+
+from __future__ import annotations
+
+import math
 import threading
-from contextlib import suppress
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastops._backends import registry
 from fastops._dispatch import operands
-from fastops._errors import FastopsError, FastopsTypeError, FastopsValueError, naming
-from fastops._fusion.graph import INDEX, OPERAND, Graph, Node, constant, literal
+from fastops._dispatch.dispatcher import Intercept, call
+from fastops._dispatch.layout import overlaps_itself
+from fastops._errors import FastopsError, FastopsTypeError
+from fastops._formats.scalars import format_of
+from fastops._fusion import layouts, libraries
+from fastops._fusion.escapes import Escapes
+from fastops._fusion.recorded import Lazy, Memory, Recorded, RecordedArray
 from fastops._fusion.sites import current_site, refusal
-from fastops._interop.labels import axes_of, check_labels
-from fastops._ir.loop import Shape
-from fastops._trace.trace import MAX_OPERATORS
+from fastops._fusion.views import Unrecordable
+from fastops._graph.graph import UNKNOWN_LENGTH, Graph, type_of_operand
+from fastops._graph.nodes import Result
+from fastops._interop.autograd import mark_written
+
+if TYPE_CHECKING:
+    from fastops._fusion.explanation import Log
+    from fastops._fusion.reads import Reads
 
 # A kernel has 192 ports for numbers, and most steps make one or two of a number. Any more numbers
 # than this are compiled in.
 MAX_NUMBERS = 96
-_MAX_NODES = 8 * MAX_OPERATORS
-_SNAPSHOT_BYTES = 1 << 16
-_SAMPLES = 128
-
-
-class _Capture(NamedTuple):
-    given: Any  # holding it keeps its `id` taken
-    position: int
-    place: int
-    snapshot: bytes
-
-
-def _snapshot(array: Any) -> bytes:
-    """The bytes of a small host array, and a sample of those of a large one.
-
-    This finds the writes that `before_write` is not told of, such as those in a property.
-    """
-    if type(array) is not np.ndarray:
-        return b""
-    if array.nbytes <= _SNAPSHOT_BYTES:
-        return array.tobytes()
-    return array.flat[:: (array.size // _SAMPLES) | 1].tobytes()
+# NumPy does the arithmetic on a captured array up to this size, unless it meets a lazy one.
+SMALL_BYTES = 1 << 16
+_MAX_OVERLAP_WORK = 1000
 
 
 class _Recording(threading.local):
-    tape: "Tape | None" = None  # that of the innermost fused function which this thread is in
+    tape: Tape | None = None  # that of the fused function which this thread is recording
 
 
 recording = _Recording()
 
 
-def tape_for(shape: Any) -> "Tape | None":
-    """The open tape, if the shape for a new array was taken from one of its arrays."""
-    tape = recording.tape
-    if tape is None or not tape.lengths:
-        return None
-    return tape if tape.lengths.intersection(np.ravel(shape).tolist() or [None]) else None
+class FlushFirst(Exception):  # noqa: N818 - not an error
+    """Raised while a step is being recorded, if it can be recorded only after a flush."""
 
 
-class Tape(Graph):
+def overlap(a: Any, b: Any) -> bool:
+    """Whether two operands may share memory."""
+    if type(a) is not np.ndarray or type(b) is not np.ndarray:
+        return operands.share_memory(a, b)
+    try:
+        return np.shares_memory(a, b, _MAX_OVERLAP_WORK)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+class Tape:
     # Most calls leave these as they are.
-    is_open = True
-    reshapes = False  # whether a node indexes or concatenates
-    swaps = False  # whether the function has asked for the other byte order
-    has_fortran = False  # whether it has asked for an array in Fortran order
-    lengths: frozenset[int | None] = frozenset()  # the longest of each shape that it has seen
-    refused: Exception | None = None
-    outer: "Tape | None" = None  # that of a fused function which this call is part of
-    caller: "Tape | None" = None  # that of a fused function which made this call on real arrays
-    updates: tuple[tuple[int, int], ...] = ()  # the arguments written to: their places, and when
+    depth = 0  # how many steps are being recorded, one inside another
+    is_deriving = False  # whether the step that is being recorded has an argument among its inputs
+    is_resident = False  # whether any operand is not a NumPy array, such as one on a device
+    is_planning = False  # whether `plan` or `validate` has made the call
+    is_valueless = False  # whether no values can be computed before the end, as in a plan
+    has_libraries = False  # whether any operand is of a library with rules of its own
+    is_random = False  # whether the graph draws random numbers
+    has_only_sequences = False  # whether lists of numbers are the only arrays among the arguments
+    indexings = 0  # how often the function has indexed an array
+    lengths: frozenset[int] = frozenset()  # the longest of each shape that the function has seen
+    refused: FastopsError | None = None
+    reads: Reads | None = None  # what the call reads from outside, while a shortcut may follow
+    log: Log | None = None  # for `explain`
 
-    def __init__(self, name: str, backend: Any) -> None:
-        self.nodes, self.operands, self._types, self._shapes = [], [], [], []
-        self.name, self.backend = name, backend
+    def __init__(self, name: str, backend: Any, strict: bool) -> None:
+        self.name, self.backend, self.strict = name, backend, strict
+        if type(backend) is Intercept:
+            self.is_planning = self.is_valueless = True
+        self.arrays: list[weakref.ref[Recorded]] = []
+        self.deferred: list[weakref.ref[Lazy]] = []  # those whose shapes depend on values
+        self.known: dict[int, weakref.ref[Recorded]] = {}  # by the `id` of their real arrays
+        self.arguments: list[Recorded] = []
+        self.sequences: dict[int, Any] = {}  # by `id`, the arguments that are lists of numbers
+        self.planned_sequences: dict[int, Recorded] = {}  # likewise, their arrays in a plan
+        self.used_sequences: set[int] = set()  # the positions of those that a plan takes
+        self.lifted: list[Memory] = []  # all that `lift` has met, while a shortcut may follow
+        self.escapes = Escapes()
+        self.graph = Graph()
+        self.sources: list[Memory] = []  # whose arrays the graph reads
+        self.written: list[Memory] = []  # whose arrays wait for new values
         self.room = MAX_NUMBERS  # how many more numbers may become operands
-        self.arguments: dict[int, tuple[Any, int]] = {}  # by `id`: each, and its first place
-        self.fixed: list[int] = []  # the positions of the arrays that are no arguments
-        self.foreign: list[Any] = []  # the operands of other libraries, as they were given
-        self.captures: dict[int, _Capture] = {}
-        self._saved: dict[int, bytes] = {}  # by position: operands, from before a possible write
+
+    @property
+    def can_break(self) -> bool:
+        """Whether any step at all could be left to NumPy."""
+        return not (self.strict or self.is_resident or self.is_valueless)
+
+    @property
+    def why_no_values(self) -> str:
+        if self.is_planning:
+            return "That takes values, and plan and validate read none; do this step outside"
+        return "That step has no gradient; detach the tensor, or use torch.no_grad"
 
     def refusal(self, message: str, kind: type[FastopsError] = FastopsTypeError) -> FastopsError:
         """An error for what the plain function would have done. It ends the call even if the
@@ -84,166 +113,215 @@ class Tape(Graph):
         self.refused = error = refusal(self.name, message, kind)
         return error
 
-    def check_open(self) -> None:
-        if not self.is_open:
-            raise self.left()
+    def has_effect(self) -> None:
+        """Note that the call does something that a shortcut could not repeat or check."""
+        self.reads = None
+        self.lifted.clear()
 
-    def left(self) -> FastopsError:
-        return refusal(
-            self.name,
-            "an array has left its fused function; return it, or pass it as an argument",
-            FastopsValueError,
-        )
+    def shown_shape(self, x: Recorded) -> tuple[Any, ...]:
+        """Remember this shape, so that a later `np.zeros(shape)` is recorded too."""
+        self.lengths |= {max(x.shape, default=1)}
+        if self.is_resident and x.like is not None:  # dask has NaN for a length yet unknown
+            return tuple(math.nan if n > UNKNOWN_LENGTH // 2 else n for n in x.shape)
+        return x.shape
 
-    def shown(self, shape: Shape) -> Shape:
-        """Note a shape that the function sees. It may make arrays like that, to fill them."""
-        self.lengths |= {max(shape, default=None)}
-        return shape
-
-    def note_order(self, order: Any) -> None:
-        self.has_fortran |= order in ("F", "f")
-
-    def add(self, node: Node) -> int:
-        nodes = self.nodes
-        place = len(nodes)
-        if place > _MAX_NODES or not self.is_open:
-            self.check_open()
-            raise self.refusal(
-                f"there are more than {MAX_OPERATORS} operators; split it into several fused"
-                " functions",
-                FastopsValueError,
-            )
-        nodes.append(node)
-        return place
-
-    def operand(self, value: Any) -> int:
-        self.operands.append(value)
-        self.nodes.append((OPERAND, len(self.operands) - 1, ""))
-        return len(self.nodes) - 1
+    # Operands
 
     def number(self, value: float) -> int:
+        """The node of a Python number. One that is written in the code is compiled in."""
+        if self.room <= 0 or id(value) in current_site().literals:
+            if self.reads:
+                self.reads.pin(value)
+            return self.graph.literal(value)
         self.room -= 1
-        return self.operand(value) if self.room >= 0 else self.add(literal(value))
+        return self.graph.operand(value)
 
-    def adopt(self, given: Any) -> Any:
+    def scalar(self, value: Any) -> int:
+        """The node of a NumPy scalar."""
+        if self.room <= 0:
+            return self.graph.constant(value)
+        self.room -= 1
+        return self.graph.operand(np.asarray(value))
+
+    def lazy_of(self, given: Any) -> Recorded | None:
+        """The lazy array that stands for this very object, if there is one."""
+        reference = self.known.get(id(given))
+        found = reference() if reference else None
+        return found if found is not None and found.real_array is given else None
+
+    def lift(self, given: Any, is_derived: bool = False) -> Recorded:
+        """The lazy array for a real one of any library. It raises if `given` is no plain array."""
+        if (found := self.lazy_of(given)) is not None:
+            return found
         if type(given) is np.ndarray:
-            return given
-        try:
-            if isinstance(given, np.matrix):
-                raise FastopsTypeError(
-                    "the operators of np.matrix are not elementwise; pass np.asarray of it"
+            array, like = given, None
+        else:
+            array, like = libraries.adopted(given)
+        memory = Memory(array.dtype, type_of_operand(array).shape, is_derived)
+        self._place(memory, array, given)
+        if self.reads:
+            self.lifted.append(memory)
+        strides = getattr(array, "strides", None)
+        if strides is None or operands.is_lazy(array):
+            strides = layouts.dense_strides(memory.shape, array.dtype.itemsize, None)
+        flags = array.flags if type(array) is np.ndarray else array
+        writeable = getattr(flags, "writeable", True)
+        x = RecordedArray(self, memory, (), array.dtype, memory.shape, tuple(strides), writeable)
+        x.real_array = given
+        if like is not None:
+            x.like, self.has_libraries = like, True
+        self.known[id(given)] = weakref.ref(x)
+        return x
+
+    def add_planned(self, x: Recorded) -> None:
+        """A plan takes the array arguments in order, whether or not the function reads them."""
+        self.read(x.memory)
+
+    def _place(self, memory: Memory, array: Any, given: Any) -> None:
+        memory.array, memory.given, memory.node = array, given, None
+        if type(array) is not np.ndarray:
+            memory.is_derived = self.is_resident = True
+            self.is_valueless |= isinstance(array, operands.Spec)
+
+    def use(self, value: Any) -> Any:
+        """What to operate on in place of a value that the function holds."""
+        kind = type(value)
+        if kind is np.ndarray:
+            if (found := self.lazy_of(value)) is not None:
+                return found
+            is_large = value.nbytes > SMALL_BYTES and value.dtype.kind not in "OSUMmT"
+            if is_large and not (self.is_resident or self.is_valueless):
+                return self.lift(value)
+        elif issubclass(kind, Lazy):
+            if value.successor is not None:
+                return self.use(value.successor)
+        elif kind is libraries.Extremes:
+            return self.use(value.values)
+        elif (found := self.lazy_of(value)) is not None and found.successor is None:
+            return found
+        return value
+
+    def read(self, memory: Memory) -> int:
+        """The node with the memory's present values."""
+        if memory.array is not None and not memory.is_written:
+            if any(overlap(memory.array, other.array) for other in self.written):
+                raise FlushFirst("it reads memory that it has written to under another name")
+            if memory.node is None:
+                format_of(memory.dtype)  # raises for a type that no kernel can read
+                memory.position = len(self.graph.operands)
+                memory.node = self.graph.operand(memory.array)
+                self.sources.append(memory)
+        assert memory.node is not None
+        return memory.node
+
+    def write(self, memory: Memory, node: int) -> None:
+        """Give the memory new values. It must have been read."""
+        array = memory.array
+        if array is not None and not memory.is_written:
+            is_host = type(array) is np.ndarray
+            if is_host and not array.flags.forc and overlaps_itself(operands.view_of(array)):
+                raise Unrecordable("the elements of the array share memory")
+            if is_host and not memory.is_derived and (self.is_resident or self.is_valueless):
+                raise Unrecordable(
+                    "this writes to a NumPy array that is no argument; make it with np.zeros_like"
                 )
-            adopted = operands.adopt(given)
-        except FastopsError:
-            with naming(self.name + current_site().location):
-                raise
-        self.foreign.append(given)
-        return adopted
+            memory.is_written = True
+            self.written.append(memory)
+        memory.node = node
+        memory.is_derived |= self.is_deriving
 
-    def capture(self, given: Any) -> int:
-        """Any operand that the function has not got from its arguments."""
-        # NumPy gives a subclass of int or float, such as an IntEnum, a 64-bit type of its own.
-        if isinstance(given, np.generic | int | float):
-            self.room -= 1
-            if self.room < 0:
-                return self.add(constant(np.asarray(given)))
-            self.fixed.append(len(self.operands))
-            return self.operand(np.asarray(given))
-        known = self.captures.get(id(given))
-        if known and self._is_unchanged(known):
-            return known.place
-        array = self.adopt(given)
-        position, place = len(self.operands), self.operand(array)
-        self.fixed.append(position)
-        if not isinstance(given, list):  # which has been copied, and may change
-            self.captures[id(given)] = _Capture(given, position, place, _snapshot(array))
-        return place
+    # Computing
 
-    def before_write(self, target: Any, is_certain: bool) -> None:
-        """Save the operands that a write to `target`, which may be any object, would change.
+    def live(self) -> list[Recorded]:
+        """The arrays that the function, or anything else, can still reach."""
+        self.escapes.drop_unused()
+        found = [x for reference in self.arrays if (x := reference()) is not None]
+        self.arrays = [weakref.ref(x) for x in found]
+        return found
 
-        The kernel reads its arrays after the function has run, and must see them as they were.
-        """
-        if self.caller:
-            self.caller.before_write(target, is_certain)
-        memory = self._memory_of(target)
-        if memory is None:
+    def results_for(self, new: Sequence[Memory], written: Sequence[Memory]) -> list[Result]:
+        results = [Result(x.node, x.order or tuple(range(len(x.shape)))) for x in new]  # type: ignore[arg-type]
+        return results + [Result(x.node, None, x.position) for x in written]  # type: ignore[arg-type]
+
+    def launch(
+        self, results: list[Result], cause: str, out: Any = None, backend: Any = None
+    ) -> Any:
+        """Run the graph for these results. It gives the new arrays as a graph's operation does."""
+        graph, results = self.graph.extract(results)
+        operation, arguments = graph.operation(self.name, results), tuple(graph.operands)
+        found = call(operation, arguments, (), out, backend or self.backend)
+        if self.log:
+            self.log.note_launch(operation, arguments, cause)
+        if self.reads:
+            self.reads.launches.append((operation, arguments))
+        return found
+
+    def compute(self, new: list[Memory], cause: str, out: Any = None, alone: bool = False) -> Any:
+        """Compute these memories and make the waiting writes; or, if `alone`, only the first."""
+        written = [] if alone else self.written
+        # Kernels make arrays in the machine's byte order, so any other is written like an argument.
+        for memory in [x for x in new if not x.dtype.isnative and out is None]:
+            if self.is_resident:
+                raise self.refusal(f"only a NumPy array can have the byte order of {memory.dtype}")
+            self.has_effect()
+            memory.array = memory.given = layouts.empty(memory.shape, memory.dtype, memory.order)
+            memory.position = len(self.graph.operands)
+            self.graph.operand(memory.array)
+            new, written = [x for x in new if x is not memory], [*written, memory]
+        # A dask array has no memory to write to. Its own assignment makes it stand for new values.
+        rebound = [x for x in written if operands.is_lazy(x.array)] if self.is_resident else []
+        results = self.results_for(new + rebound, [x for x in written if x not in rebound])
+        found = self.launch(results, cause, out, registry.HOST if alone else None)
+        arrays = found if type(found) is tuple else (found,)
+        for memory, array in zip(new + rebound, arrays, strict=True):
+            if memory.is_written:
+                memory.array[...] = array
+            else:
+                self._place(memory, operands.adopt(array), array)
+        self.note_written(written)
+        return found
+
+    def note_written(self, written: list[Memory]) -> None:
+        for memory in written:
+            memory.node, memory.is_written = None, False
+            if self.has_libraries:
+                mark_written(memory.array)
+        self.written = [x for x in self.written if x.is_written]
+
+    def flush(self, cause: str) -> None:
+        """Compute all that can still be reached, make the waiting writes, and start a new graph."""
+        if not self.graph.nodes:
             return
-        for position, array in enumerate(self.operands):
-            if type(array) is np.ndarray and isinstance(memory, np.ndarray):
-                if position not in self._saved and np.may_share_memory(memory, array):
-                    self._saved[position] = array.tobytes()
-            elif is_certain and (array is memory or operands.share_memory(memory, array)):
-                raise self._written_to(array)  # a device or dask array, which cannot be saved
+        self.has_effect()
+        if self.is_valueless:
+            raise self.refusal(f"{cause}. {self.why_no_values}")
+        pending = {x.memory: None for x in self.live() if x.memory.array is None}
+        if pending or self.written:
+            self.compute(list(pending), cause)
+        self.restart()
 
-    def _memory_of(self, target: Any) -> Any:
-        """As an operand, if it is a NumPy array or of the same type as some operand."""
-        if isinstance(target, np.ndarray | memoryview):
-            return np.asarray(target)
-        if not isinstance(target, list | tuple) and type(target) in map(type, self.foreign):
-            with suppress(FastopsError):
-                return operands.adopt(target)
-        return None
+    def restart(self) -> None:
+        for memory in self.sources:
+            memory.node = None
+        self.graph, self.sources, self.written = Graph(), [], []
+        self.room, self.is_random = MAX_NUMBERS, False
+        self.known = {key: x for key, x in self.known.items() if x() is not None}
 
-    def _written_to(self, array: Any) -> FastopsError:
-        return self.refusal(
-            f"an array of shape {array.shape} is written to after the function has taken it as an"
-            " operand; use a copy of it, or write to it outside the function",
-            FastopsValueError,
-        )
+    def forbid(self, condition: Any, reason: str) -> None:
+        """Leave the step that is being recorded to NumPy if any element of `condition` is true.
 
-    def _is_unchanged(self, capture: _Capture) -> bool:
-        """If it has changed, its old values take its place as the operand."""
-        array, saved = self.operands[capture.position], self._saved.get(capture.position)
-        if _snapshot(array) == capture.snapshot and (saved is None or saved == array.tobytes()):
-            return True
-        old = capture.snapshot if array.nbytes <= _SNAPSHOT_BYTES else saved
-        if old is None:
-            raise self._written_to(array)
-        self.operands[capture.position] = np.frombuffer(old, array.dtype).reshape(array.shape)
-        self._saved.pop(capture.position, None)
-        return False
-
-    def check_unlabelled(self, what: str) -> None:
-        if any(map(axes_of, self.foreign)):
-            raise self.refusal(
-                f"pandas and xarray have their own rules for {what}, which a fused function does"
-                " not follow; pass .to_numpy() of each operand to get NumPy's"
-            )
-
-    def _check_update(self, place: int, when: int, results: tuple[int, ...]) -> None:
-        """In the plain function, operands that share an argument's memory would see it change."""
-        array, stale = self.operands[self.nodes[place][1]], set()
-        for other, (step, options, _, *inputs) in enumerate(self.nodes):
-            if step == OPERAND and other != place:
-                if operands.share_memory(array, self.operands[options]):
-                    stale.add(other)
-            elif stale.intersection(inputs) and (step == INDEX or other >= when):
-                stale.add(other)
-        if stale.intersection(results):
-            raise FastopsValueError(
-                f"{self.name}: it updates an argument in place, and then reads another operand"
-                " that shares its memory; make a new array, as in x = x + y"
-            )
-
-    def settle(self, results: tuple[int, ...], out: Any) -> None:
-        """Check the operands, now that a kernel is to read them."""
-        if self.refused:
-            raise self.refused
-        for key, capture in tuple(self.captures.items()) if self.captures else ():
-            if not self._is_unchanged(capture):
-                del self.captures[key]  # after a check, the function may use its new values
-        for position, old in self._saved.items():
-            if old != self.operands[position].tobytes():  # an argument, under another name
-                raise self._written_to(self.operands[position])
-        for place, when in self.updates:
-            self._check_update(place, when, results)
-        if self.foreign:
-            with naming(self.name):
-                check_labels([*self.foreign, *(out if type(out) is tuple else [out])])
+        This is for errors that depend on values. It takes a pass over the condition's operands.
+        Values that are not on the host are not checked, since that would make the host wait.
+        """
+        if self.is_resident or self.is_valueless:
+            return
+        if self.is_random:
+            raise FlushFirst("it checks values that are rounded stochastically")
+        if self.launch([Result(np.any(condition).node)], "it checks values"):  # type: ignore[union-attr]
+            raise Unrecordable(reason)
 
     def close(self) -> None:
-        """Let go of all arrays: the function may have stored a recorded one, which holds this."""
-        self.is_open, self.refused = False, None
-        self.operands = self.foreign = []
-        self.arguments, self.captures, self._saved = {}, {}, {}
+        """Let go of all arrays: a lazy one that could not be replaced still holds this."""
+        self.restart()
+        self.arguments, self.lifted, self.sequences, self.escapes = [], [], {}, Escapes()
+        self.refused = self.reads = self.log = None

@@ -62,7 +62,7 @@ SPECIAL = {
     "_zeta": _special("hurwitz_zeta", zeta.hurwitz, 2),
 }
 take_unchecked = function_of(TAKE_UNCHECKED)
-view = _function("view", _view, 1)  # the same bits as `dtype`
+VIEW = Ufunc("view", _view, 1).registered()  # the same bits as `dtype`
 # NumPy takes a single exponent of 0.5 as `sqrt`, which gives NaN for -inf and keeps -0. `**` does
 # so in every type, and `np.power` in float32 and float64.
 power_operator = _function("**", rules.power(sqrt_from_bits=0), 2, power_gradient)

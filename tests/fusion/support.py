@@ -21,24 +21,32 @@ def assert_alike(got, want, note=""):
         assert type(got) is type(want) and len(got) == len(want), note
         for place, pair in enumerate(zip(got, want, strict=True)):
             assert_alike(*pair, f"{note}[{place}]")
-    elif want is None:
-        assert got is None, note
-    else:
-        assert_matches(got, np.asarray(want), note=note)
+    elif isinstance(want, np.ndarray | np.generic):
+        assert type(got) is type(want), note
+        assert_matches(np.asarray(got), np.asarray(want), note=note)
+    elif not isinstance(want, tuple | list):
+        assert type(got) is type(want) and got == want, note
 
 
-def check(function, *args, backend="cpu", kernels=None, **kwargs):
-    """The fused function gives the plain one's bits, and leaves its arguments as they were."""
-    before = copy.deepcopy(args)
-    fused = fastops.fuse(function)
-    got = fused(*args, backend=backend, **kwargs)
-    for arg, old in zip(args, before, strict=True):
-        if isinstance(arg, np.ndarray):
-            assert_alike(arg, old, "an argument")
-    with np.errstate(all="ignore"):
-        assert_alike(got, function(*before, **kwargs))
+def check(function, *args, backend="cpu", kernels=None, strict=True, **kwargs):
+    """The fused function gives the plain one's bits, and does the same to its arguments."""
+    fused = fastops.fuse(function, strict=strict)
     outer = fastops.fuse(lambda *args, **kwargs: fused(*args, **kwargs))
-    assert_alike(outer(*args, backend=backend, **kwargs), got, "inside another fused function")
+    expected = copy.deepcopy(args)
+    with np.errstate(all="ignore"):
+        want = function(*expected, **kwargs)
+    # The last call is the first that may skip the recording.
+    for name, each in [("nested", outer), ("first", fused), ("second", fused), ("third", fused)]:
+        given = copy.deepcopy(args)
+        got = each(*given, backend=backend, **kwargs)
+        assert_alike(got, want, f"the {name} call")
+        for arg, plain in zip(given, expected, strict=True):
+            if isinstance(arg, np.ndarray):
+                assert_alike(arg, plain, f"an argument of the {name} call")
     if kernels:  # a profile would not do: on the CPU it has one event for a whole call
         assert kernels_run(fused, *args, backend=backend, **kwargs) == (kernels, 0)
     return got
+
+
+def strict(function):
+    return fastops.fuse(function, strict=True)

@@ -9,7 +9,6 @@ import pytest
 
 import fastops
 from fastops import bfloat16, float8_e4m3fn, float32
-from fastops._fusion.operation import Replay
 from tests.oracle import arrays, samples
 from tests.support import assert_matches, assert_same_bits, kinds, refused
 
@@ -110,21 +109,6 @@ def test_numpy_functions():
     check_like_numpy(function, X, Y)
 
 
-def test_what_cannot_be_traced_is_named():
-    for function, name in [(np.cumsum, "cumsum"), (np.add.accumulate, "add")]:
-        with refused(TypeError, name):
-            fastops.fuse(lambda x, function=function: function(x))(X)
-
-
-@pytest.mark.parametrize(
-    "function",
-    [lambda x: x if x > 0 else -x, lambda x: max(x, 0), lambda x: 0 < x < 1, lambda x: x and x],
-)
-def test_branching_on_an_array_points_to_where(function):
-    with refused(TypeError, "where"):
-        fastops.fuse(function)(X)
-
-
 def test_new_numbers_and_lengths_compile_nothing(backend):
     affine(X.ravel(), 2.0, 3, backend=backend)
     with fastops.profile() as profile:
@@ -156,7 +140,7 @@ def test_a_number_argument_takes_each_type_it_meets(backend):
 def test_a_number_argument_that_does_not_fit():
     x, out = np.uint8([1, 2]), np.uint8([0, 0])
     affine(x, 2, 1, out=out)
-    with refused(OverflowError, "256", "uint8"):
+    with pytest.raises(OverflowError, match="256"):
         affine(x, 256, 1, out=out)
     assert out.tolist() == [3, 5]
 
@@ -175,20 +159,6 @@ def test_other_arguments_are_part_of_the_trace():
     ]:
         expected = arrays.cast(-X if negate else X, dtype, rounding=rounding)
         assert_same_bits(convert(X, dtype, rounding, negate), expected)
-
-
-def test_a_function_is_lowered_once_for_a_set_of_types(monkeypatch):
-    lowered, run_traced = [], Replay.run_traced
-
-    def noting(self, trace, args, *rest):
-        lowered.append(args[0].dtype)
-        return run_traced(self, trace, args, *rest)
-
-    monkeypatch.setattr(Replay, "run_traced", noting)
-    double = fastops.fuse(lambda x: x + x)
-    for x in [X, Y.T, X.astype(np.float16), X]:
-        assert_same_bits(double(x), x + x)
-    assert lowered == [np.float32, np.float16]
 
 
 def test_functions_that_look_alike_stay_apart(backend):
@@ -230,16 +200,16 @@ def test_an_output_overwrites_what_another_shape_reads(backend):
     assert_same_bits(np.vstack([row, out, last]), np.vstack([Y[0] + 1, X + Y[0], Y[0] - 1]))
 
 
-def test_inputs_and_repeats_come_back_as_new_arrays(backend):
+def test_inputs_and_repeats_come_back_as_themselves(backend):
     @fastops.fuse
     def function(x, unused):
         total = x + x
-        return x, total, total
+        return x, total, total, x + x
 
-    same, first, second = function(X, Y[:2], backend=backend)
-    assert_same_bits(np.stack([same, first, second]), np.stack([X, X + X, X + X]))
-    assert not np.shares_memory(same, X)
-    assert not np.shares_memory(first, second)
+    for _ in range(3):
+        same, first, second, equal = function(X, Y[:2], backend=backend)
+        assert_same_bits(np.stack([first, equal]), np.stack([X + X, X + X]))
+        assert same is X and first is second and not np.shares_memory(first, equal)
 
 
 def test_a_tuple_of_one_stays_a_tuple():
@@ -261,14 +231,10 @@ def test_a_bad_out_leaves_the_other_untouched(backend):
 
 
 def test_a_masked_argument_even_after_a_plain_call(backend):
-    sum_and_difference(X, Y, backend=backend)
-    with refused(TypeError, "mask"):
-        sum_and_difference(X, np.ma.array(Y), backend=backend)
-
-
-def test_returning_no_array_is_refused():
-    with refused(TypeError):
-        fastops.fuse(lambda x: None)(X)
+    for _ in range(3):
+        sum_and_difference(X, Y, backend=backend)
+    total, _ = sum_and_difference(X, np.ma.array(Y, mask=Y > 0), backend=backend)
+    assert (total.mask == (Y > 0)).all()
 
 
 def test_an_error_in_the_body_ends_the_trace():
@@ -321,25 +287,6 @@ def chain(x, count):
 
 def test_five_hundred_operators(backend):
     assert_same_bits(fastops.fuse(lambda x: chain(x, 500))(X, backend=backend), chain(X, 500))
-
-
-def test_too_many_operators_are_refused_before_compiling():
-    with fastops.profile() as profile, refused(ValueError, "1000"):
-        fastops.fuse(lambda x: chain(x, 1002))(X)
-    assert not profile.events
-
-
-def test_tracing_stops_at_the_limit():
-    with refused(ValueError, "1000"):
-        fastops.fuse(lambda x: chain(x, 10**12))(X)
-
-
-def test_the_limit_on_arrays(backend):
-    total = fastops.fuse(lambda *terms: sum(terms))
-    terms = [np.arange(place, place + 100) for place in range(64)]
-    assert_same_bits(total(*terms[:63], backend=backend), sum(terms[:63]))
-    with refused(ValueError, "64"):
-        total(*terms, backend=backend)
 
 
 def test_name_and_docstring_are_kept():

@@ -13,7 +13,7 @@ import torch
 
 import fastops
 from tests.fusion.support import X, Y, assert_alike, check
-from tests.support import assert_same_bits, kinds, refused
+from tests.support import assert_same_bits, kinds
 
 ONES = np.ones(4, np.float32)
 offset = 0.0
@@ -29,12 +29,12 @@ def test_an_array_changed_in_place(backend):
 
 def test_rebound_names_compile_nothing(backend):
     global offset
-    gain, row = 2, ONES
+    gain, row = 2, ONES.copy()
     fused = fastops.fuse(lambda x: x * gain * row + offset + 1)
     fused(ONES, backend=backend)
     with fastops.profile() as profile:
         # 1 is the very object that the function has as a literal.
-        for gain, row, offset in [(3, ONES * 2, 0.5), (1, ONES * 3, -0.0), (2**40, ONES, 1e-3)]:
+        for gain, row, offset in [(3, ONES * 2, 0.5), (1, ONES * 3, -0.0), (2**40, -ONES, 1e-3)]:
             assert_same_bits(fused(ONES, backend=backend), ONES * gain * row + offset + 1)
     assert "compile" not in kinds(profile)
 
@@ -84,9 +84,10 @@ def test_out_overlaps_a_captured_array(backend):
 def test_no_array_is_kept_alive():
     def make():
         big, kept = np.ones(70, np.float32), []
-        fused = fastops.fuse(lambda x: kept.append(x[0]) or x * big)
+        fused = fastops.fuse(lambda x: kept.append(x[0] + 1) or x * big)
         x = X.copy()
-        fused(x)
+        for _ in range(3):
+            fused(x)
         return weakref.ref(big), weakref.ref(x), kept
 
     gc.disable()
@@ -95,8 +96,7 @@ def test_no_array_is_kept_alive():
         assert big() is None and x() is None
     finally:
         gc.enable()
-    with refused(ValueError, "left its fused function"):
-        kept[0] + 1
+    assert_same_bits(kept[0], X[0] + 1)
 
 
 def test_a_real_array_that_the_function_writes_to():
@@ -125,7 +125,6 @@ def _by_attribute(array):
     array[5:6].flat = 7
 
 
-# Each writes one element, which a sample of the array would miss.
 WRITES = [
     _by_subscript,
     _in_place,
@@ -154,8 +153,8 @@ def test_a_write_to_one_element_of_a_large_array(write):
     before, after = fastops.fuse(function)(ONES[:1])
     assert (before == 1).all() and after[4:7].tolist() == [1, 7, 1]
     large[5] = 1
-    with refused(ValueError, "written to", "copy"):  # the argument, under another name
-        fastops.fuse(function)(large)
+    before, after = fastops.fuse(function)(large)  # the argument, under another name
+    assert (before == 1).all() and after[4:7].tolist() == [1, 49, 1]
 
 
 def test_a_write_to_a_large_tensor():
@@ -168,21 +167,21 @@ def test_a_write_to_a_large_tensor():
     assert (fastops.fuse(function)(ONES[:1]) == 1).all() and large[5] == 7
 
 
-def test_a_write_in_code_that_is_not_rewritten_is_found_from_a_sample():
+def test_a_write_in_a_constructor():
     class Clears:
         def __init__(self, array):
             array[:] = 0
 
     large = np.ones(10**5, np.float32)
-    with refused(ValueError, "written to", "copy"):
-        fastops.fuse(lambda x: (x * large, Clears(large))[0])(ONES[:1])
+    assert fastops.fuse(lambda x: (x * large, Clears(large))[0])(ONES[:1]).all()
+    assert not large.any()
 
 
 @pytest.mark.opencl
-def test_a_write_to_a_device_array_is_refused():
+def test_a_write_to_a_captured_device_array():
     row = fastops.to_device(ONES)
-    with refused(ValueError, "written to"):
-        fastops.fuse(lambda x: (x * row, fastops.add(row, 1, out=row))[0])(ONES)
+    before = fastops.fuse(lambda x: (x * row, fastops.add(row, 1, out=row))[0])(ONES)
+    assert fastops.to_host(before).tolist() == [1] * 4 and fastops.to_host(row).tolist() == [2] * 4
 
 
 def test_a_large_array_that_is_only_read_is_not_copied():
@@ -209,20 +208,6 @@ def test_a_list_that_changes_between_its_uses():
         return first, x * weights
 
     check(function, ONES, [1.0, 2.0, 3.0, 4.0])
-
-
-def test_an_updated_argument_that_another_would_see():
-    def add_twice(a, b):
-        a += b
-        return a + b
-
-    def add_once(a, b):
-        a += b
-        return a
-
-    with refused(ValueError, "shares its memory"):
-        fastops.fuse(add_twice)(X, X)
-    assert_same_bits(fastops.fuse(add_once)(X, X), X + X)
 
 
 def test_numbers_are_numbers():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, basic_indices
 
 import fastops
-from tests.fusion.support import RGB, X, Y, assert_alike, check
+from tests.fusion.support import RGB, X, Y, assert_alike, check, strict
 from tests.support import assert_same_bits, kinds, refused
 
 MATRIX = np.float32([[1, 2, 0], [0.5, 0, 4], [-1, 8, 0.25]])
@@ -87,12 +87,12 @@ def test_a_small_matrix_on_the_left(backend):
     check(function, RGB, RGB[0].T, stacked, backend=backend)
     for function in (lambda x: np.dot(MATRIX, x[..., None]), lambda x: x[0].T @ x[0]):
         with refused(TypeError, "matri"):
-            fastops.fuse(function)(RGB)
+            strict(function)(RGB)
 
 
 def test_a_product_of_selected_pixels_names_the_mask():
     with refused(TypeError, "x[mask]"):
-        fastops.fuse(lambda x: x[x[..., 0] > 9] @ MATRIX)(RGB)
+        strict(lambda x: x[x[..., 0] > 9] @ MATRIX)(RGB)
 
 
 def test_a_stencil(backend):
@@ -117,8 +117,7 @@ def test_stochastic_rounding_of_a_stack_has_the_unfused_bits():
         return fastops.cast(both, fastops.bfloat16, rounding="stochastic", seed=1)
 
     check(function, X, Y)
-    with refused(TypeError, "cast", "cannot be indexed"):
-        fastops.fuse(lambda x: function(x, x)[1])(X)
+    check(lambda x: function(x, x)[1], X)
 
 
 def test_the_values_of_an_indexed_scale_are_checked():

@@ -9,7 +9,6 @@ import pytest
 
 import fastops
 from tests.fusion.support import RGB, X, check
-from tests.support import refused
 
 POINT = np.array(1.5, np.float32)
 WIDE = np.float64(0.1)
@@ -100,23 +99,24 @@ def _writes_to_a_reshaped_fortran_array(x):
 
 
 @pytest.mark.parametrize(
-    ("function", "builtin", "word"),
+    "function",
     [
-        (_sets_flat, TypeError, "attribute"),
-        (_writes_to_a_fortran_array, TypeError, "copy"),
-        (_writes_to_a_reshaped_fortran_array, TypeError, "copy"),
-        (lambda x: x.tolist(), AttributeError, "outside"),
-        (lambda x: (x, "label"), TypeError, "a result is a str"),
-        (lambda x: x.item(0), TypeError, "Python number"),
-        (lambda x: round(x.max()), TypeError, "Python number"),
-        (lambda x: np.putmask(x, x[0] > 0, 1), ValueError, "mask"),
-        (lambda x: np.place(x, x > 0, [1, 2]), TypeError, "np.where"),
-        (lambda x: np.take(x[0], 1, mode="nearest"), ValueError, "wrap"),
+        _sets_flat,
+        _writes_to_a_fortran_array,
+        _writes_to_a_reshaped_fortran_array,
+        lambda x: x.tolist(),
+        lambda x: (x, "label"),
+        lambda x: x.item(0),
+        lambda x: round(x.max()),
+        lambda x: np.place(x, x > 0, [1, 2]),
+        lambda x: x[..., []],
+        lambda x: np.zeros(x.shape, like=x),
+        lambda x: np.full(x.shape, 2.0, device="cpu"),
+        lambda x: x.view(type=np.ndarray),
     ],
 )
-def test_refusals(function, builtin, word):
-    with refused(builtin, word):
-        fastops.fuse(function)(X)
+def test_rare_uses(function):
+    check(function, X, strict=False)
 
 
 def test_a_subclass_of_int_is_weak_only_in_fastops_own_functions():

@@ -6,7 +6,6 @@ import pytest
 import fastops
 from fastops._dispatch.schedule import MAX_ARRAYS, Schedule
 from tests.fusion.support import RNG, assert_alike, check
-from tests.support import refused
 
 
 def arrays(count, shape=(3, 20)):
@@ -72,6 +71,5 @@ def test_many_reductions_in_several_passes(backend):
     check(lambda x: [(x + i).max() for i in range(34)], *arrays(1, (300_000,)), backend=backend)
 
 
-def test_one_result_of_too_many_arrays_is_refused():
-    with refused(ValueError, "64", "reads 70 arrays"):
-        fastops.fuse(lambda *xs: (xs[0] + 1, sum(xs)))(*arrays(70))
+def test_one_result_of_more_arrays_than_a_kernel_takes():
+    check(lambda *xs: (xs[0] + 1, sum(xs)), *arrays(70))

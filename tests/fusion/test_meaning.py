@@ -13,6 +13,7 @@ from astropy.table import Column, MaskedColumn
 from astropy.utils.masked import Masked
 
 import fastops
+from tests.fusion.support import strict
 from tests.support import assert_same_bits, refused
 
 X = np.array([1.0, 2.0])
@@ -81,8 +82,8 @@ def test_what_would_lose_its_meaning_is_refused(name):
         lambda: fastops.add(X, given),
         lambda: fastops.quantize_blocks(given, "mxfp4"),
         lambda: fastops.to_host(given),
-        lambda: double(given),
-        lambda: fastops.fuse(lambda x: x + given)(X),
+        lambda: strict(lambda x: x + x)(given),
+        lambda: strict(lambda x: x + given)(X),
     ]:
         with refused(TypeError, word):
             function()
@@ -111,7 +112,7 @@ def test_labels_that_agree_give_the_librarys_own_values(function):
         assert_same_bits(function(a, b), np.asarray(a - b))
 
 
-@pytest.mark.parametrize("function", [fastops.subtract, subtract])
+@pytest.mark.parametrize("function", [fastops.subtract, strict(lambda a, b: a - b)])
 def test_labels_that_differ_are_refused(function):
     for a, b, word in [
         (SERIES, SERIES[::-1], "align"),

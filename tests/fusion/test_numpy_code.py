@@ -10,7 +10,7 @@ import scipy.special
 from numpy import asarray, float32
 
 import fastops
-from tests.fusion.support import RGB, RNG, X, Y, check
+from tests.fusion.support import RGB, RNG, X, Y, check, strict
 from tests.support import assert_same_bits, refused
 
 Pair = collections.namedtuple("Pair", "low high")
@@ -146,7 +146,7 @@ def test_writing_through_a_view_of_the_bits():
 
     check(function, X)
     with refused(TypeError, "byte order"):
-        fastops.fuse(lambda x: x.view(np.uint32))(X.astype(">f4"))
+        strict(lambda x: x.view(np.uint32))(X.astype(">f4"))
 
 
 def test_new_arrays_and_shapes(backend):
@@ -195,9 +195,9 @@ def test_a_mask_within_a_mask(backend):
 
     check(function, X, RGB, backend=backend)
     with refused(TypeError, "same mask"):
-        fastops.fuse(lambda x: x[x > 0][x[x < 0] > 1])(X)
+        strict(lambda x: x[x > 0][x[x < 0] > 1])(X)
     with refused(TypeError, "same mask"):
-        fastops.fuse(lambda x: np.place(-x, x < 1, x[x > 0][x[x > 0] < 1]) or x)(X)
+        strict(lambda x: np.place(-x, x < 1, x[x > 0][x[x > 0] < 1]) or x)(X)
 
 
 def test_tables(backend):
@@ -216,7 +216,7 @@ def test_tables(backend):
         )
 
     check(function, BYTES, TABLE * 2, backend=backend)
-    with refused(IndexError):
+    with pytest.raises(IndexError):
         fastops.fuse(lambda x: TABLE[:100][x])(BYTES)
 
 
@@ -270,23 +270,6 @@ def test_rewriting_leaves_the_rest_of_python_alone():
     check(function, X)
 
 
-def test_an_inner_fused_function_writes_to_none_of_its_arguments():
-    @fastops.fuse
-    def inner(a, b):
-        a += 1
-        b *= 2
-        return a + b
-
-    row = Y[0].copy()
-    assert_same_bits(fastops.fuse(lambda x: inner(x, b=row) + x)(X), (X + 1) + Y[0] * 2 + X)
-    assert_same_bits(row, Y[0])
-
-
-def _accumulates(x):
-    total = np.zeros(70)
-    total += x
-
-
 def _narrows(x):
     y = x.astype(np.int32)
     y *= 0.5
@@ -303,15 +286,11 @@ def _mixes_masks(x):
     x[x > 0] = x[x > 1]
 
 
-def _stores(x):
-    np.empty((9, 70))[:] = x
-
-
 @pytest.mark.parametrize(
     ("function", "line", "builtin", "words"),
     [
-        (lambda x: x if (x > 0) else -x, 0, TypeError, ["branch", "np.where"]),
-        (lambda x: float(x), 0, TypeError, ["math"]),
+        (lambda x: x if x.max() > 0 else -x, 0, TypeError, ["branch", "np.where"]),
+        (lambda x: float(x[0, 0]), 0, TypeError, ["math"]),
         (lambda x: x & 1, 0, TypeError, ["bitwise_and", "cast first"]),
         (lambda x: (x & 1).dtype, 0, TypeError, ["bitwise_and"]),
         (lambda x: x + Y[:, :3], 0, ValueError, ["add", "(9, 3)"]),
@@ -321,25 +300,23 @@ def _stores(x):
         (lambda x: x[x > 0], None, TypeError, ["x[mask]", "np.where"]),
         (lambda x: x[x > 0] + x[0], 0, TypeError, ["x[mask]"]),
         (lambda x: x[x[0] > 0], 0, IndexError, ["mask"]),
-        (lambda x: np.where(x > 0)[0], 0, TypeError, ["positions"]),
-        (lambda x: np.sort(x), 0, TypeError, ["numpy.sort", "outside"]),
-        (lambda x: np.add.accumulate(x), 0, TypeError, ["add.accumulate"]),
+        (lambda x: np.where(x > 0)[0], None, TypeError, ["x[mask]"]),
+        (lambda x: np.sort(x), 0, TypeError, ["sort"]),
+        (lambda x: np.add.reduceat(x, [0]), 0, TypeError, ["add.reduceat"]),
         (lambda x: scipy.special.struve(0, x), 0, TypeError, ["struve"]),
-        (lambda x: np.stack([x, x[0]]), 0, ValueError, ["joined"]),
+        (lambda x: np.stack([x, x[0]]), 0, ValueError, ["same shape"]),
         (lambda x: sum(x[0]), 0, TypeError, ["loop"]),
-        (_accumulates, 2, TypeError, ["real array", "zeros_like"]),
         (_narrows, 2, TypeError, ["int32", "float64", "in place"]),
         (_grows, 2, ValueError, ["(9, 70)", "(70,)"]),
         (_mixes_masks, 1, TypeError, ["same mask"]),
-        (_stores, 1, TypeError, ["real array"]),
     ],
 )
-def test_errors_name_the_line_and_the_way_round(function, line, builtin, words):
+def test_strict_errors_name_the_line_and_the_way_round(function, line, builtin, words):
     if line is not None:
         words = [*words, f"{__file__}:{function.__code__.co_firstlineno + line}:"]
-    fused = fastops.fuse(function)
+    fused = strict(function)
     with refused(builtin, *words):
-        fused(X)
+        fused(X.copy())
     assert words[-1] in fastops.validate(fused, X).reason
 
 
@@ -351,10 +328,8 @@ def test_a_refusal_that_the_function_catches_is_still_raised():
             return x
 
     for function in [sorts, lambda x: x * np.array_equal(x, x)]:
-        with refused(TypeError, "cannot"):
-            fastops.fuse(function)(X)
-    with pytest.raises(AttributeError, match="strides"):
-        fastops.fuse(lambda x: x * hasattr(x, "strides"))(X)
+        with refused(TypeError, "strict"):
+            strict(function)(X)
 
 
 def test_what_numpy_refuses_too_may_be_caught():
@@ -365,12 +340,3 @@ def test_what_numpy_refuses_too_may_be_caught():
             return x * np.iterable(x[0])
 
     check(function, X)
-
-
-def test_labelled_arrays_are_not_indexed_by_position():
-    import pandas as pd
-
-    with refused(TypeError, "to_numpy"):
-        fastops.fuse(lambda x: x[1:] - x[:-1])(pd.Series(X[0]))
-    with refused(TypeError, "np.matrix"):
-        fastops.fuse(lambda x: x * x)(X.view(np.matrix))

@@ -2,11 +2,9 @@
 
 import dask.array as da
 import numpy as np
-import pandas as pd
 
 import fastops
 from tests.fusion.support import RGB, RNG, assert_alike, check
-from tests.support import refused
 
 # Small whole numbers, whose sums are exact in any order.
 WHOLE = RNG.integers(-9, 9, (4, 6, 32)).astype(np.float32)
@@ -21,10 +19,6 @@ def test_methods_and_functions():
         )
 
     check(function, WHOLE)
-    with refused(TypeError, "sum", "np.where"):
-        fastops.fuse(lambda x: x.sum(where=x > 0))(WHOLE)
-    with refused(TypeError, "to_numpy"):  # pandas would skip NaNs
-        fastops.fuse(lambda x: x.sum())(pd.Series(WHOLE[0, 0]))
 
 
 def test_an_axis_put_back_by_indexing_shares_the_kernel(backend):
@@ -61,8 +55,7 @@ def test_a_reshaped_array_shares_its_elements_where_numpys_would():
         return y
 
     check(function, WHOLE)
-    with refused(TypeError, "reshaped", "copy"):
-        fastops.fuse(function)(WHOLE.T)
+    check(function, WHOLE.T)
 
 
 def test_reductions_across_dask_chunks():

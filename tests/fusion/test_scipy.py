@@ -9,7 +9,7 @@ import scipy.special as special
 
 import fastops
 from tests.fusion.support import RNG, X
-from tests.support import assert_matches, assert_same_bits, refused
+from tests.support import assert_matches, assert_same_bits
 from tools import measure_special
 
 EDGES = np.array([-200.5, -3, -2.5, -1, -0.25, -0.0, 0, 0.5, 1, 2, 3, 30.5, 172])
@@ -81,80 +81,7 @@ def test_polygamma():
     )
 
 
-KNOTS = np.sort(RNG.uniform(-6, 6, 11))
-HEIGHTS = np.append(RNG.normal(size=10), 0) * (np.arange(11) > 0)
-POINTS = np.concatenate([X[0], KNOTS, [np.nan]])
-REPEATED = ([0, 0, 0, 1, 1, 1, 2.5, 4, 4, 4], [1, 2, -1, 5, 3, 0, 2, 0, 0, 0], 2)
-
-
-@pytest.mark.parametrize(
-    "spline",
-    [
-        interpolate.CubicSpline(KNOTS, HEIGHTS),
-        interpolate.CubicSpline(KNOTS, HEIGHTS, bc_type="periodic"),
-        interpolate.PchipInterpolator(KNOTS, HEIGHTS, extrapolate=False),
-        interpolate.Akima1DInterpolator(KNOTS, HEIGHTS),
-        interpolate.PPoly([[2.0]], [0, 1]),
-        interpolate.CubicSpline(KNOTS, HEIGHTS[:, None] * [1, 2, -3]),
-        interpolate.make_interp_spline(KNOTS, HEIGHTS[:, None] * [1, 2], k=5),
-        interpolate.BSpline(*REPEATED, extrapolate=False),
-        interpolate.UnivariateSpline(KNOTS, HEIGHTS, s=1, ext="zeros"),
-    ],
-    ids=lambda spline: type(spline).__name__,
-)
-def test_splines(spline, backend):
-    x = np.append(POINTS, [0, 1, 4])
-    assert_close(lambda x: [spline(x), spline(x, 1)], x, backend=backend, rtol=1e-10, atol=1e-11)
-
-
-def test_a_b_spline_is_accurate_where_it_is_small():
-    bump = interpolate.BSpline.basis_element(np.linspace(0, 1, 7))
-    steps = interpolate.make_interp_spline([0, 0.5, 1], [3, np.inf, 2], k=0, check_finite=False)
-    x = np.array([0, 1e-5, 0.3, 0.5, 1 - 1e-5, 1])
-    assert_close(lambda x: [np.sqrt(bump(x)), steps(x)], x, rtol=1e-15)
-
-
-def test_splines_under_a_mask_by_keyword_and_of_a_subclass():
-    class Curve(interpolate.CubicSpline):
-        pass
-
-    def function(x):
-        y = np.zeros_like(x)
-        y[x > 0] = curve(x[x > 0])
-        return y, curve(x=x, nu=2)
-
-    curve = Curve(KNOTS, HEIGHTS)
-    assert_close(function, POINTS, atol=1e-11)
-
-
-def test_splev():
-    def function(x):
-        tcks = interpolate.splrep(KNOTS, HEIGHTS), REPEATED
-        return [interpolate.splev(x, tck, ext=ext) for tck in tcks for ext in (0, 1, 3)]
-
-    assert_close(function, POINTS.astype(np.float32), rtol=1e-10, atol=1e-11)
-
-
-def test_a_spline_is_read_at_each_call_and_stays_scipys_on_real_arrays():
-    spline = interpolate.CubicSpline(KNOTS, HEIGHTS)
-    for _ in range(2):
-        assert_close(lambda x: [spline(x) - spline([0.5])], POINTS, atol=1e-11)
-        spline.c[:] *= 2
-
-
-@pytest.mark.parametrize(
-    ("function", "word"),
-    [
-        (interpolate.CubicSpline(KNOTS, np.ones((11, 17))), "up to 16"),
-        (interpolate.CubicSpline(KNOTS, np.ones((3, 11)), axis=1), "axis 0"),
-        (lambda x: interpolate.BSpline(*REPEATED)(x, 3), "degree"),
-        (interpolate.CubicSpline(KNOTS, HEIGHTS * 1j), "real"),
-        (interpolate.BPoly([[1.0], [2]], [0, 1]), ", at "),
-        (interpolate.PPoly([[1.0], [2]], [1, 0]), "rise"),
-        (lambda x: interpolate.splev(x, REPEATED, ext=2), "ext"),
-        (lambda x: interpolate.splev(x, (x, x, 1)), "capture"),
-    ],
-)
-def test_other_splines_are_refused(function, word):
-    with refused((TypeError, ValueError), word):
-        fastops.fuse(lambda x: function(x))(POINTS)
+def test_a_spline_is_a_break():
+    spline = interpolate.CubicSpline(np.arange(5.0), RNG.normal(size=5))
+    assert_close(lambda x: [spline(x * 2) + 1], X.astype(np.float64))
+    assert len(fastops.explain(lambda x: spline(x * 2) + 1, X).breaks) == 1

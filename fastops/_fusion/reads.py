@@ -1,0 +1,266 @@
+"""Notes what a call reads from outside itself, as Python code that checks a later call for the same.
+
+Each object from outside gets a variable, which the code reaches as the function did: from an
+argument, a global, a cell or an attribute. So the code holds none of those objects. Numbers and
+strings must be equal, arrays must have the same layout, and other objects the same type and the
+same results for all that was read of them. A float may have any value, so long as the function
+only does arithmetic with it; the code then repeats that arithmetic.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Sequence
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastops._dispatch import operands
+from fastops._fusion.containers import CONTAINERS, NUMBERS
+from fastops._fusion.tape import SMALL_BYTES
+from fastops._interop import tensors
+
+if TYPE_CHECKING:
+    from fastops._fusion.rewriting import Rewritten
+
+_MAX_LINES = 1500
+_MAX_ITEMS = 256
+_SINGLETONS = (type(None), type(...), bool, type, ModuleType, np.ufunc, enum.Enum, type(np.sum))
+_BY_EQUALITY = (int, str, bytes, range, np.dtype)
+
+
+def is_library_function(function: Any) -> bool:
+    """Whether it is NumPy's or fastops', which keep no state that changes their results."""
+    module = str(function.__globals__.get("__name__"))
+    return module.partition(".")[0] in ("numpy", "fastops")
+
+
+class Reads:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.constants: dict[str, Any] = {}
+        self.names: dict[int, str] = {}  # by `id`, the variable of each object from outside
+        self.free: dict[int, str] = {}  # likewise for the floats whose values do not matter so far
+        self.arrays: list[Any] = []  # those from outside
+        self.contents: dict[int, tuple[Any, bytes]] = {}  # of the arrays that NumPy has read
+        self.launches: list[tuple[Any, tuple[Any, ...]]] = []
+        self.is_complete = True  # whether the lines cover all that the call has read
+        self._kept: list[Any] = []  # holding each object keeps its `id` taken
+        self._literals: set[int] = set()
+        self._seen: set[Any] = set()
+        self._instances: dict[Any, list[str]] = {}
+
+    def constant(self, value: Any) -> str:
+        self.constants[name := f"c{len(self.constants)}"] = value
+        return name
+
+    def require(self, condition: str) -> None:
+        self.lines.append(f"if not ({condition}): return MISS")
+
+    def _bind(self, expression: str, value: Any) -> str:
+        self.lines.append(f"{(name := f'v{len(self.lines)}')} = {expression}")
+        self._kept.append(value)
+        return name
+
+    def _require_equal(self, expression: str, value: Any) -> None:
+        """For values that cannot change. `==` alone would confuse 1 with 1.0, and 0.0 with -0.0."""
+        same, kind = self.constant(value), self.constant(type(value))
+        if isinstance(value, np.generic):
+            equal = f"v.tobytes() == {self.constant(value.tobytes())} and v.dtype == {same}.dtype"
+        elif isinstance(value, _BY_EQUALITY) or (
+            type(value) is float and 0 < abs(value) < math.inf
+        ):
+            equal = f"v == {same}"
+        else:
+            equal = f"repr(v) == {self.constant(repr(value))}"
+        self.require(f"(v := {expression}) is {same} or (type(v) is {kind} and {equal})")
+
+    def note(self, expression: str, value: Any) -> None:
+        """The call has got `value` from outside, by this expression."""
+        kind = type(value)
+        if expression in self._seen or not self.is_complete:
+            return
+        self._seen.add(expression)
+        if len(self.lines) > _MAX_LINES:
+            self.is_complete = False
+        elif id(value) in self.names:
+            self.require(f"{expression} is {self.names[id(value)]}")
+        elif kind is float and not (id(value) in self.free or id(value) in self._literals):
+            self.free[id(value)] = name = self._bind(expression, value)
+            self.require(f"type({name}) is float")
+        elif issubclass(kind, _SINGLETONS) or _is_fixed_function(value):
+            self.require(f"{expression} is {(name := self.constant(value))}")
+            if value is not None and kind is not bool:
+                self.names[id(value)] = name
+        elif issubclass(kind, (*_BY_EQUALITY, float, complex, np.number, np.bool_)):
+            self.pin(value)
+            self._require_equal(expression, value)
+        else:
+            self.names[id(value)] = name = self._bind(expression, value)
+            self.require(f"type({name}) is {self.constant(kind)}")
+            self._note_parts(name, value, kind)
+
+    def _note_parts(self, name: str, value: Any, kind: type[Any]) -> None:
+        if kind is np.ndarray or operands.on_device(value):
+            self._note_layout(name, value, "strides")
+            if kind is not np.ndarray:
+                self.require(f"{name}.queue is {self.constant(value.queue)}")
+        elif tensors.is_tensor(value):
+            self._note_layout(name, value, "stride()")
+            self.require(f"{name}.requires_grad is {value.requires_grad}")
+            self.require(f"{name}.is_cuda" if value.is_cuda else f"{name}.is_cpu")
+        elif kind.__module__ == "cupy":
+            self._note_layout(name, value, "strides")
+        elif kind is MethodType:
+            self.note(f"{name}.__func__", value.__func__)
+            self.note(f"{name}.__self__", value.__self__)
+        elif kind is BuiltinFunctionType:
+            self.note(f"{name}.__name__", value.__name__)
+            self.note(f"{name}.__self__", value.__self__)
+        elif kind is slice:
+            for part in ("start", "stop", "step"):
+                self.note(f"{name}.{part}", getattr(value, part))
+        elif issubclass(kind, CONTAINERS):
+            self._note_items(name, value, kind)
+        else:
+            self._instances.setdefault(kind, []).append(name)
+
+    def _note_layout(self, name: str, array: Any, strides: str) -> None:
+        self.arrays.append(array)
+        shape = self.constant(tuple(array.shape))
+        steps = self.constant(array.strides if strides == "strides" else array.stride())
+        self.require(f"{name}.shape == {shape} and {name}.{strides} == {steps}")
+        dtype = self.constant(array.dtype)
+        self.require(f"{name}.dtype is {dtype} or {name}.dtype == {dtype}")
+
+    def _note_items(self, name: str, value: Any, kind: type[Any]) -> None:
+        is_plain = kind in (list, dict, set, frozenset) or issubclass(kind, tuple)
+        if not is_plain or len(value) > _MAX_ITEMS:
+            self.is_complete = False
+            return
+        self.require(f"len({name}) == {len(value)}")
+        if kind is dict:
+            self.note_keys(name, value)
+        elif value:
+            items = name if isinstance(value, list | tuple) else self._bind(f"list({name})", None)
+            for i, item in enumerate(value):
+                self.note(f"{items}[{i}]", item)
+
+    def note_keys(self, name: str, value: dict[Any, Any]) -> None:
+        if all(type(key) is str for key in value):
+            self.require(f"tuple({name}) == {self.constant(tuple(value))}")
+            for key, item in value.items():
+                self.note(f"{name}[{self.constant(key)}]", item)
+        else:
+            self.note(f"list({name})", keys := list(value))
+            self.note(f"list({name}.values())", list(value.values()))
+            self.pin(keys)
+
+    def note_attribute(self, owner: Any, name: str, value: Any) -> None:
+        """`owner.name`, which has run no code of the user's."""
+        if (variable := self.names.get(id(owner))) is not None:
+            self.note(f"{variable}.{name}", value)
+        elif isinstance(owner, type | ModuleType):
+            self.note(f"{self.constant(owner)}.{name}", value)
+        elif name not in getattr(owner, "__dict__", ()):  # an object of the call's own making
+            self.note_of_class(type(owner), name)
+
+    def note_of_class(self, kind: type[Any], name: str) -> None:
+        variable = self.names.setdefault(id(kind), "") or self.constant(kind)
+        self.names[id(kind)] = variable
+        if hasattr(kind, name) and not type(getattr(kind, name)).__name__.endswith("descriptor"):
+            self.note(f"{variable}.{name}", getattr(kind, name))
+
+    def note_call(self, function: FunctionType, code: Rewritten) -> None:
+        """The call is about to run a function that it has not defined itself."""
+        for number in code.floats:
+            self._literals.add(id(number))
+            self.pin(number)
+        spaces = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+        if is_library_function(function):
+            for number in (spaces[0].get(name) for name in code.globals):
+                self._literals.add(id(number))
+                self.pin(number)
+            return
+        name = self.names.get(id(function))
+        if name is None or code.has_effects:
+            self.is_complete = False
+        if not self.is_complete or (name, "called") in self._seen:
+            return
+        self._seen.add((name, "called"))
+        self.require(f"{name}.__code__ is {self.constant(function.__code__)}")
+        if function.__code__.co_argcount:
+            self.note(f"{name}.__defaults__", function.__defaults__)
+        if function.__code__.co_kwonlyargcount:
+            self.note(f"{name}.__kwdefaults__", function.__kwdefaults__)
+        for i, cell in enumerate(function.__closure__ or ()):
+            try:
+                self.note(f"{name}.__closure__[{i}].cell_contents", cell.cell_contents)
+            except ValueError:  # it is empty
+                self.is_complete = False
+        space = self._bind(f"{name}.__globals__", None) if code.globals else ""
+        for key in code.globals:
+            if key in spaces[0]:
+                self.note(f"{space}[{key!r}]", spaces[0][key])
+            else:
+                self.require(f"{key!r} not in {space}")
+                builtins = self.constant(spaces[1])
+                self.note(f"{builtins}.get({key!r})", spaces[1].get(key))
+
+    def note_contents(self, array: Any) -> None:
+        """NumPy is about to compute with this array, so its values become part of the graph."""
+        if id(array) in self.contents or id(array) not in self.names:
+            return
+        if type(array) is not np.ndarray or array.nbytes > SMALL_BYTES:
+            self.is_complete = False
+            return
+        self.contents[id(array)] = array, array.tobytes()
+        self.require(f"{self.names[id(array)]}.tobytes() == {self.constant(array.tobytes())}")
+
+    def note_part(self, whole: Any, name: str, part: Any) -> None:
+        if id(whole) in self.names:
+            self.note(f"{self.names[id(whole)]}.{name}", part)
+        else:
+            self.is_complete = False
+
+    def pin(self, value: Any) -> None:
+        """The call depends on the values of the floats in `value`, and not just by arithmetic."""
+        pending, seen = [value], set()
+        while pending and self.free:
+            item = pending.pop()
+            if type(item) is float:
+                if (name := self.free.pop(id(item), None)) is not None:
+                    self._require_equal(name, item)
+                    self._literals.add(id(item))
+            elif issubclass(type(item), CONTAINERS) and id(item) not in seen:
+                seen.add(id(item))
+                pending += [*item, *item.values()] if isinstance(item, dict) else item
+
+    def note_arithmetic(self, function: Any, args: Sequence[Any], result: Any) -> None:
+        """`function(*args)`, which has no effects, has given `result`."""
+        if not any(id(x) in self.free for x in args):
+            return self.pin(args)
+        is_new = not any(result is x for x in args)
+        if not (is_new and NUMBERS.issuperset(map(type, [*args, result]))):
+            return self.pin(args)
+        operands = ", ".join(self.free.get(id(x)) or self.constant(x) for x in args)
+        return self.note(f"{self.constant(function)}({operands})", result)
+
+    def finish(self) -> bool:
+        """Add the last lines. False if no code could tell whether a later call does the same."""
+        for names in self._instances.values():
+            if len(names) > 1:  # or else `is`, `==` and `in` might have other answers
+                self.require(f"len({{{', '.join(f'id({x})' for x in names)}}}) == {len(names)}")
+        return self.is_complete and all(x.tobytes() == old for x, old in self.contents.values())
+
+
+def _is_fixed_function(value: Any) -> bool:
+    if type(value) is BuiltinFunctionType:
+        return value.__self__ is None or isinstance(value.__self__, ModuleType)
+    return (
+        type(value) is FunctionType
+        and is_library_function(value)
+        and not hasattr(value, "__wrapped__")
+    )
