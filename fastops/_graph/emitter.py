@@ -27,6 +27,8 @@ class Emitter:
         self._schedule, self._nodes, self._homes = schedule, nodes, homes
         self._inner: dict[Any, Schedule] = {}
         self._host_values: dict[Any, View] = {}
+        self._derived: dict[Any, int] = {}
+        self._derivations: list[Callable[[Arguments], Arguments]] = []
 
     def inner_schedule(self, stage: Stage, operands: Arguments, targets: list[View]) -> Schedule:
         """The loops of a stage. All the steps of an iteration have the same ones."""
@@ -66,9 +68,15 @@ class Emitter:
 
     def _host_value(self, inner: Schedule, pick: Any, view: View, compute: Any) -> View:
         """`pick` gives the arguments of the inner schedule from those of the call."""
-        if derive := inner.derive:
-            return self._schedule.host_value(view, lambda args: compute(derive(pick(args))))
-        return self._schedule.host_value(view, lambda args: compute(pick(args)))
+        if not inner.derive:
+            return self._schedule.host_value(view, lambda args: compute(pick(args)))
+        # The call's `derive` appends the numbers of each such schedule to its arguments.
+        places, derive = self._derived, inner.derive
+        place = places.setdefault((inner, pick), len(self._schedule.arguments) + len(places))
+        if place == len(self._schedule.arguments) + len(self._derivations):
+            self._derivations.append(lambda args: derive(pick(args)))
+            self._schedule.derive = partial(_with_derived, self._derivations)
+        return self._schedule.host_value(view, lambda numbers: compute(numbers[place]))
 
     def add_copy(self, source: View, target: View) -> None:
         if source is not target:
@@ -100,6 +108,10 @@ class Emitter:
         if isinstance(x, Node):
             return type(x.number) if x.kind is Kind.LITERAL else self._schedule.arguments[x.options]
         return None if x is None else self._homes[x]
+
+
+def _with_derived(derivations: list[Any], args: Arguments) -> Arguments:
+    return [*args, *(derive(args) for derive in derivations)]
 
 
 def _picker(positions: tuple[int | None, ...]) -> Callable[[Arguments], Arguments]:

@@ -74,13 +74,14 @@ class GraphOperation(Operation):
                     if take.needs_check(given[0].shape, *indices):
                         lookups.append(node)
         if lookups:
-            schedule.checks.append(_IndexCheck(self, lookups))
+            schedule.checks.append(_IndexCheck(self, lookups, len(schedule.arguments)))
 
 
 class _IndexCheck:
     """Checks the indices of a graph's look-ups on the host, by a graph that finds the farthest."""
 
-    def __init__(self, operation: GraphOperation, lookups: list[Node]) -> None:
+    def __init__(self, operation: GraphOperation, lookups: list[Node], count: int) -> None:
+        self._count = count  # of the operands, which numbers derived from them may follow
         self._names = [node.name for node in lookups]
         # That graph needs no check itself. Its look-ups clamp, and the earliest error is raised.
         nodes = [
@@ -95,7 +96,8 @@ class _IndexCheck:
             results += (Result(found + 1 + item) for item in range(2))
         self._farthest = operation_of(operation.name, tuple(nodes), tuple(results))
 
-    def __call__(self, args: Arguments) -> None:
+    def __call__(self, numbers: Arguments) -> None:
+        args = numbers[: self._count]
         if any(operands.on_device(x) or isinstance(x, operands.Spec) for x in args):
             return
         request = Request(self._farthest, tuple(args), (), None, registry.HOST, _settings.current())

@@ -15,7 +15,6 @@ import numpy as np
 from fastops._errors import (
     FastopsOverflowError,
     FastopsValueError,
-    FastopsZeroDivisionError,
     naming,
 )
 from fastops._formats.scalars import BOOL, FLOAT32, FLOAT64, INT64, Format, format_of
@@ -88,6 +87,8 @@ class Trace:
         self.faults: list[tuple[Traced, str]] = []
         self.derived: list[Derived] = []
         self.steps: list[Callable[[Arguments], Any]] = []
+        # By a number's position and the lane: each use of the number shares one conversion.
+        self.floats: dict[tuple[int, Lane], HostValue] = {}
         self._expansions: Counter[Callable[..., Any]] = Counter()
         self._argument_count = argument_count
         self._captured: dict[int, tuple[Any, Traced]] = {}
@@ -150,24 +151,18 @@ class Trace:
         return read(Port(lane.unsigned), Source(origin)).view(lane)
 
     def number(self, kind: type, function: Callable[..., Any], *operands: Scalar) -> Scalar:
-        """Python's arithmetic on numbers, done again at each call."""
-        self.count_operator()
+        """Python's arithmetic on numbers. It is done at each call, unless all are literals."""
+        name = self.current
 
         def step(numbers: Arguments) -> Any:
-            values = [operand.get(numbers) for operand in operands]
-            shown = f"{self.name}: {function.__name__} of {' and '.join(map(repr, values))}"
             try:
-                result = function(*values)
-            except ZeroDivisionError as error:
-                raise FastopsZeroDivisionError(f"{shown}: {error}") from None
+                return function(*[operand.get(numbers) for operand in operands])
             except OverflowError as error:
-                raise FastopsOverflowError(f"{shown}: {error}") from None
-            except ValueError as error:
-                raise FastopsValueError(f"{shown}: {error}") from None
-            if type(result) is not kind:
-                raise FastopsValueError(f"{shown} is no {kind.__name__}; use fastops.power")
-            return result
+                with naming(name):
+                    raise FastopsOverflowError(f"{error}; use math.inf") from None
 
+        if all(operand.position is None for operand in operands):
+            return Scalar(self, kind, literal=step(()))
         self.steps.append(step)
         return Scalar(self, kind, self._argument_count + len(self.steps) - 1)
 
@@ -258,7 +253,8 @@ class Scalar(Tracer):
             with naming(name):
                 return np.array(convert(number), f"u{lane.size}").view(dtype)
 
-        origin = HostValue(np.zeros((), dtype), as_array)
+        new = HostValue(np.zeros((), dtype), as_array)
+        origin = self.trace.floats.setdefault((position, lane), new)
         return read(Port(lane.unsigned), Source(origin)).view(lane)
 
     def to(self, format: Format) -> Value:
