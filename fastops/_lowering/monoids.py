@@ -32,7 +32,8 @@ def wrapping_product(lane: Lane) -> Monoid:
 def _scaled_product(earlier: State, later: State) -> State:
     significand = earlier[0] * later[0]
     small = abs(significand) < 0.5
-    return select(small, significand * 2, significand), earlier[1] + later[1] - small.to(I64)
+    exponent = earlier[1] + later[1] + select(small, const(-1, I64), 0)
+    return select(small, significand + significand, significand), exponent
 
 
 # A float product is a float64 significand from 0.5 to 1, and a power of two. So no part of a tree

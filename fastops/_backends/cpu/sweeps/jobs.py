@@ -46,7 +46,8 @@ def _compile(
     registers = 8 if len(steps) < 40 else 4 if len(steps) < 200 else 2
     widest = max(x.lane.size for x in steps)
     if sweep.is_tree:
-        lanes = state_lanes = _lanes(registers, max(state, widest), most)
+        # Each vector pays for a walk down the stack, so long ones win even if they spill.
+        lanes = state_lanes = _lanes(8 if len(steps) < 200 else 2, widest, most)
     else:
         state_lanes = _lanes(8, state, min(most, 32))
         lanes = max(_lanes(registers, widest, min(most, 32)), state_lanes)

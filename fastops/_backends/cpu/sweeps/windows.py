@@ -20,7 +20,7 @@ CHUNK = 2048  # the elements of a row that are in the scratch memory at once
 # The blocks of a chunk, with those before it and room for a whole vector past the last. It is no
 # power of two, so that a block's steps do not share the cache's sets.
 _BLOCKS = CHUNK // BLOCK + 48
-_STEPS_AHEAD = 4
+_STEPS_AHEAD = 1
 
 Finder = Callable[[Word], Vectors]
 
@@ -34,6 +34,7 @@ class _Blocks(NamedTuple):
     terms: Finder
     earlier: Finder
     results: Finder
+    upcoming: Callable[[Word], Where]  # for each step, a vector to fetch while memory is idle
 
 
 def scratch_bytes(sweep: Sweep, across: bool, pitch: int, depth: int) -> int:
@@ -72,6 +73,12 @@ class WindowKernel(SweepKernel):
         self.store(sweep.state_lanes, state, running)
         return state
 
+    def _fetch(self, where: Where) -> None:
+        self.prefetch(where, locality=2)
+        if self.sweep.carries and self.variant.across:  # the gap is too wide to stay in the cache
+            skipped = self.out.word("sub", where.position, self._gap)
+            self.prefetch(where._replace(position=skipped), locality=2)
+
     def _walk(self, blocks: _Blocks, where: Where) -> None:
         """Compute a vector of blocks. `where` is their place among the blocks of the rows."""
         out, sweep, lanes = self.out, self.sweep, self.sweep.state_lanes
@@ -79,6 +86,7 @@ class WindowKernel(SweepKernel):
             running = self.variables(lanes, self.call(sweep.empty))
             with out.loop(0, BLOCK) as step:
                 self._add(running, blocks.terms(step))
+                self._fetch(blocks.upcoming(step))
             self.write(self.load(lanes, running), where)
             return
         size = sweep.run  # of the blocks that the order is defined on, which may be under 16
@@ -103,6 +111,7 @@ class WindowKernel(SweepKernel):
             with out.loop(0, size) as i:
                 step = out.word("add", cut, i)
                 state = self._add(running, blocks.terms(step))
+                self._fetch(blocks.upcoming(step))
                 whole = self.call(sweep.merge, *self.load(lanes, kept(i)), *state)
                 results = self.call(sweep.finish, *whole)
                 self.store(sweep.result_lanes, results, blocks.results(step))
@@ -146,13 +155,20 @@ class WindowKernel(SweepKernel):
             with out.when(inside):
                 out.lanes = self.variant.state_lanes
                 with out.loop(0, rows, out.lanes) as row:
-                    terms, earlier = (
-                        self._ring(x, start, row) for x in (self._terms, self._earlier)
-                    )
-                    where = Where(row, out.word("udiv", start, BLOCK), out.word("sub", rows, row))
-                    self._walk(_Blocks(terms, earlier, self._results_across(row)), where)
+                    self._walk_across(row, start)
                 if is_window:
                     self._write_across(start)
+
+    def _walk_across(self, row: str, start: str) -> None:
+        out = self.out
+
+        def upcoming(step: Word) -> Where:
+            first = out.word("add", start, BLOCK if self.sweep.kind == "window" else 0)
+            return Where(row, out.word("add", first, step))
+
+        terms, earlier = (self._ring(x, start, row) for x in (self._terms, self._earlier))
+        where = Where(row, out.word("udiv", start, BLOCK), out.word("sub", self.frame.rows, row))
+        self._walk(_Blocks(terms, earlier, self._results_across(row), upcoming), where)
 
     def _results_across(self, row: str) -> Finder:
         out = self.out
@@ -205,7 +221,6 @@ class WindowKernel(SweepKernel):
         with out.loop(outside, count, out.lanes) as i:
             position = out.word("add", first, i)
             terms = self.read(sweep.before, Where(row, position, out.word("sub", count, i)))
-            self.prefetch(Where(row, out.word("add", position, CHUNK // 4)))
             self.store(sweep.term_lanes, terms, self._terms_in_order(i))
         self._transpose(transposes.to_lanes, sweep.term_lanes, (self._terms_in_order, steps), count)
 
@@ -214,10 +229,23 @@ class WindowKernel(SweepKernel):
             count = self.out.word("smin", self.out.word("sub", self.stop, start), CHUNK)
             self._chunk_along(row, start, count)
 
+    def _walk_along(self, row: str, start: str, block: str, blocks: str) -> None:
+        out, before = self.out, 0 if self.sweep.kind == "blocks" else MOST_REACH // BLOCK
+
+        def upcoming(step: Word) -> Where:
+            own = out.word("add", out.word("mul", block, BLOCK), out.word("mul", step, out.lanes))
+            return Where(row, out.word("add", out.word("add", start, CHUNK), own))
+
+        earlier = self._transposed(self._earlier, out.word("add", block, before))
+        terms = self._transposed(self._terms, block) if self.sweep.carries else earlier
+        results = self._transposed(self._results, block)
+        number = out.word("add", out.word("udiv", start, BLOCK), block)
+        where = Where(row, number, out.word("sub", blocks, block))
+        self._walk(_Blocks(terms, earlier, results, upcoming), where)
+
     def _chunk_along(self, row: str, start: str, count: str) -> None:
         out, sweep = self.out, self.sweep
         blocks = out.word("udiv", out.word("add", count, BLOCK - 1), BLOCK)
-        before = 0 if sweep.kind == "blocks" else MOST_REACH // BLOCK
         if sweep.kind == "blocks":
             first = out.word("sub", start, BLOCK)
             self._stage_along(self._terms, row, first, out.word("mul", blocks, BLOCK))
@@ -228,11 +256,7 @@ class WindowKernel(SweepKernel):
             self._stage_along(self._terms, row, start, count)
         out.lanes = self.variant.state_lanes
         with out.loop(0, blocks, out.lanes) as block:
-            earlier = self._transposed(self._earlier, out.word("add", block, before))
-            terms = self._transposed(self._terms, block) if sweep.carries else earlier
-            number = out.word("add", out.word("udiv", start, BLOCK), block)
-            where = Where(row, number, out.word("sub", blocks, block))
-            self._walk(_Blocks(terms, earlier, self._transposed(self._results, block)), where)
+            self._walk_along(row, start, block, blocks)
         if sweep.kind == "blocks":
             return
         ends = self._results_in_order, self._results
