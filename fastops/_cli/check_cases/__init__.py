@@ -6,7 +6,7 @@ add a group, write that function in a module here, with `case` and `sample`, and
 
 from collections.abc import Callable, Iterator
 
-from fastops._cli.check_cases import casts, operators, quantization, reductions
+from fastops._cli.check_cases import casts, operators, quantization, reductions, statistics
 from fastops._cli.check_cases.cases import Batch, Case, host_arrays, run_batch
 
 __all__ = ["GROUPS", "Batch", "Case", "host_arrays", "run_batch"]
@@ -19,5 +19,6 @@ GROUPS: dict[str, Callable[[], Iterator[Batch]]] = {
     "quantization": quantization.quantization,
     "blocks": quantization.block_formats,
     "reductions": reductions.reductions,
+    "statistics": statistics.statistics,
     "layouts": casts.layouts,
 }
