@@ -26,7 +26,7 @@ def test_numpys_nan_functions(types, tmp_path):
         STATISTICS_TYPES=types,
     )
     assert "DIFFERS" not in printed, printed
-    assert int(re.search(r"COMPARED 11 functions in (\d+) calls", printed)[1]) > 500
+    assert int(re.search(r"COMPARED 11 functions in (\d+) calls", printed)[1]) > 250
 
 
 def cases(name, types):

@@ -18,6 +18,7 @@ from fastops._ir.sizes import at_least, at_most, ceil_div
 from fastops._ir.sweeps import BLOCK, Sweep
 
 _TINY_SCAN, _TINY_WINDOW = 8, 48  # shorter rows are gathered side by side
+_FEW_ELEMENTS = 48  # one kernel serves every layout of so few, since compiling takes far longer
 _TILE_ELEMENTS = 8192  # along rows
 _STEP_BYTES = 4096  # across rows, the most that a tile has of one step
 _LEAST_SPAN = 512  # across rows; a shorter span of windows would mostly read what precedes it
@@ -65,6 +66,8 @@ def _kernel_for(loop: Loop, sweep: Sweep) -> _Kernel:
     pairs = list(zip(loop.accesses, sweep.ports, strict=True))
     spacings = tuple(spacing_of(x.strides[-2 if across else -1], p.lane.size) for x, p in pairs)
     fixed = frozenset(i for i in range(sweep.inputs) if not any(loop.accesses[i].strides))
+    if loop.size <= _FEW_ELEMENTS:
+        across, spacings = False, (FAR,) * len(pairs)
     filled = rows if across else length
     key = across, 16 if filled <= 48 else 32 if filled < 256 else 64, spacings, fixed
     if key not in sweep.kernels:
