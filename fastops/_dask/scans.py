@@ -5,7 +5,7 @@ by one, as the plain call would, so chunks of a power of two elements give the p
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
@@ -89,7 +89,7 @@ class _Tasks:
         if len(later.subtrees) == 1 and len(both) == 2 and both[0][0] == both[1][0]:
             args = np.zeros((), self.dtype), *both[0][1], *both[1][1]
             both = ((2 * both[0][0], self.run(args, ("merge", *self.options))),)
-        return replace(later, subtrees=both)
+        return _Prefix(both, later.chunk)
 
     def scan(self, prefix: _Prefix) -> Any:
         parts = [part for _, state in prefix.subtrees for part in state]

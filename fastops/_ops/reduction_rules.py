@@ -322,6 +322,20 @@ def extreme_of(over: Over, into: Format | None, least: bool) -> Traced:
     return _best(over, least)
 
 
+def _refuse_where(condition: Value, like: Traced, problem: str) -> None:
+    """Make the call raise, once its kernels have run, if the condition holds anywhere."""
+    everywhere = Over(combine(BOOL, condition, like), tuple(range(like.ndim)))
+    like.trace.faults.append((any_of(everywhere, None), f"{like.trace.current}: {problem}"))
+
+
+def extreme_of_selection(over: Over, into: Format | None, least: bool) -> Traced:
+    """The extreme of `x[where]`, which has no `initial` and so must not be empty."""
+    assert over.wanted is not None
+    some = any_of(replace(over, x=combine(BOOL, over.wanted, over.x), wanted=None), None)
+    _refuse_where(~some.value, some, "the mask selects no element to choose from; pass initial")
+    return _best(over, least)
+
+
 def index_of(over: Over, into: Format | None, least: bool) -> Traced:
     """The first place that holds the best value. Both zeros are equal, and so are all NaNs."""
     x, best = over.x, extreme_of(replace(over, keepdims=True), None, least)
@@ -332,9 +346,8 @@ def index_of(over: Over, into: Format | None, least: bool) -> Traced:
     keys = either("ptx", rarely(matches, places, const(0, places.lane)), select(matches, places, 0))
     index = over.beside(best).total("max", keys, INT64, lambda key, _: (~key).view(I64))
     if over.skips_nan and is_missing(x) is not None:
-        nothing = Over(combine(BOOL, index.value < 0, index), tuple(range(index.ndim)))
         problem = "All-NaN slice encountered, which has no index; fill it, as with nan_to_num"
-        x.trace.faults.append((any_of(nothing, None), f"{x.trace.current}: {problem}"))
+        _refuse_where(index.value < 0, index, problem)
     return index
 
 

@@ -38,6 +38,17 @@ REDUCTIONS |= {
     for name in _SKIPPING_NAN
 }
 
+# What `x[mask].max()` and its kin are in a fused function. The mask is their `where`.
+OF_SELECTIONS = {
+    name: Reduction(
+        f"{name} of a selection",
+        partial(reduction_rules.extreme_of_selection, least=name.endswith("min")),
+        skips_nan=name.startswith("nan"),
+    ).registered()
+    for name in ("max", "min", "nanmax", "nanmin")
+}
+REDUCTIONS |= {operation.name: operation for operation in OF_SELECTIONS.values()}
+
 _COMMON = """
 x: An array.
 axis: The axis to reduce, or a tuple of them. None reduces them all, to a 0-d array.
