@@ -1,14 +1,15 @@
 // The skeleton of a kernel that reduces. A position counts rows, and an index runs along a row.
 //
-// A vector lies along a row, which a TEAM of work-items shares, or ACROSS rows that lie side by
-// side. Each pass over a row takes it in turns of TURN elements. If one turn covers the row, it is
-// HELD in registers, and is read only once.
+// A vector lies along a row, or ACROSS rows that lie side by side. A TEAM of work-items shares a
+// row. Each pass takes the row in turns of TURN elements; across rows, each member of the team has
+// a run of turns of its own. If one turn is enough, the row is HELD in registers, and read once.
 //
 // A float sum is a balanced tree over the row, padded with zeros. So a vector, a warp's vectors, a
 // warp's parts and a turn must each be a subtree: an aligned run of a power of two elements. Only a
 // team that holds its row, and so has one turn, may have another number of warps.
 
 #define TURN (ACROSS ? PARTS : TEAM * PARTS * WIDTH)
+#define TEAMS (LOCAL / TEAM)
 #define WARPS (TEAM / WARP)  // TREE_WARPS is this number, rounded up to a power of two.
 
 #define OP_add(a, b) ((a) + (b))
@@ -81,6 +82,16 @@ static inline V(float) divide_all(V(float) x, float d)
 // The total of a team's warps. Totals use two buffers in turn, so none waits for the last's readers.
 #if WARPS == 1
 #define TEAM_TOTAL(T, Bits, op, x)
+#elif ACROSS  // T is then a vector, and the second barrier frees the one buffer.
+#define TEAM_TOTAL(T, Bits, op, x) { \
+    local T *slots = (local T *)shared; \
+    slots[item] = x; \
+    barrier(CLK_LOCAL_MEM_FENCE); \
+    T totals[TEAM]; \
+    EACH(i, TEAM) totals[i] = slots[i * TEAMS + item % TEAMS]; \
+    EACH(level, 4) EACH(i, TEAM >> 1 >> level) totals[i] = op(totals[2 * i], totals[2 * i + 1]); \
+    x = totals[0]; \
+    barrier(CLK_LOCAL_MEM_FENCE); }
 #elif WARP > 1
 #define TEAM_TOTAL(T, Bits, op, x) { \
     local ulong *slots = shared[side ^= 1] + (item - member) / WARP; \
@@ -105,7 +116,7 @@ static inline V(float) divide_all(V(float) x, float d)
 // lies at the row's start, where it can be loaded without a test that would delay other loads.
 #if ACROSS
 #define FIND_PARTS EACH(part, PARTS) { \
-    index[part] = turn * TURN + part; \
+    index[part] = (member * turns + turn) * TURN + part; \
     count[part] = index[part] < length ? rows : 0; \
     index[part] = count[part] || PADDED ? index[part] : 0; }
 #else
@@ -129,8 +140,22 @@ kernel void reduce(
 #if LAYOUT_BY_VALUE
     const Layout *layout = &layout_value;
 #endif
-    const int length = layout->length, turns = HELD ? 1 : (length + TURN - 1) / TURN;
-#if ACROSS
+    const int length = layout->length, all_turns = (length + TURN - 1) / TURN;
+#if ACROSS && TEAM > 1
+    // Each member's run is a subtree, so its number of turns is a power of two.
+    const int turns = HELD ? 1 : 1 << (32 - clz((all_turns - 1) / TEAM));
+#else
+    const int turns = HELD ? 1 : all_turns;
+#endif
+#if ACROSS && TEAM > 1
+    const uint item = get_local_id(0);
+    const int member = item / TEAMS;
+    const uint wanted = ((uint)get_group_id(0) * TEAMS + item % TEAMS) * WIDTH;
+    const int rows = lanes_at(layout, wanted);
+    const uint position = rows ? wanted : 0;  // A team without rows still takes part in barriers.
+    local V(ulong) shared[LOCAL];
+#elif ACROSS
+    const int member = 0;
     const uint position = (uint)get_global_id(0) * WIDTH;
     const int rows = lanes_at(layout, position);
     if (!rows)

@@ -38,6 +38,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # On a GPU, JAX would take most of the memory in the first worker that uses it.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # xdist workers and subprocesses inherit the variable, and so share the folder.
     if "FASTOPS_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="fastops-tests-")

@@ -3,6 +3,8 @@
 Only NVIDIA's own driver runs the stores that neighbours in a warp share.
 """
 
+import re
+
 import numpy as np
 import pytest
 
@@ -59,3 +61,18 @@ def test_odd_rows_that_are_reduced_and_written(gpu, dtype):
         x = codes(dtype, *shape) // 2 + np.arange(shape[0], dtype=dtype)[:, None]
         found = fastops.to_host(centred(fastops.to_device(x, gpu[1])))
         assert_same_bits(found, x - x.max(-1, keepdims=True))
+
+
+@pytest.mark.parametrize("shape", [(9, 35), (131, 64), (250, 1027), (700, 19)])
+def test_a_team_shares_rows_that_lie_side_by_side(gpu, shape):
+    fused = fastops.fuse(lambda x: (x - x.mean(0), x.max(0)))
+    x = np.random.default_rng(0).standard_normal(shape).astype(np.float16)
+    there = fastops.to_device(x, gpu[1])
+    plan = fastops.plan(fused, there)
+    assert re.search("#define ACROSS 1\n.*\n#define TEAM (2|4|8|16)\n", plan.source)
+    for found, expected in zip(plan(there), fused(x), strict=True):
+        assert_same_bits(fastops.to_host(found), expected)
+    wide = x.astype(np.float32) * np.float32(1.001)  # Its sums are inexact, so their order shows.
+    assert_same_bits(
+        fastops.to_host(fastops.sum(fastops.to_device(wide, gpu[1]), 0)), fastops.sum(wide, 0)
+    )

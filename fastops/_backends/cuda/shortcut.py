@@ -66,7 +66,7 @@ def prepare(replays: Replays, pattern: CallPattern) -> Callable[..., Any]:
                 numbers.append(x)
             else:
                 return MISS
-        if not (arrays and is_eager(arrays[0])) or driver.forked or not is_current():
+        if not (arrays and is_eager(arrays[0])) or driver.forked:
             return MISS
         try:
             if not (replay := replays.get(key) or replays.learn(key, operands)):
@@ -95,6 +95,10 @@ def prepare(replays: Replays, pattern: CallPattern) -> Callable[..., Any]:
             for launch, blocks, threads, layout, buffers in starts:
                 launch(stream, blocks, threads, layout, *[addresses[i] + at for i, at in buffers])
         except FastopsError:
+            # The driver refuses the very first kernel in a thread that has another context, or
+            # none. Asking for the context beforehand would add a tenth to every call.
+            if not is_current():
+                return MISS
             with naming(outline.name):
                 raise
         if finish:

@@ -51,7 +51,7 @@ class Body:
         self._uniform: set[int] = set()  # the values that are the same in all lanes of a vector
         self._device, self._width, self._parts = device, width, range(parts)
         self._lanes: dict[int, Lane] = {}  # as declared: a mask has the lane of its width
-        self._pairs = narrow_lanes.Pairs()
+        self.pairs = narrow_lanes.Pairs()
         self.lines: list[str] = []
 
     def name(self, value: Instruction, part: int, lane: Lane | None = None) -> str:
@@ -130,10 +130,10 @@ class Body:
                 lanes = (f"{i:x}" for i in range(self._width))
                 each = (f"{mask}.s{i} ? {args[1]}.s{i} : {args[2]}.s{i}" for i in lanes)
                 return f"(V({kind}))({', '.join(f'({kind})({x})' for x in each)})"
-        if codes := narrow_lanes.widened_bfloat(step):
+        if (codes := narrow_lanes.widened_bfloat(step)) and self.pairs.is_packed(codes):
             return f"upper_halves({self.name(codes, part)})"
         if "pairs" in self._device.features:
-            return self._pairs.expression(step, kind, args)
+            return self.pairs.expression(step, kind, args)
         return None
 
     def _expression(self, step: Instruction, kind: str, args: list[str]) -> str:

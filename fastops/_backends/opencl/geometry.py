@@ -114,7 +114,7 @@ def default_tuning(loop: Loop, device: Device) -> Tuning:
     # It needs enough bytes in flight to cover its latency. Broadcast rows are in the cache.
     few = loop.traffic >= LARGE_BYTES and width > 4 and width * loop.traffic < 25 * loop.size
     # Half the group gains 3 to 6% on an H100, for broadcasts and for long arithmetic.
-    long = len(program.listing(device.features).instructions) > _LONG_PROGRAM
+    long = len(list(program.listing(device.features).walk())) > _LONG_PROGRAM
     if long or (few and len(loop.shape) > 1):
         local = min(128, local)
     return Tuning(width, 2 if few else 1, local)

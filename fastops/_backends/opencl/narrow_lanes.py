@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from fastops._ir.program import Instruction
 from fastops._ir.values import U16, U32
 
-# These primitives leave two results in each word, as a load does.
-_PACKING = {"input", "to_bfloat", "to_half", "add_half", "sub_half", "mul_half"}
+# These primitives leave two results in each word.
+_PACKING = {"to_bfloat", "to_half", "add_half", "sub_half", "mul_half"}
 _ON_PAIRS = {"and", "or", "xor", "add"}
 
 
@@ -23,23 +23,26 @@ def widened_bfloat(step: Instruction) -> Instruction | None:
 
 
 class Pairs:
-    """Follows the values that lie two to a word, for a device with the feature "pairs".
+    """Follows the values that lie two to a word, from the ports that are loaded as words on.
 
     A step on other values is left to the compiler, since packing them would cost what it saves.
     """
 
     def __init__(self) -> None:
+        self.ports: set[int] = set()
         self._made: set[int] = set()
 
-    def _is_packed(self, value: Instruction) -> bool:
+    def is_packed(self, value: Instruction) -> bool:
         if value.op == "view":
-            return self._is_packed(value.args[0])
+            return self.is_packed(value.args[0])
+        if value.op == "input":
+            return value.attr in self.ports
         return value.op in _PACKING or value.name in self._made
 
     def expression(self, step: Instruction, kind: str, args: Sequence[str]) -> str | None:
         """The step as a call of a function in cl/nvidia.cl, if there is one that suits it."""
         operands = [arg for arg in step.args if arg.op != "const"]
-        if step.lane.bits != 16 or not (operands and all(map(self._is_packed, operands))):
+        if step.lane.bits != 16 or not (operands and all(map(self.is_packed, operands))):
             return None
         if step.lane.kind == "i" and _shifts_by(step, "shr", 15):
             function, args = "spread_signs", args[:1]

@@ -24,7 +24,7 @@ class Operand:
         self._has_words = not (device.is_cpu or device.shares_memory or variant.misaligned)
         narrow = port.role == "array" and port.lane.size < 4 <= port.lane.size * self.width
         contiguous = self.addressing.mode in ("dense", "row")
-        self._as_words = self._has_words and narrow and contiguous
+        self.as_words = self._has_words and narrow and contiguous
 
     def _offset(self, position: str) -> str:
         if self.addressing.mode in ("dense", "stream"):
@@ -74,7 +74,7 @@ class Operand:
 
     def declaration(self) -> str:
         name = self.name
-        if self._as_words:
+        if self.as_words:
             return f"DECLARE_WORDS({self.kind}, {name})"
         if self.port.role == "table":
             return f"global uchar *{name} = {self.start};"
@@ -86,22 +86,23 @@ class Operand:
 
     def _load_words(self, whole: bool) -> str:
         kind, name = self.kind, self.name
-        if not whole:
+        if self._mode(whole) == "lanes":
             gather = self._move("GATHER", "some", whole)
             return f"{{ V({kind}) some; {gather} KEEP_AS_WORDS({kind}, {name}, some) }}"
         place = f"{self.start} + {self._offset(self.position)}"
-        if self.addressing.aligned:
+        if whole and self.addressing.aligned:
             chunk = word_type(min(self.width * self.port.lane.size, 16))
             return f"LOAD_ALIGNED_WORDS({kind}, {name}, {chunk}, {place})"
-        return f"LOAD_WORDS({kind}, {name}, {c_type(self.port.lane.unsigned)}, {place})"
+        bits, count = c_type(self.port.lane.unsigned), "WIDTH" if whole else self.count
+        return f"LOAD_WORDS({kind}, {name}, {bits}, {place}, {count})"
 
     def unpacking(self) -> str:
         """What must follow the loads of all inputs, before this input can be used."""
-        return f"UNPACK_WORDS({self.kind}, {self.name})" if self._as_words else ""
+        return f"UNPACK_WORDS({self.kind}, {self.name})" if self.as_words else ""
 
     def load(self, whole: bool) -> str:
         name, base = self.name, f"layout->base[{self.index}]"
-        if self._as_words:
+        if self.as_words:
             return self._load_words(whole)
         if self.port.role in ("table", "struct"):
             return ""

@@ -15,6 +15,7 @@ from fastops._backends.opencl.geometry import (
 from fastops._ir.loop import Loop
 from fastops._ir.reductions import runs_across
 from fastops._ir.sizes import ceil_div
+from fastops._ir.values import U64
 
 _LEVELS = (5, 8, 32)  # the depths of a sum's tree of turns that kernels are built for
 _WARP = 32
@@ -23,8 +24,9 @@ _WARP = 32
 _TEAM_WARPS = (3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)
 # Given a group of 1,024, NVIDIA's assembler spills all but 32 registers of each work-item.
 _LARGEST_TEAM = 512
-_FEW_ROWS_ACROSS = 1 << 16  # Vectors of this many rows leave most of a GPU idle.
-_SHORT_PROGRAM = 40  # instructions
+_BUSY_WORK_ITEMS = 1 << 18  # About this many keep a large GPU's memory busy.
+# The work-items that share rows which lie side by side, and the group that they are in.
+_LARGEST_TEAM_ACROSS, _GROUP_ACROSS = 16, 256
 
 
 def _power_of_two(least: int, most: int) -> int:
@@ -49,13 +51,22 @@ def default_row_tuning(loop: Loop, device: Device) -> Tuning:
     written = max([program.ports[i].lane.size for i in arrays if i >= program.inputs], default=0)
     width = min(32 // widest, 16 // written) if 0 < written < widest else 16 // widest
     if runs_across(loop):
-        return _tuning_across(loop, device, width)
+        large = math.prod(loop.shape[:-1]) >= _BUSY_WORK_ITEMS // 2
+        width = min(width, 8 if large else 4)
+        return Tuning(width, _power_of_two(length, 8), min(256, device.max_local))
     width = max(_power_of_two(length, width), 2)
     items = _power_of_two(ceil_div(length, width), min(32 // width, 4))
-    if len(program.reductions) == 1 and max(varying, default=0) < program.inputs:
+    writes = max(varying, default=0) >= program.inputs
+    if len(program.reductions) == 1 and not writes:
         largest = 256
+    elif length > items * width * _LARGEST_TEAM:
+        # A row that is too long to hold had best leave room in the cache for few others.
+        items, largest = 2, _LARGEST_TEAM
+    elif not writes and any(x.lane == U64 for x in program.reductions):
+        # An index takes long to total over a team, so a small team reads the row again instead.
+        team = _power_of_two(length // (8 * width), _LARGEST_TEAM)
+        return Tuning(width, 1, min(max(team, 64), device.max_local))
     else:
-        # A row that is read again had best be held, or else leave room in the cache for few others.
         largest = _LARGEST_TEAM
         # Each further pass holds more values, so a work-item should then take fewer elements.
         if len(program.reductions) > 1 and items == 4 and 1024 < length <= 2 * width * largest:
@@ -64,15 +75,17 @@ def default_row_tuning(loop: Loop, device: Device) -> Tuning:
     return Tuning(width, items, min(max(team, 128), device.max_local))
 
 
-def _tuning_across(loop: Loop, device: Device, width: int) -> Tuning:
-    length, rows = loop.shape[-1], math.prod(loop.shape[:-1])
-    if rows >= 4 * _FEW_ROWS_ACROSS:
-        return Tuning(min(width, 8), _power_of_two(length, 8), min(128, device.max_local))
-    if rows >= _FEW_ROWS_ACROSS:
-        return Tuning(min(width, 4), _power_of_two(length, 8), min(128, device.max_local))
-    # Few work-items wait for memory once in each turn, so their turns had best be long.
-    short = len(loop.program.listing(device.features).instructions) <= _SHORT_PROGRAM
-    return Tuning(2, _power_of_two(length, 32 if short else 8), min(64, device.max_local))
+def _team_across(loop: Loop, device: Device, tuning: Tuning) -> int:
+    """Rows that lie side by side are shared only if they alone would leave a GPU idle."""
+    if device.is_cpu or tuning.local != _GROUP_ACROSS or tuning.width > 8:
+        return 1
+    vectors = ceil_div(math.prod(loop.shape[:-1]), tuning.width)
+    team = 1
+    while team < _LARGEST_TEAM_ACROSS and team * vectors < _BUSY_WORK_ITEMS:
+        if team * tuning.items >= loop.shape[-1]:
+            break
+        team *= 2
+    return team
 
 
 def lay_out_rows(
@@ -86,7 +99,9 @@ def lay_out_rows(
     team = 1 if alone else _power_of_two(ceil_div(length, width * parts), local)
     if device.exchanges and team > 2 * _WARP and length <= team * parts * width:
         local = team = next(n * _WARP for n in _TEAM_WARPS if length <= n * _WARP * parts * width)
-    turn = parts if across else team * parts * width
+    if across:
+        team = _team_across(loop, device, tuning)
+    turn = team * parts if across else team * parts * width
     padded = (columns if across else length) % width != 0
 
     addressings, misaligned = [], False
@@ -120,4 +135,5 @@ def lay_out_rows(
     for access in loop.accesses:
         pairs = zip(loop.shape[:-1], access.strides, strict=False)
         numbers += (stride if n > 1 else 0 for n, stride in pairs)
-    return Geometry(variant, numbers, positions // width if across else positions * team)
+    teams = positions // width if across else positions
+    return Geometry(variant, numbers, teams * team)

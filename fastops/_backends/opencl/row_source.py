@@ -57,7 +57,9 @@ class _RowOperand(Operand):
             return f"{declared} {self.load(True)}", "", self.unpacking()
         if not self._padded:
             return f"{declared} {self.load(True)}", "", self.unpacking()
-        if not self.unpacking():
+        if self.as_words and not self.addressing.aligned:  # One load serves vectors of any length.
+            return f"{declared} {self.load(False)}", "", self.unpacking()
+        if not self.as_words:
             declared += f" {self.name} = 0;"
         return (
             f"{declared} if ({count} == WIDTH) {{ {self.load(True)} }}",
@@ -67,7 +69,8 @@ class _RowOperand(Operand):
 
     def write(self, body: Body, result: Instruction) -> str:
         if self._varies or self._across:
-            return self._either(self.store(body, result, True), self.store(body, result, False))
+            store = self._either(self.store(body, result, True), self.store(body, result, False))
+            return store if self._varies else f"if (member == 0) {{ {store} }}"
         element = f"ONE({self.kind}, {self.start} + {self._offset('')})"
         return f"if (rows && member == 0) {element} = ({body.name(result, 0)}).s0;"
 
@@ -93,7 +96,8 @@ class _Phases(Body):
         self._program, self._variant, self._rows = program, variant, rows
         self._results = dict(enumerate(program.listing(device.features).results, program.inputs))
         self._declared: set[int] = set()
-        operands = (self._operand(port, 0) for port in range(len(program.ports)))
+        operands = [self._operand(port, 0) for port in range(len(program.ports))]
+        self.pairs.ports = {operand.index for operand in operands if operand.as_words}
         self.lines += [operand.row_start() for operand in operands if operand.has_row_start]
         if rows.held:
             self.lines.append("const int turn = 0; FIND_PARTS")
@@ -151,10 +155,9 @@ class _Phases(Body):
             self._finish(step)
 
     def _shared_total(self, macro: str, step: Instruction, name: str, *more: str) -> None:
-        if not self._rows.across:
-            bits = "ulong" if step.lane.bits == 64 else "uint"
-            arguments = self._total_type(step), bits, f"OP_{step.attr}", name, *more
-            self.lines.append(f"{macro}({', '.join(arguments)})")
+        bits = "ulong" if step.lane.bits == 64 else "uint"
+        arguments = self._total_type(step), bits, f"OP_{step.attr}", name, *more
+        self.lines.append(f"{macro}({', '.join(arguments)})")
 
     def _part_total(self, step: Instruction, part: int) -> str:
         """Declare what one part adds to the total: a vector across rows, or else a number."""
@@ -194,7 +197,8 @@ class _Phases(Body):
         for part in parts:
             self._shared_total("WARP_TOTAL", step, part, "WARP")
         self.lines.append(f"{total} = {_tree(op, parts)};")
-        self._shared_total("TEAM_TOTAL", step, total)
+        if not self._rows.across:
+            self._shared_total("TEAM_TOTAL", step, total)
         if not self._rows.held:
             self.lines.append(f"PUSH(levels{step.name}, {total})")
 
@@ -202,6 +206,7 @@ class _Phases(Body):
         total, own = f"total{step.name}", c_type(step.lane)
         if not is_ordered(step.lane):
             self._shared_total("WARP_TOTAL", step, total, "WARP")
+        if self._rows.across or not is_ordered(step.lane):
             self._shared_total("TEAM_TOTAL", step, total)
         if not self._rows.across:
             self._uniform.add(step.name)
@@ -210,7 +215,7 @@ class _Phases(Body):
 
 
 def row_source(program: Program, device: Device, variant: Variant, rows: Rows) -> str:
-    warp = min(rows.team, _WARP) if device.exchanges else 1
+    warp = min(rows.team, _WARP) if device.exchanges and not rows.across else 1
     macros = {
         "ACROSS": int(rows.across),
         "HELD": int(rows.held),

@@ -41,7 +41,6 @@ def private_bytes(program: Program, device: Device, variant: Variant) -> int:
 def kernel_source(program: Program, device: Device, variant: Variant) -> str:
     listing = program.listing(device.features)
     body = Body(device, variant.width, variant.parts, variant.uniform_ports, program.ports)
-    body.write(listing.instructions)
     parts = range(variant.parts)
     read = sorted(step.attr for step in listing.walk() if step.op == "input")
     inputs = [
@@ -49,6 +48,8 @@ def kernel_source(program: Program, device: Device, variant: Variant) -> str:
         for part in parts
         for i in dict.fromkeys(read)
     ]
+    body.pairs.ports = {operand.index for operand in inputs if operand.as_words}
+    body.write(listing.instructions)
     outputs = [
         (Operand(i, program.ports[i], variant, part, device), result)
         for part in parts
