@@ -13,15 +13,21 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+
 from bench import checkpoint_files
-from bench.model import Case, Contender, Target, UnavailableError, Work, speed
+from bench.model import Array, Case, Contender, Target, UnavailableError, Work, speed
 from fastops import checkpoints
 
 _PRESETS = {"fp8": "FP8_DYNAMIC", "int4": "W4A16", "nvfp4": "NVFP4A16"}
+# The most error that each scheme gives normal values, and the error of a perfect result.
+_ERRORS = {"fp8": 0.028, "int4": 0.11, "nvfp4": 0.09, "q4_k_m": 0.075, "dequantize": 0.002}
+_EXACT = np.zeros(1)
 _MODEL_FREE_PTQ = """
 import sys, llmcompressor
 llmcompressor.model_free_ptq(*sys.argv[1:], ignore=["lm_head", "model.embed_tokens"], device="cpu")
@@ -57,9 +63,15 @@ class _Files:
         return self.contender(partial(subprocess.run, arguments, check=True, capture_output=True))
 
     def fastops(self, command: str, *options: str) -> Contender:
-        return self.process(
-            sys.executable, "-m", "fastops", command, self.source, self.target, *options
-        )
+        arguments = sys.executable, "-m", "fastops", command, self.source, self.target, *options
+        return replace(self.process(*arguments), read=lambda _: self.largest_error())
+
+    def largest_error(self) -> Array:
+        """Of the target's tensors against the source's, as an RMS error over the RMS value."""
+        found = checkpoints.compare(self.source, self.target)
+        if found.only_in_a or found.only_in_b or found.other_shape:
+            raise AssertionError("the target does not have the source's tensors")
+        return np.array([max(tensor.error for tensor in found.tensors)], np.float64)
 
 
 def _quantize_folder(scheme: str, size: int) -> Work:
@@ -74,7 +86,7 @@ def _quantize_folder(scheme: str, size: int) -> Work:
         return files.process(python or sys.executable, "-c", _MODEL_FREE_PTQ, *arguments)
 
     subject = partial(files.fastops, "quantize", "--scheme", scheme)
-    return Work({"fastops": subject, "llm-compressor": peer}, 2 * size)
+    return Work({"fastops": subject, "llm-compressor": peer}, 2 * size, _EXACT, _ERRORS[scheme])
 
 
 def _quantize_gguf(size: int) -> Work:
@@ -88,7 +100,7 @@ def _quantize_gguf(size: int) -> Work:
         return files.process(program, files.source, files.target, "q4_k_m", threads)
 
     subject = partial(files.fastops, "quantize", "--scheme", "q4_k_m")
-    return Work({"fastops": subject, "llama-quantize": peer}, 2 * size)
+    return Work({"fastops": subject, "llama-quantize": peer}, 2 * size, _EXACT, _ERRORS["q4_k_m"])
 
 
 def _folder_to_gguf(size: int) -> Work:
@@ -127,7 +139,7 @@ def _dequantize(size: int) -> Work:
         "copy:cached": partial(files.contender, partial(copy, False)),
         "copy:synced": partial(files.contender, partial(copy, True)),
     }
-    return Work(contenders, 3 * size)
+    return Work(contenders, 3 * size, _EXACT, _ERRORS["dequantize"])
 
 
 def _memory(one_tensor: bool, size: int) -> Work:
@@ -144,6 +156,8 @@ def _memory(one_tensor: bool, size: int) -> Work:
     start = time.perf_counter()
     peak = int(contender.run().stdout) / 2**20
     seconds = time.perf_counter() - start
+    if not files.largest_error() < _ERRORS["nvfp4"]:
+        raise AssertionError("the target is far from the source")
     return Work({}, 2 * size, figures={"GiB": lambda: peak}, timed_apart={"fastops": [seconds]})
 
 

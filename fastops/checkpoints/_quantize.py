@@ -3,26 +3,26 @@
 The target's container decides the recipe, which chooses a layout for each tensor.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fastops._errors import FastopsValueError
 from fastops._settings import one_of, whole_number
+from fastops._staging import check_free
 from fastops.checkpoints._calibration.entry import Calibrator
 from fastops.checkpoints._calibration.options import calibration_options
 from fastops.checkpoints._containers.checkpoint import Checkpoint, PathLike, read_checkpoint
 from fastops.checkpoints._containers.gguf_file import GGUF
 from fastops.checkpoints._containers.npy_file import NPY
-from fastops.checkpoints._description import Description
 from fastops.checkpoints._dry_run import planned
 from fastops.checkpoints._encoding import steps_of
-from fastops.checkpoints._importance import importance_of, lacking
 from fastops.checkpoints._layouts import companions
-from fastops.checkpoints._recipes import compressed_tensors, llama_cpp, verdicts
-from fastops.checkpoints._recipes.recipe import Choice, Request
-from fastops.checkpoints._report import LOADERS, Report, Verdict, some
-from fastops.checkpoints._rounding import Nearest, Rounder
+from fastops.checkpoints._planning import Planner
+from fastops.checkpoints._recipes import compressed_tensors, llama_cpp
+from fastops.checkpoints._recipes.recipe import Request
+from fastops.checkpoints._report import LOADERS, Report
+from fastops.checkpoints._rounding import Nearest
+from fastops.checkpoints._size.fitting import bytes_of_size
 from fastops.checkpoints._steps import matching
 from fastops.checkpoints._target import Target
 from fastops.checkpoints._transforms import for_target
@@ -41,16 +41,6 @@ def _check_source(checkpoint: Checkpoint) -> None:
         )
 
 
-def _check_some_are_chosen(checkpoint: Checkpoint, choices: list[Choice]) -> None:
-    if not any(choice.layout for choice in choices):
-        matrices = [choice for choice in choices if len(choice.tensor.shape) >= 2]
-        reasons = Counter(choice.reason for choice in matrices or choices)
-        listed = "; ".join(f"{count}: {reason}" for reason, count in reasons.most_common())
-        raise FastopsValueError(
-            f"no tensor of {checkpoint.path} can be quantized ({listed or 'it has none'})"
-        )
-
-
 def _check_loader(checkpoint: Checkpoint, loader: str | None) -> None:
     if loader is None:
         return
@@ -64,33 +54,22 @@ def _check_loader(checkpoint: Checkpoint, loader: str | None) -> None:
         raise FastopsValueError(f"--for {loader} needs a model folder, not a lone file")
 
 
-def _judge(checkpoint: Checkpoint, choices: list[Choice], request: Request, report: Report) -> None:
-    """Refuse a result that a loader would misread, and report what each does with it."""
-    if checkpoint.container is GGUF:
-        report.loaders = {"llama.cpp": Verdict("opens")}
-    elif checkpoint.is_folder:
-        report.loaders = verdicts.verdicts(checkpoint, choices, request)
-        report.warnings += verdicts.enforce(report.loaders, request.loader)
-
-
-def _rounder(
-    choices: list[Choice], importance: PathLike | None, description: Description, report: Report
-) -> Rounder:
-    if not importance:
-        return Nearest({})
-    weights = [choice.tensor for choice in choices if choice.layout]
-    vectors = importance_of(Path(importance), weights)
-    if missing := lacking(vectors, weights):
-        report.warnings.append(f"{importance} has no importance for {some(missing)}")
-    description.set_importance(Path(importance).name, len(vectors))
-    return Nearest(vectors)
+def _checked_schemes(checkpoint: Checkpoint, names: Iterable[str]) -> list[str]:
+    """In lower case, since llama.cpp spells its mixes in capitals."""
+    recipe = llama_cpp if checkpoint.container is GGUF else compressed_tensors
+    kind = "a folder" if checkpoint.is_folder else f"a {checkpoint.container.suffix} file"
+    lowered = [name.lower() if isinstance(name, str) else name for name in names]
+    for name in lowered:
+        one_of(f"the scheme for {kind}", name, recipe.SCHEMES)
+    return lowered
 
 
 def quantize(
     source: PathLike,
     target: PathLike,
-    scheme: str,
+    scheme: str | None = None,
     *,
+    size: int | str | None = None,
     keep: Iterable[str] = (),
     overrides: Mapping[str, str] | None = None,
     importance: PathLike | None = None,
@@ -107,11 +86,15 @@ def quantize(
 ) -> Report:
     """Quantize a checkpoint for transformers, vLLM or llama.cpp, and return the report.
 
-    source: a model folder, a .safetensors file or a .gguf file, of floats. It is never written.
-    target: of the same kind. It appears whole or not at all.
+    source: a model folder, a .safetensors file, a .gguf file or "hf://OWNER/NAME", of floats. It
+        is never written.
+    target: of the same kind, or a .gguf file for a folder. It appears whole or not at all.
     scheme: for a folder or a .safetensors file, "fp8", "fp8_block", "int8", "int4", "mxfp8",
         "mxfp4" or "nvfp4", in compressed-tensors' layouts. For a .gguf file, a GGUF format of
-        `quantize_blocks`, such as "q8_0", or the mix "q4_k_m" or "q5_k_m".
+        `quantize_blocks`, such as "q8_0", or one of llama.cpp's mixes, such as "q4_k_m".
+    size: in place of `scheme`, the most bytes that the target's files of tensors may take, as a
+        number or a text such as "4.5GB". Each tensor gets the format that makes the total error
+        least.
     keep: globs of more tensors to leave as they are.
     overrides: another scheme for the tensors that each glob matches. The last match counts.
     importance: llama.cpp's imatrix file, or a .safetensors file with one vector under each
@@ -127,10 +110,13 @@ def quantize(
         layer's inputs as it runs, so that it can multiply in 8 bits.
     loader: "transformers" or "vllm", to write a folder for that loader alone. By default a
         result that either would misread is refused.
-    dry_run: make every choice and report it, but read no weight and write nothing.
+    dry_run: make every choice and report it, but write nothing.
     force: replace the target if it exists. A folder is replaced only if it is a checkpoint.
     progress: show a bar on standard error, if that is a terminal.
     """
+    if (scheme is None) == (size is None):
+        raise FastopsValueError("quantize needs either a scheme (--scheme) or a size (--size)")
+    limit = None if size is None else bytes_of_size(size)
     sample = calibration_options(calibrate, text, tokens, seed)
     if sample and importance:
         raise FastopsValueError("--calibrate measures the importance itself; drop --importance")
@@ -142,38 +128,37 @@ def quantize(
     checkpoint = for_target(original, place)
     if place.container is NPY:
         place.check_same_kind()
-    recipe = llama_cpp if place.container is GGUF else compressed_tensors
-    schemes = [scheme, *overrides.values()]
-    for name in schemes:
-        kind = "a folder" if checkpoint.is_folder else f"a {checkpoint.container.suffix} file"
-        one_of(f"the scheme for {kind}", name, recipe.SCHEMES)
+    _check_loader(checkpoint, loader)
+    if scheme is None:  # the widest scheme shows which tensors can be quantized at all
+        scheme = "q8_0" if place.container is GGUF else "int8"
+    main, *others = _checked_schemes(checkpoint, [scheme, *overrides.values()])
     if group_size is not None:
         group_size = whole_number("the group size", group_size, 1)
-        if "int4" not in schemes:
-            raise FastopsValueError(f"only int4 takes a group size; {scheme} has its own")
-    compressed_tensors.check_activations(scheme, dynamic_activations)
-    _check_loader(checkpoint, loader)
+        if "int4" not in (main, *others) and (limit is None or place.container is GGUF):
+            raise FastopsValueError(f"only int4 takes a group size; {main} has its own")
+    compressed_tensors.check_activations(main if limit is None else "", dynamic_activations)
 
-    report = Report(f"quantized to {scheme}", str(checkpoint.path), str(place.path))
+    action = f"quantized to {main}" if limit is None else f"quantized to fit {limit:,} bytes"
+    report = Report(action, str(checkpoint.path), str(place.path))
     kept = {name for _, name in matching("--keep", keep, checkpoint.tensors, report.warnings)}
+    by_pattern = dict(zip(overrides, others, strict=True))
     matches = matching("--set", overrides, checkpoint.tensors, report.warnings)
-    by_name = {name: overrides[pattern] for pattern, name in matches}
-    request = Request(
-        scheme, kept, by_name, group_size, dynamic_activations, bool(importance or sample), loader
-    )
-    choices = recipe.choose(checkpoint, request)
-    _check_some_are_chosen(checkpoint, choices)
-    _judge(checkpoint, choices, request, report)
+    by_name = {name: by_pattern[pattern] for pattern, name in matches}
+    has_importance = bool(importance or sample)
+    request = Request(main, kept, by_name, group_size, dynamic_activations, has_importance, loader)
+    plan = Planner(checkpoint, place, request, Path(importance) if importance else None)
+    if limit is not None:
+        if not dry_run:  # measuring may take minutes, so do not wait for the writer to refuse
+            check_free(place.path, place.overwrite)
+        plan.fit(limit, calibrator, progress)
+    description = plan.finish(report)
 
     place.leave_quantization_files()
-    description = Description(checkpoint)
-    description.drop_quantization()
-    description.tensors_changed()
-    report.warnings += recipe.describe(description, choices, request)
+    if calibrator and not dry_run and any(choice.layout for choice in plan.choices):
+        with calibrator.rounder(plan.choices, report) as rounder:
+            steps = steps_of(plan.choices, rounder, kept)
+            return write(place, steps, description, report, progress)
+    steps = steps_of(plan.choices, Nearest(plan.vectors), kept)
     if dry_run:
-        return planned(place, steps_of(choices, Nearest({}), kept), description, report)
-    if calibrator:
-        with calibrator.rounder(choices, report) as rounder:
-            return write(place, steps_of(choices, rounder, kept), description, report, progress)
-    steps = steps_of(choices, _rounder(choices, importance, description, report), kept)
+        return planned(place, steps, description, report)
     return write(place, steps, description, report, progress)

@@ -3,16 +3,18 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from tqdm import tqdm
 
 from fastops._text import printable
+from fastops.checkpoints._architectures.templates import NUMBER, template_of
 from fastops.checkpoints._calibration.results import Calibration
 
 QUANTIZED = "part of a quantized layer"  # a reason to leave a tensor
+BY_SIZE = "--size"  # the reason for a format that was chosen to fit a size
 _LISTED = 5  # tensors in the table of errors
 
 
@@ -20,6 +22,17 @@ def some(names: Sequence[str]) -> str:
     """A list short enough for one line."""
     listed = ", ".join(names[:3])
     return f"{listed} and {len(names) - 3:,} more" if len(names) > 3 else listed
+
+
+def _ranges(numbers: Iterable[int]) -> str:
+    """As in "0-3,7"."""
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and runs[-1][-1] == number - 1:
+            runs[-1][1:] = [number]
+        else:
+            runs.append([number])
+    return ",".join("-".join(map(str, run)) for run in runs)
 
 
 LOADERS = {"transformers": "transformers", "vllm": "vLLM", "llama.cpp": "llama.cpp"}
@@ -106,10 +119,23 @@ class Report:
     def _reasons(self) -> list[str]:
         groups = defaultdict(list)
         for tensor in self.tensors:
-            if tensor.reason:
+            if tensor.reason and tensor.reason != BY_SIZE:
                 verb = "Left as" if tensor.after == tensor.before else "Stored as"
                 groups[f"{verb} {tensor.after} ({tensor.reason})"].append(tensor.name)
         return [f"{label}: {some(names)}" for label, names in groups.items()]
+
+    def _choices(self) -> list[str]:
+        """A line for each kind of layer, with the numbers of the layers that have each format."""
+        kinds: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for tensor in self.tensors:
+            if tensor.reason == BY_SIZE:
+                numbers = NUMBER.findall(tensor.name)[:1]
+                kinds[template_of(tensor.name)][tensor.after] += map(int, numbers)
+        lines = [
+            f"  {kind}: " + "; ".join(f"{f} {_ranges(n)}".strip() for f, n in formats.items())
+            for kind, formats in kinds.items()
+        ]
+        return ["Formats, by layer:", *lines] if lines else []
 
     def _errors(self) -> list[str]:
         rows = sorted(((t.error, t.after, t.name) for t in self.tensors if t.error), reverse=True)
@@ -127,13 +153,17 @@ class Report:
 
     def __str__(self) -> str:
         old, new = (tqdm.format_sizeof(n, "B") for n in (self.source_bytes, self.target_bytes))
-        copied = sum(tensor.after == tensor.before for tensor in self.tensors)
+        # A GGUF file holds its norms as float32, whatever was asked.
+        copied = sum(
+            t.after == t.before or bool(t.reason and t.after == "float32") for t in self.tensors
+        )
         lines = [
             f"{self.source} ({old}) -> {self.target} ({new})",
             f"Tensors: {len(self.tensors) - copied} {self.action}, {copied} copied",
             *self._counts(),
             *([f"Bits a weight: {self.bits_per_weight:.2f}"] if self.bits_per_weight else []),
             *self._reasons(),
+            *self._choices(),
             *self._errors(),
             *self._calibration(),
             *(verdict.sentence(LOADERS[name]) for name, verdict in self.loaders.items()),

@@ -42,7 +42,8 @@ def test_every_name_and_parameter_remains():
         assert hasattr(owner, last) or last in owner.__annotations__, name
         if old:
             new = parameters(getattr(owner, last))
-            # All that may be added is a keyword with a default.
+            # All that may be added is a keyword with a default, or a default.
+            new = [p.partition("=")[0] if p.partition("=")[0] in old else p for p in new]
             assert [p for p in new if p in old or not (p[0] == "*" and "=" in p)] == old, name
 
 

@@ -1,9 +1,11 @@
 """Loads a quantized folder in transformers as a user does, beside its dequantized copy."""
 
+import functools
+
 import torch
 import transformers
 
-from tools.architectures.trials import MisreadError, relative_error
+from tools.architectures.trials import MisreadError, NoModelError, relative_error
 
 
 def _inputs(model):
@@ -63,3 +65,11 @@ class Check:
         # Activations may be quantized too.
         if self.runs and not (error := relative_error(_output(model), _output(expected))) < 0.1:
             raise MisreadError(f"the outputs differ by {error:.2g}")
+
+
+@functools.lru_cache(maxsize=1)
+def check_of(name, source):
+    try:
+        return Check(name, source)
+    except Exception as error:
+        raise NoModelError(repr(error)[:200]) from error

@@ -31,12 +31,14 @@ def _encoded(value):
     return value
 
 
+def _tidied(fields):
+    return {key: fields[key] for key in facts.Facts._fields if fields.get(key)}
+
+
 def update(model_type, **fields):
     """Change the facts in this process. An empty field is left out."""
     merged = facts.stored().get(model_type, {}) | _encoded(fields)
-    facts.stored()[model_type] = {
-        key: merged[key] for key in facts.Facts._fields if merged.get(key)
-    }
+    facts.stored()[model_type] = _tidied(merged)
     facts.facts_of.cache_clear()
 
 

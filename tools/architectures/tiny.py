@@ -28,6 +28,7 @@ _SIZES = {
     r"qk_head_dim": 64,
     r"\w*head_(dim|size)|d_kv|d_head|mamba_d_head|kv_channels|mamba_headdim": 32,
     r"rotary_dim": 16,
+    r"image_size": 64,
     r"\w*lora_rank": 64,
     r"(moe|expert|shared)\w*_(intermediate_size|ffn_hidden_size)": 128,
     r"\w*(intermediate_size|ffn_dim|ffn_hidden_size|ff_dim)\w*|d_ff|dff|d_inner|n_inner": 256,
@@ -49,14 +50,19 @@ _FOR_EACH_LAYER = r"\w*(layer_types|layers_block_type|no_rope_layers)"
 # The options of a tiny model, where its type's defaults are incomplete or do not shrink by rule.
 # Any further set of options gives the type other layers than the first does.
 _GATED = [{}, {"feed_forward_proj": "gated-gelu"}, {"feed_forward_proj": "relu"}]
-_LATENT = [{}, {"q_lora_rank": None}]
-_GEMMA4 = {"per_layer_config": None, "global_head_dim": 32}
+_ROUTING = {"topk_method": "noaux_tc", "scoring_func": "sigmoid"}  # only vLLM reads these
+_GEMMA4 = {"per_layer_config": {1: {"head_dim": 64}}}
 _GEMMA4_EXPERTS = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2}
 _GEMMA4_EXPERTS |= {"moe_intermediate_size": 128}
 _LLAMA4_VISION = {"projector_input_dim": 128, "projector_output_dim": 128, "vision_output_dim": 128}
+_LFM2 = {"layer_types": ["conv", "full_attention"], "conv_dim": 128}
 VARIANTS = {
     **dict.fromkeys(("t5", "mt5", "umt5", "longt5"), _GATED),
-    **dict.fromkeys(("deepseek_v2", "deepseek_v3"), _LATENT),
+    "deepseek_v2": [{}, {"q_lora_rank": None}],
+    "deepseek_v3": [_ROUTING, _ROUTING | {"q_lora_rank": None}],
+    "glm4_moe": [{"head_dim": 32}],
+    "glm4_moe_lite": [_ROUTING | {"first_k_dense_replace": 1}],
+    "afmoe": [{"score_func": "sigmoid", "route_norm": True}],
     **{name: [{"head_dim": 32}] for name in ("hunyuan_v1_dense", "hunyuan_v1_moe", "ministral")},
     **{name: [{"vocab_size": VOCABULARY}] for name in ("wav2vec2-bert", "wav2vec2-conformer")},
     **{name: [{"text_config": _GEMMA4}] for name in ("gemma4", "gemma4_unified")},
@@ -68,8 +74,10 @@ VARIANTS = {
     "falcon_h1": [{"mamba_n_heads": 8, "mamba_d_head": 32, "mamba_d_ssm": 256}],
     "gpt_neo": [{"attention_types": [[["global", "local"], 1]]}],
     "granitemoehybrid": [{"layer_types": ["mamba", "attention"], "mamba_d_head": 32}],
-    "lfm2": [{"layer_types": ["conv", "full_attention"]}],
-    "lfm2_moe": [{"layer_types": ["conv", "full_attention"]}],
+    "lfm2": [_LFM2 | {"block_dim": 128, "block_ff_dim": 256}],
+    "lfm2_moe": [_LFM2],
+    "hy_v3": [{"first_k_dense_replace": 1}],
+    "minimax_m2": [{"rotary_dim": 16, "scoring_func": "sigmoid", "use_routing_bias": True}],
     "llama4": [{"vision_config": _LLAMA4_VISION}],
     "mamba2": [{"num_heads": 8}],
     "nemotron": [{"num_key_value_heads": 2}],
@@ -200,3 +208,9 @@ def tiny_model(name, dtype=torch.bfloat16, variant=0, **changes):
 
 def count_variants(name):
     return len(VARIANTS.get(getattr(transformers, name).config_class.model_type, [{}]))
+
+
+@functools.cache
+def all_classes():
+    """Those of `TASKS` come first."""
+    return classes(*TASKS) | classes()

@@ -20,6 +20,10 @@ class MisreadError(Exception):
     """A loader took the model without complaint, and has other weights or results."""
 
 
+class NoModelError(Exception):
+    """The class cannot be built tiny, or does not load even as floats."""
+
+
 class Trial(NamedTuple):
     foreseen: str  # the status in fastops' report, or "refused"
     outcome: str = ""  # "opens", "raises" or "misreads"
@@ -30,6 +34,11 @@ class Trial(NamedTuple):
         """Nothing was misread, and any error was warned of."""
         return self.outcome in ("", "opens") or self.foreseen == self.outcome == "raises"
 
+    def __str__(self):
+        if self.is_honest:
+            return self.outcome or "refused"
+        return f"UNFORESEEN: {self.outcome} ({self.detail})"
+
 
 def relative_error(found, expected):
     found, expected = found.detach().double(), expected.detach().double()
@@ -39,7 +48,8 @@ def relative_error(found, expected):
 def _name_towers_as_on_the_hub(path):
     """Published files have a level above CLIP and SigLIP that transformers no longer writes."""
     config = json.loads((path / "config.json").read_text())
-    if re.match(r"(clip|siglip2?)_vision", config.get("vision_config", {}).get("model_type", "")):
+    tower = (config.get("vision_config") or {}).get("model_type", "")
+    if re.match(r"(clip|siglip2?)_vision", tower):
         tensors = load_file(path / "model.safetensors")
         level = r"(?<=vision_tower\.)(?!vision_model)"
         renamed = {re.sub(level, "vision_model.", name): x.clone() for name, x in tensors.items()}
@@ -50,7 +60,10 @@ def saved(name, folder, **options):
     """The folder of a tiny model of that class. It is made only if `folder` lacks it."""
     path = Path(folder, name)
     if not (path / "model.safetensors").exists():
-        tiny.tiny_model(name, **options).save_pretrained(path)
+        try:
+            tiny.tiny_model(name, **options).save_pretrained(path)
+        except Exception as error:
+            raise NoModelError(repr(error)[:200]) from error
         _name_towers_as_on_the_hub(path)
     return path
 
@@ -64,7 +77,8 @@ def run(source, loader, check, scheme, /, **options):
         except fastops.FastopsError as error:
             return Trial("refused", detail=str(error))
         foreseen = report.loaders[loader].status
-        checkpoints.dequantize(quantized, copy, force=True)
+        dtype = json.loads((quantized / "config.json").read_text())["dtype"]
+        checkpoints.dequantize(quantized, copy, dtype, force=True)
         try:
             with torch.no_grad():
                 check(quantized, copy)

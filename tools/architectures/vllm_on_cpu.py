@@ -53,7 +53,8 @@ def start():
     registry._run_in_subprocess = lambda function: function()
     type(current_platform).check_and_update_config = classmethod(lambda *args: None)
     _replace_kernels()
-    torch.ops._C.gelu_quick = _kernel  # CLIP's layers look it up as they are made
+    for name in ("gelu_quick", "gelu_new", "gelu_fast"):  # layers look them up as they are made
+        setattr(torch.ops._C, name, _kernel)
     config = _config_class()
     config._check_scheme_supported = staticmethod(
         lambda least, error=True, match_exact=False: (

@@ -27,11 +27,16 @@ def _overrides(context: click.Context, option: click.Parameter, pairs: list[str]
 @checkpoint_command
 @click.option(
     "--scheme",
-    required=True,
     type=_SCHEME,
     metavar="NAME",
     help=f"For a folder or a .safetensors file: {', '.join(compressed_tensors.SCHEMES)}."
     f" For a .gguf file: {', '.join(llama_cpp.SCHEMES)}.",
+)
+@click.option(
+    "--size",
+    metavar="SIZE",
+    help="In place of --scheme: choose a format for each tensor so that the weights fit in this"
+    " size, such as 4.5GB or 800MiB.",
 )
 @keep_option
 @click.option(
@@ -78,8 +83,11 @@ def _overrides(context: click.Context, option: click.Parameter, pairs: list[str]
 )
 @click.option("--dry-run", is_flag=True, help="Show the choices and the loaders; write nothing.")
 def quantize(as_json: bool, **arguments: Any) -> None:
-    """Quantize a model folder, a .safetensors file or a .gguf file.
+    """Quantize a model folder, a .safetensors file, a .gguf file or hf://OWNER/NAME.
 
-    TARGET is of the same kind as SOURCE, and appears only once it is whole.
+    TARGET is of the same kind as SOURCE, or a .gguf file for a folder. It appears only once it is
+    whole.
     """
+    if (arguments["scheme"] is None) == (arguments["size"] is None):
+        raise click.UsageError("Give either --scheme or --size.")
     show(checkpoints.quantize(**arguments, progress=True), as_json)

@@ -85,6 +85,7 @@ class Model:
         self.checkpoint, self.config = checkpoint, checkpoint.config or {}
         self.configs = list(_typed_configs(self.config))
         self.type = str(self.config.get("model_type"))
+        self.dtype = self.config.get("dtype") or self.config.get("torch_dtype")
         known = facts_of(self.type) if checkpoint.is_folder else None
         self.is_known, self.facts = known is not None, known or Facts()
         types = dict.fromkeys(str(config.get("model_type")) for config in self.configs)

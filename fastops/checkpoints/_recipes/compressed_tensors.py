@@ -99,7 +99,7 @@ def _packs_int8(model: Model, wishes: list[_Wish], request: Request) -> bool:
 
 def _scale_type(model: Model, tensor: Tensor, is_bfloat16: bool) -> np.dtype[Any]:
     """The model's type, since the loader rounds the scales to it."""
-    names = (model.config.get("dtype"), model.config.get("torch_dtype"), tensor.type, "float32")
+    names = (model.dtype, tensor.type, "float32")
     return np.dtype("bfloat16" if is_bfloat16 else next(n for n in names if n in _SCALE_TYPES))
 
 

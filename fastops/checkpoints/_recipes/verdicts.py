@@ -67,11 +67,17 @@ def _of_either(model: Model, choices: list[Choice], loader: str) -> Iterator[Ver
         yield Verdict("unverified", f"fastops does not know the model type {model.type!r}")
     elif names := [t.name for t, _ in quantized if model.layer(t).kind == "unknown"]:
         yield Verdict("unverified", f"{model.type} is not known to have {some(names)}")
-    for layout in {layout for _, layout in quantized}:
-        if fault := model.facts.faults.get(f"{loader} {trial_of(layout)}"):
+    layouts = dict.fromkeys(layout for _, layout in quantized)
+    is_float32 = all(
+        (model.dtype or tensor.type) == "float32" and layout.name not in schemes.DECODED_TO_BFLOAT16
+        for tensor, layout in quantized
+    )
+    for layout in layouts:
+        fault = model.facts.faults.get(f"{loader} {trial_of(layout)}", "")
+        if fault and not (fault.endswith("in 16 bits") and is_float32):
             works = [s for s in ("fp8", "int4") if f"{loader} {s}" not in model.facts.faults]
             advice = f"; --scheme {works[0]} loads" if works else ""
-            status: Status = "raises" if fault == "raises" else "misreads"
+            status: Status = "raises" if fault.startswith("raises") else "misreads"
             yield Verdict(status, f"it fails on {model.type} in {layout.name}{advice}")
 
 

@@ -94,9 +94,85 @@ def test_stacked_experts():
     torch.testing.assert_close(found.gate_up_proj, expected.gate_up_proj, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("scheme", ["fp8_block", "mxfp8", "nvfp4"])
+@pytest.mark.parametrize("scheme", ["fp8_block", "mxfp8"])
 def test_the_warning_about_experts_still_holds(scheme):
     save_tiny("in", "mixtral")
-    assert "misreads these experts" in run(f"quantize in out --scheme {scheme}").stderr
-    with pytest.raises((AssertionError, RuntimeError)):
+    assert "transformers will raise" in run(f"quantize in out --scheme {scheme}").stderr
+    with pytest.raises(RuntimeError):
+        load_model("out")
+
+
+@pytest.mark.parametrize("options", ["nvfp4", "int8 --dynamic-activations"])
+def test_the_refusal_of_experts_still_holds(options):
+    save_tiny("in", "mixtral")
+    assert "compute something else" in run(f"quantize in out --scheme {options} --for vllm").stderr
+    with pytest.raises(AssertionError):
         assert_runs_as_dequantized("out")
+
+
+def trial(name, scheme, dtype=torch.bfloat16, variant=0, **options):
+    from tools.architectures import in_transformers, trials
+
+    source = trials.saved(name, Path.cwd(), dtype=dtype, variant=variant)
+    return trials.run(
+        source, "transformers", in_transformers.Check(name, source), scheme, **options
+    )
+
+
+# Each class stands for one way in which a model can be misread.
+CLASSES = [
+    "DistilBertForMaskedLM",  # a tied head that is not called lm_head
+    "AlbertForMaskedLM",  # layers that are used many times
+    "PhimoeForCausalLM",  # a router that is a Linear, and is renamed
+    "ViTForImageClassification",  # every layer is renamed
+    "Llama4ForCausalLM",  # experts that are stacked and transposed
+    "Qwen3VLMoeForConditionalGeneration",  # stacked experts that must stay so, and a vision part
+    "LlavaForConditionalGeneration",  # parts whose prefixes are renamed
+    "T5ForConditionalGeneration",  # no layer loads packed
+    "MambaForCausalLM",  # some layers do not load packed
+    "Zamba2ForCausalLM",  # layers that share their weights
+    "DeepseekV3ForCausalLM",  # shared experts beside the routed ones
+    "Wav2Vec2ForCTC",  # speech
+]
+
+
+@pytest.mark.parametrize("scheme", ["fp8", "int4"])
+@pytest.mark.parametrize("name", CLASSES)
+def test_a_class_loads_as_its_dequantized_copy(name, scheme):
+    assert trial(name, scheme) == ("opens", "opens", "")
+
+
+@pytest.mark.parametrize(
+    ("name", "scheme", "options"),
+    [
+        ("LlamaForCausalLM", "nvfp4", {"dtype": torch.float16}),
+        ("OPTForCausalLM", "mxfp4", {"dtype": torch.float32, "variant": 1}),
+        ("BertForMaskedLM", "mxfp8", {"dtype": torch.float32}),
+        ("T5ForConditionalGeneration", "int8", {"dtype": torch.float16, "variant": 1}),
+        ("ViTForImageClassification", "int4", {"keep": "*.layer.0.*"}),
+        ("SwinForImageClassification", "fp8", {"keep": "*.layers.1.*"}),
+        ("OlmoHybridForCausalLM", "int4", {}),  # transformers joins its convolutions as it loads
+        ("MixtralForCausalLM", "int4", {"keep": "*.experts.*"}),
+        ("DeepseekV3ForCausalLM", "fp8", {"overrides": {"*.experts.*": "int4"}}),
+    ],
+)
+def test_other_types_and_options(name, scheme, options):
+    assert trial(name, scheme, **options) == ("opens", "opens", "")
+
+
+def test_a_class_that_no_scheme_loads_is_refused():
+    assert trial("Dinov2ForImageClassification", "fp8").foreseen == "refused"
+
+
+def test_the_warning_about_packed_layers_still_holds():
+    assert trial("FalconForCausalLM", "int4")[:2] == ("raises", "raises")
+
+
+@pytest.mark.parametrize("model_type", ["vit", "phimoe", "llama4_text", "mamba", "dinov2"])
+def test_the_facts_are_what_transformers_gives(model_type):
+    from fastops.checkpoints._architectures.facts import facts_of
+    from tools.architectures import from_transformers, tiny
+
+    names = [name for name, of in tiny.all_classes().items() if of == model_type]
+    for key, value in from_transformers.facts_of(names).items():
+        assert getattr(facts_of(model_type), key) == value, key
