@@ -3,6 +3,7 @@
 `for_call(tape, function)` gives what to call in place of a property's function.
 """
 
+import enum
 import sys
 from collections.abc import Callable
 from functools import cached_property
@@ -59,7 +60,10 @@ def get(tape: Tape, for_call: _ForCall, owner: Any, name: str) -> Any:
             if kind is float and tape.reads:
                 tape.reads.pin(owner)
             if not isinstance(of_class(kind, name), property) or is_atom(kind):
-                return getattr(owner, name)
+                value = getattr(owner, name)
+                if tape.reads and isinstance(owner, enum.Enum):
+                    tape.reads.note(f"{tape.reads.constant(owner)}.{name}", value)
+                return value
         owner = tape.use(owner)
         if isinstance(owner, Lazy):
             return attribute_of(owner, name)

@@ -135,9 +135,8 @@ def plain(x: Lazy) -> Any:
     """The object that the plain function has in place of an array that has been computed."""
     if x.successor is not None:
         return plain(x.successor) if isinstance(x.successor, Lazy) else x.successor
-    if isinstance(x, Recorded) and not x.path and x.memory.given is not x.memory.array:
-        if type(x.memory.given) is not np.ndarray:
-            return x.memory.given
+    if isinstance(x, Recorded) and not x.path and type(x.memory.given) is not np.ndarray:
+        return x.memory.given
     values = x.values()
     return values if x.like is None or values is x.like else libraries.wrapped(x.like, values)
 

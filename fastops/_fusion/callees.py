@@ -6,10 +6,10 @@ on lazy arrays as they are. Anything else gets real arrays.
 
 import builtins
 import copy
+import enum
 import functools
 import itertools
 import operator
-import sys
 from collections.abc import Callable
 from functools import partial
 from types import (
@@ -39,7 +39,7 @@ _MAX_CODES = 4096
 # The code of these packages works on arrays of their own, or ends in compiled code.
 _LIBRARIES = {"fastops", "numpy", "scipy", "pandas", "xarray", "dask", "torch", "jax", "jaxlib"}
 _LIBRARIES |= {"cupy", "numba", "polars", "pyarrow", "pyopencl", "numexpr", "h5py"}
-# These modules are followed all the same: they are formulas, or stand between a call and its callee.
+# These are followed all the same: they are formulas, or stand between a call and its callee.
 _FOLLOWED = ("scipy.special", "scipy.constants", "scipy._lib", "functools", "contextlib", "typing")
 # These modules only pass their arguments on or show them, and some look at their caller's frame.
 _HARMLESS = {"warnings", "_warnings", "_py_warnings", "logging", "inspect", "dataclasses", "sys"}
@@ -214,7 +214,7 @@ def _sum(tape: Tape, iterable: Any, /, start: Any = 0) -> Any:
 
 
 def _len(tape: Tape, value: Any, /) -> int:
-    if is_container(type(value)) or type(value) is np.ndarray and tape.lazy_of(value) is None:
+    if is_container(type(value)) or (type(value) is np.ndarray and tape.lazy_of(value) is None):
         return len(value)
     value = tape.use(value)
     return (
@@ -402,11 +402,6 @@ def _for_class(tape: Tape, kind: type[Any]) -> Any:
     is_usual = type(kind).__call__ is type.__call__ and kind.__new__ is object.__new__  # type: ignore[comparison-overlap]
     if is_usual and _is_followed(attributes.of_class(kind, "__init__")):
         return partial(_constructed, tape, kind)
-    if (
-        is_atom(kind)
-        and kind.__module__ not in sys.stdlib_module_names
-        or is_usual
-        and kind.__init__ is object.__init__
-    ):
-        return partial(_reading, tape, kind)  # an enum, or a class without a constructor
+    if issubclass(kind, enum.Enum) or (is_usual and kind.__init__ is object.__init__):
+        return partial(_reading, tape, kind)
     return _for_other(tape, kind, kind.__module__)

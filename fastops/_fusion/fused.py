@@ -80,13 +80,13 @@ class Fused:
             known.misses = 0
             return result
         for shortcut in known.all:
-            if shortcut is not known.recent:
-                if (result := shortcut(args, kwargs, out, backend)) is not MISS:
-                    known.recent, known.misses = shortcut, 0
-                    return result
+            result = MISS if shortcut is known.recent else shortcut(args, kwargs, out, backend)
+            if result is not MISS:
+                known.recent, known.misses = shortcut, 0
+                return result
         tape = Tape(self.__name__, backend, self._strict)
         if known.is_worth_watching() and not tape.is_planning:
-            tape.reads = shortcuts.watch(self._function, args, kwargs, out)
+            tape.reads = shortcuts.watch(self._function, args, kwargs, out, backend)
         return self._record(tape, args, kwargs, out)
 
     def _record(self, tape: Tape, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
@@ -129,7 +129,7 @@ class Fused:
             if tape.reads:
                 shortcut = shortcuts.shortcut_of(tape, new, written, box[0])
             result = results.with_real_arrays(box.pop())
-        results.release(tape)
+        results.release(tape, result)
         if shortcut:
             known = self._shortcuts
             known.recent, known.all = shortcut, (shortcut, *known.all)[:_MAX_SHORTCUTS]
@@ -143,7 +143,7 @@ class Fused:
             if not (tape.refused or tape.is_valueless):
                 results.compute_all(tape, after_error=True)
                 error.args = results.with_real_arrays(error.args)
-                results.release(tape, search=False)
+                results.release(tape, error.args, search=False)
         finally:
             tape.close()
         # A built-in without a signature has checked its arguments itself.

@@ -22,7 +22,10 @@ from fastops._interop.labels import axes_of, check_labels
 from fastops._interop.meaning import kind_of
 
 _PROTOCOLS = ("__array__", "__dlpack__", "__array_interface__", "__cuda_array_interface__")
-_ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor lshift rshift matmul".split()
+_ARITHMETIC = [
+    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"),
+    *("and", "or", "xor", "lshift", "rshift"),
+]
 # For each in-place operator, the one that makes a new array.
 IN_PLACE = {
     getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__") for name in _ARITHMETIC

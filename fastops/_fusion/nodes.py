@@ -100,11 +100,11 @@ def same_values(a: Recorded, b: Recorded) -> bool:
         seen.add(pair)
         first, second = (graph.nodes[node] for node in pair)
         if first.kind is second.kind is Kind.OPERAND:
-            if not _same_number(graph.operands[first.options], graph.operands[second.options]):
-                return False
-        elif first._replace(inputs=len(first.inputs)) != second._replace(inputs=len(second.inputs)):  # type: ignore[arg-type]
-            return False
-        elif graph.is_random(pair[0]):
+            is_same = _same_number(graph.operands[first.options], graph.operands[second.options])
+        else:
+            steps = [(x.kind, len(x.inputs), x.options, x.operation) for x in (first, second)]
+            is_same = steps[0] == steps[1] and not graph.is_random(pair[0])
+        if not is_same:
             return False
         pending += zip(first.inputs, second.inputs, strict=True)
     return True

@@ -97,9 +97,8 @@ def _joined(tape: Tape, parts: list[Recorded], axis: int, out: Any, dtype: Any, 
 
 
 def _parts(tape: Tape, arrays: Any) -> list[Recorded]:
-    if any(type(x) in (int, float) for x in arrays if not isinstance(arrays, Recorded)):
-        if not all(np.ndim(x) == 0 for x in arrays):
-            raise Unrecordable("a number is joined to arrays")
+    if type(arrays) not in (list, tuple) and not isinstance(arrays, Recorded):
+        raise Unrecordable("the arrays are in no list or tuple")
     return [as_array(tape, x) for x in arrays]
 
 

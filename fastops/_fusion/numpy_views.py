@@ -315,9 +315,9 @@ def _converter(**fixed: Any) -> Rule:
 
 def _scalar_type(kind: type[Any]) -> Rule:
     def convert(tape: Tape, a: Any, /) -> Any:
-        if type(a) is RecordedScalar and not np.can_cast(a.dtype, kind) and tape.can_break:
-            if issubclass(kind, np.integer):
-                raise Unrecordable(f"NumPy raises if this number does not fit {kind.__name__}")
+        may_not_fit = type(a) is RecordedScalar and not np.can_cast(a.dtype, kind)
+        if may_not_fit and issubclass(kind, np.integer) and tape.can_break:
+            raise Unrecordable(f"NumPy raises if this number does not fit {kind.__name__}")
         x = _array(tape, a, kind, copy=None)
         return x if x.ndim else new_array(tape, x.node, kind=RecordedScalar)
 

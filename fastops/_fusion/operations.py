@@ -17,7 +17,7 @@ from fastops._fusion import libraries
 from fastops._fusion.breaks import before_access, run_plain
 from fastops._fusion.containers import ATOMS, CONTAINERS, NUMBERS, is_atom, lazy_leaves, leaves
 from fastops._fusion.overloads import ITERATORS, in_place_step, watched_items
-from fastops._fusion.recorded import Lazy, RecordedScalar
+from fastops._fusion.recorded import Lazy, Recorded, RecordedScalar
 from fastops._fusion.steps import step
 from fastops._fusion.tape import Tape
 
@@ -174,12 +174,12 @@ def get_item(tape: Tape, owner: Any, key: Any, followed: _Function) -> Any:
 
 
 def stored(value: Any) -> Any:
-    """What to store for `value`: the real array if it has one, so that little is left to replace."""
-    is_whole = isinstance(value, Lazy) and value.successor is None and hasattr(value, "memory")
-    if is_whole and not value.path and value.memory.given is value.real_array is not None:
-        if any(value is x for x in value.tape.arguments) or not value.memory.is_derived:
-            return value.real_array
-    return value
+    """What to store for `value`: its real array if it has one, to leave little to replace."""
+    if not isinstance(value, Recorded) or value.path or value.successor is not None:
+        return value
+    is_lifted = value.real_array is not None and value.real_array is value.memory.given
+    is_remembered = not value.memory.is_derived or any(value is x for x in value.tape.arguments)
+    return value.real_array if is_lifted and is_remembered else value
 
 
 def set_item(tape: Tape, value: Any, owner: Any, key: Any) -> None:

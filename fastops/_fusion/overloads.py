@@ -135,7 +135,7 @@ def _items_of_iterator(iterator: Any) -> Iterator[Any]:
 
 
 def watched_items(iterable: Any) -> Iterator[Any]:
-    """The items of a real array or of any other object, each fetched as code that is not recorded."""
+    """The items of a real array or any other object, each fetched by code that is not recorded."""
     if type(iterable) is np.ndarray:
         return _items_of_array(iterable, len(iterable))
     return _items_of_iterator(run_plain(iter, (iterable,), {}))

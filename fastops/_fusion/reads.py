@@ -1,4 +1,4 @@
-"""Notes what a call reads from outside itself, as Python code that checks a later call for the same.
+"""Notes what a call reads from outside, as Python code that checks a later call for the same.
 
 Each object from outside gets a variable, which the code reaches as the function did: from an
 argument, a global, a cell or an attribute. So the code holds none of those objects. Numbers and

@@ -85,16 +85,16 @@ def exported(x: Lazy) -> Any:
     return plain(x) if isinstance(x.like, np.ndarray) else values
 
 
-def release(tape: Tape, search: bool = True) -> None:
-    """Put real arrays in place of the lazy ones that the function has stored outside itself."""
+def release(tape: Tape, result: Any, search: bool = True) -> None:
+    """Put real arrays in place of the lazy ones that objects still hold, the cheapest way first."""
     tape.arguments.clear()
     tape.planned_sequences.clear()
-    if not tape.escapes and not any(x() is not None for x in (*tape.arrays, *tape.deferred)):
-        return
-    for in_objects in (False, True):
-        if not _survivors(tape):
-            return
-        tape.escapes.replace(plain_or_values, in_objects)
+    if _survivors(tape):
+        tape.escapes.replace(plain_or_values)
+    if _survivors(tape):
+        tape.escapes.replace(plain_or_values, in_objects=True)
+    if _survivors(tape):
+        Replacer(exported, in_objects=True)(result)
     if search and (left := _survivors(tape)):
         replace_everywhere(left, plain_or_values)
 
@@ -104,7 +104,7 @@ def _survivors(tape: Tape) -> list[Lazy]:
 
 
 def with_real_arrays(returned: Any) -> Any:
-    return Replacer(exported, in_objects=True)(returned)
+    return Replacer(exported)(returned)
 
 
 # With `out`, and in a plan, the results are a flat list of new arrays.

@@ -33,10 +33,11 @@ class _NoShortcut(Exception):  # noqa: N818 - not an error
     pass
 
 
-def watch(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Reads:
-    """Start noting what a call reads. The code finds the function as `fused.__wrapped__`."""
+def watch(function: Any, args: Any, kwargs: dict[str, Any], out: Any, backend: Any) -> Reads:
+    """Start noting what a call reads."""
     reads = Reads()
     reads.require(f"len(args) == {len(args)} and out is {'None' if out is None else 'not None'}")
+    reads.require("backend is None" if backend is None else "type(backend) is str")
     for i, value in enumerate(args):
         reads.note(f"args[{i}]", value)
     if kwargs:

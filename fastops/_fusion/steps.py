@@ -7,6 +7,7 @@ write to arrays last.
 """
 
 import enum
+import operator
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -27,7 +28,8 @@ _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 
 _AXES = {"axis", "keepdims"}
 _MAX_NODES = 20_000  # a longer graph is computed in several parts
-_MAX_INDEXINGS = 1000  # after which the function counts as a loop over elements
+# A function that picks this many rows, or a quarter as many elements, counts as a loop over them.
+_MAX_INDEXINGS, _ELEMENT_WEIGHT = 512, 4
 
 # Gives an object that stays the same while `np.errstate` does. `np.geterr` takes a microsecond.
 error_state = _extobj_contextvar.get
@@ -83,8 +85,10 @@ def step(
         return rule.handler(tape, *args, **kwargs)
     if len(tape.graph.nodes) > _MAX_NODES and not tape.is_valueless:
         tape.flush(f"it has over {_MAX_NODES} steps")
-    if tape.indexings > _MAX_INDEXINGS and tape.can_break:
-        return _give_up(tape, function, args, kwargs)
+    if function is operator.getitem or function is operator.setitem:
+        tape.indexings += _weight_of_indexing(*args[:2])
+        if tape.indexings > _MAX_INDEXINGS and tape.can_break:
+            return _give_up(tape, function, args, kwargs)
     args = [x if type(x) in ATOMS else tape.use(x) for x in args]
     if kwargs:
         kwargs = {name: tape.use(x) for name, x in kwargs.items()}
@@ -124,9 +128,16 @@ def _kind_of(error: Exception) -> type[FastopsError]:
     return FastopsTypeError
 
 
+def _weight_of_indexing(array: Any, key: Any) -> int:
+    """How far a subscript goes to show that Python loops over an array's elements or rows."""
+    items = key if type(key) is tuple else (key,)
+    count = sum(isinstance(item, int | np.integer) for item in items)
+    return 0 if not count else _ELEMENT_WEIGHT if count == getattr(array, "ndim", 0) else 1
+
+
 def _give_up(tape: Tape, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Leave the rest of the call to NumPy. A kernel for each few elements would be far slower."""
-    reason = f"it has indexed arrays over {_MAX_INDEXINGS} times, so NumPy runs the rest"
+    reason = "Python loops over the rows or elements of an array, so NumPy runs the rest"
     if tape.log:
         tape.log.note_break(reason)
     tape.flush(reason)

@@ -67,7 +67,6 @@ def _listed_channels(tape: Tape, array: Recorded, key: Any) -> Recorded | None:
 
 @stands_for(operator.getitem, gives=Gives.MOVED)
 def _get(tape: Tape, given: Any, key: Any) -> Any:
-    tape.indexings += tape.depth == 1 and type(key) is int
     if isinstance(given, Selection):
         return select(given.whole, given.narrowed(key))
     array = as_array(tape, given)
@@ -75,7 +74,6 @@ def _get(tape: Tape, given: Any, key: Any) -> Any:
         view = sliced(array, index)
         if view.ndim or ... in index:
             return view
-        tape.indexings += type(key) is not int
         return new_array(tape, view.node, kind=RecordedScalar)
     if type(key) is np.ndarray and not key.ndim and key.dtype.kind in "iu" and array.ndim > 1:
         return copied(sliced(array, (int(values_of(tape, key)),)))
@@ -100,9 +98,9 @@ def _assign(tape: Tape, target: Recorded, index: indexes.Index, value: Any) -> N
     index = indexes.expanded(index, target.ndim)
     if isinstance(value, Recorded) and value.memory is target.memory and target.writeable:
         is_child = len(value.path) == len(target.path) + 1
-        if is_child and all(map(operator.is_, value.path, target.path)):
-            if type(value.path[-1]) is Sliced and value.path[-1].key == index:
-                return  # the last step of `x[index] += y`
+        is_child = is_child and all(map(operator.is_, value.path, target.path))
+        if is_child and type(value.path[-1]) is Sliced and value.path[-1].key == index:
+            return  # the last step of `x[index] += y`
     if not indexes.indexed_shape(target.shape, index) and np.ndim(value):
         raise Unrecordable("an array is assigned to one element")
     target.overwrite(tape.graph.update(target.node, index, assigned(tape, value, target.dtype)))
@@ -110,7 +108,6 @@ def _assign(tape: Tape, target: Recorded, index: indexes.Index, value: Any) -> N
 
 @stands_for(operator.setitem, gives=Gives.COMPUTED)
 def _set(tape: Tape, given: Any, key: Any, value: Any) -> None:
-    tape.indexings += 1
     if isinstance(given, Selection):
         return assign_where(tape, given.whole, given.narrowed(key), value)
     if type(given) is RecordedScalar:

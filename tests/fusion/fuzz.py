@@ -84,7 +84,7 @@ def difference(seed, backend="cpu"):
             got = observed(fused, step.arguments(number, names), names)
         if got != want:
             lines = [
-                f"{key}:\n  plain {str(want.get(key)):.300}\n  fused {str(got.get(key)):.300}"
+                f"{key}:\n  plain {want.get(key)!s:.300}\n  fused {got.get(key)!s:.300}"
                 for key in {**want, **got}
                 if got.get(key) != want.get(key)
             ]

@@ -100,8 +100,8 @@ CHANGES = [
 
 # `<name>` is one of that name's forms, and `<name1>` is the same one each time that it appears.
 _GRAMMAR = {
-    "number": "2; 3; -1; 0.5; 1.5; n; n; gain; state.offset; options['bias']; terms[0]; (n + gain);"
-    " np.float32(2); len(terms); row[0]; True; layer.twice; math.sqrt(4 * n * n); 300",
+    "number": "2; 3; -1; 0.5; 1.5; n; n; gain; state.offset; options['bias']; terms[0];"
+    " (n + gain); np.float32(2); len(terms); row[0]; True; layer.twice; math.sqrt(4 * n * n); 300",
     "outer": "row; state.weights; (row * 2); table[:3]; [1, 2, 3]; more['c']; more['pair'][0]",
     "operand": "<x>; <x>; <x>; <x>; <number>; <number>; <outer>; <view>",
     "axis": "0; -1; -1; None; 1",
@@ -112,60 +112,71 @@ _GRAMMAR = {
     "op": "+; -; *; +; -; *",
     "compare": "<; >; ==; >=; !=",
     "mask": "(<x> <compare> <number>); (<x> <compare> <x>); ~(<x> > 1); np.isin(<x>, [1, 3, 4])",
-    "view": "<x>[<index>]; <x>[<index>]; <x>.T; <x>.ravel(); <x>.reshape(-1, 1); <x>.reshape(3, -1);"
-    " <x>.reshape(-1, order=<order>); np.moveaxis(<x>, 0, -1); <x>.squeeze(); np.flip(<x>);"
-    " np.expand_dims(<x>, 0); np.broadcast_to(<x1>, (2, *<x1>.shape)); np.asarray(<x>); <x>.real;"
-    " np.atleast_2d(<x>); np.ascontiguousarray(<x>); np.asfortranarray(<x>); <x>.view();"
-    " np.asarray(<x>, <dtype>); <x>.astype(<dtype>, copy=False); <x>.swapaxes(0, -1);"
+    "view": "<x>[<index>]; <x>[<index>]; <x>.T; <x>.ravel(); <x>.reshape(-1, 1);"
+    " <x>.reshape(3, -1); <x>.reshape(-1, order=<order>); np.moveaxis(<x>, 0, -1); <x>.squeeze();"
+    " np.flip(<x>); np.expand_dims(<x>, 0); np.broadcast_to(<x1>, (2, *<x1>.shape));"
+    " np.asarray(<x>); <x>.real; np.atleast_2d(<x>); np.ascontiguousarray(<x>);"
+    " np.asfortranarray(<x>); <x>.view(); np.asarray(<x>, <dtype>);"
+    " <x>.astype(<dtype>, copy=False); <x>.swapaxes(0, -1);"
     " np.lib.stride_tricks.sliding_window_view(<x>, 2, axis=0); <x>.ravel(<order>);"
     " tame(<x>).astype('i4').view('u4'); <x>[tame(<x>).sum(-1).argmax()]; <x>.diagonal()",
-    "pointwise": "<x> <op> <operand>; <x> <op> <operand>; <operand> <op> <x>; -<x>; abs(<x>); <x> ** 2;"
-    " <x> / (abs(tame(<x>)) + 1); <x> // 2; <x> % 3; np.maximum(<x>, <operand>); <mask>;"
+    "pointwise": "<x> <op> <operand>; <x> <op> <operand>; <operand> <op> <x>; -<x>; abs(<x>);"
+    " <x> ** 2; <x> / (abs(tame(<x>)) + 1); <x> // 2; <x> % 3; np.maximum(<x>, <operand>); <mask>;"
     " np.where(<mask>, <operand>, <operand>); np.clip(<x>, -1, <operand>); <x>.astype(<dtype>);"
     " tame(<x>).astype(np.int16); <x>.copy(); <x>.copy(<order>); np.array(<x>); +<x>; helper(<x>);"
     " layer(<x>); scaled(<x>); np.zeros_like(<x>); np.full_like(<x>, 3); np.ones(<x>.shape);"
-    " np.zeros(<x>.shape, <dtype>, order='F'); np.add(<x>, <operand>, dtype='f8'); np.float32(<x>);"
-    " np.select([<mask>, <mask>], [<x>, <operand>]); table[tame(<x>).astype(int)]; <x>.round();"
-    " sum(t * <x> for t in terms); (<x> if options['flip'] else -<x>); <x>.flatten(<order>);"
+    " np.zeros(<x>.shape, <dtype>, order='F'); np.add(<x>, <operand>, dtype='f8');"
+    " np.float32(<x>); np.select([<mask>, <mask>], [<x>, <operand>]);"
+    " table[tame(<x>).astype(int)]; <x>.round(); sum(t * <x> for t in terms);"
+    " (<x> if options['flip'] else -<x>); <x>.flatten(<order>);"
     " np.multiply(<x>, 2, order=<order>); <x> & 3; divmod(<x>, 2)[1]; np.polyval(terms, <x>)",
-    "moved": "np.stack([<x>, <x>], <axis>); np.concatenate([<x>, <view>], <axis>); np.array([<x>, <x>]);"
-    " np.roll(<x>, 1, <axis>); np.roll(<x>, (-1, 2), (0, 1)); np.pad(<x>, 1); np.tile(<x>, 2);"
-    " np.pad(<x>, (2, 1), 'edge'); np.pad(<x>, 1, 'reflect'); np.pad(<x>, (0, 2), 'wrap');"
-    " np.pad(<x>, 1, 'symmetric'); np.pad(<x>, (1, 0), constant_values=2); np.tile(<x>, (2, 1));"
-    " np.repeat(<x>, 2, <axis>); np.meshgrid(<x>, <x>)[1]; np.cross(<x>, <x>); np.diff(<x>);"
-    " np.add.outer(<x>, row); np.packbits(<mask>, <axis>); tame(<x>) @ state.weights;"
-    " np.hstack([<x>, <x>]); <x>[..., [1, 0]]; np.outer(<x>, row); np.take(<x>, 0, <axis>)",
-    "reduced": "tame(<x>).sum(<axis>); <x>.max(<axis>); <x>.min(<axis>, keepdims=True); <x>.argmax(<axis>);"
-    " <mask>.any(<axis>); np.all(<mask>); tame(<x>).mean(<axis>); np.count_nonzero(<x>);"
-    " np.add.reduce(tame(<x>)); np.ptp(<x>); np.nanmax(<x>, <axis>); np.cumsum(tame(<x>), <axis>)",
+    "moved": "np.stack([<x>, <x>], <axis>); np.concatenate([<x>, <view>], <axis>);"
+    " np.array([<x>, <x>]); np.roll(<x>, 1, <axis>); np.roll(<x>, (-1, 2), (0, 1));"
+    " np.pad(<x>, 1); np.tile(<x>, 2); np.pad(<x>, (2, 1), 'edge'); np.pad(<x>, 1, 'reflect');"
+    " np.pad(<x>, (0, 2), 'wrap'); np.pad(<x>, 1, 'symmetric');"
+    " np.pad(<x>, (1, 0), constant_values=2); np.tile(<x>, (2, 1)); np.repeat(<x>, 2, <axis>);"
+    " np.meshgrid(<x>, <x>)[1]; np.cross(<x>, <x>); np.diff(<x>); np.add.outer(<x>, row);"
+    " np.packbits(<mask>, <axis>); tame(<x>) @ state.weights; np.hstack([<x>, <x>]);"
+    " <x>[..., [1, 0]]; np.outer(<x>, row); np.take(<x>, 0, <axis>)",
+    "reduced": "tame(<x>).sum(<axis>); <x>.max(<axis>); <x>.min(<axis>, keepdims=True);"
+    " <x>.argmax(<axis>); <mask>.any(<axis>); np.all(<mask>); tame(<x>).mean(<axis>);"
+    " np.count_nonzero(<x>); np.add.reduce(tame(<x>)); np.ptp(<x>); np.nanmax(<x>, <axis>);"
+    " np.cumsum(tame(<x>), <axis>)",
     "unknown": "np.sort(<x>); np.median(<x>); np.unique(<x>); <x>[<mask>]; np.nonzero(<x>)[0];"
     " abs(<x> + 0j); (<x> * 1j).imag; np.array(<x>.tolist()); <x>.flat[::2]; np.triu(<x>);"
     " np.frombuffer(<x>.tobytes(), 'u1')[:0]; np.einsum('...->...', <x>); Box(<x>).first;"
     " <x1>[<x1> > 1] * 2; np.vectorize(helper, 'd')(<x>); <x>[[0, 0]]; np.asarray(memoryview(<x>))",
-    "value": "<pointwise>; <pointwise>; <pointwise>; <pointwise>; <view>; <view>; <moved>; <reduced>; <x>",
-    "test": "<x>.max() > <number>; <mask>.any(); n > 1; <x>.ndim > 1; <x>.min() in {0, 1, -2}; <mask>;"
-    " <x>.flags.c_contiguous; isinstance(<x>, np.ndarray); hasattr(<x>, '__len__'); <x> is <x>;"
-    " np.isscalar(<x>); <x>.dtype == 'f4'; np.shares_memory(<x>, <x>); 2 in <x>; <x>.strides[0] > 8;"
-    " len(str(tame(<x>).astype(int))) % 2; float(tame(<x>).sum()) > 9; np.array_equal(<x>, <x>)",
+    "value": "<pointwise>; <pointwise>; <pointwise>; <pointwise>; <view>; <view>; <moved>;"
+    " <reduced>; <x>",
+    "test": "<x>.max() > <number>; <mask>.any(); n > 1; <x>.ndim > 1; <x>.min() in {0, 1, -2};"
+    " <mask>; <x>.flags.c_contiguous; isinstance(<x>, np.ndarray); hasattr(<x>, '__len__');"
+    " <x> is <x>; np.isscalar(<x>); <x>.dtype == 'f4'; np.shares_memory(<x>, <x>); 2 in <x>;"
+    " <x>.strides[0] > 8; len(str(tame(<x>).astype(int))) % 2; float(tame(<x>).sum()) > 9;"
+    " np.array_equal(<x>, <x>)",
     "write": "<x1> <op>= <operand>; <x1> <op>= <operand>; <x1>[<index>] = fit(<operand>, <x1>);"
-    " <x>[<index>] <op>= <operand>; <x1>[<index1>] = fit(<x>[<index1>], <x1>); <x>[<mask>] = <number>;"
-    " <x1>[<mask1>] = fit(<x>[<mask1>] * 2, <x1>); <x>[<mask>] <op>= 2; bump(<x>); <x>.fill(1);"
-    " np.add(<x>, <operand>, out=<x>); np.negative(<x1>, out=<x1>, where=<mask>); <x1>[1:] += <x1>[:-1];"
-    " np.copyto(<x>, <operand>); np.clip(<x1>, 0, 2, out=<x1>); <x>[np.where(<mask>)] = 1;"
-    " more['c'] <op>= <operand>; <x>[<mask>] = np.nan; np.putmask(<x>, <mask>, 3); <x>.T[0] = 2",
+    " <x>[<index>] <op>= <operand>; <x1>[<index1>] = fit(<x>[<index1>], <x1>);"
+    " <x>[<mask>] = <number>; <x1>[<mask1>] = fit(<x>[<mask1>] * 2, <x1>); <x>[<mask>] <op>= 2;"
+    " bump(<x>); <x>.fill(1); np.add(<x>, <operand>, out=<x>);"
+    " np.negative(<x1>, out=<x1>, where=<mask>); <x1>[1:] += <x1>[:-1]; np.copyto(<x>, <operand>);"
+    " np.clip(<x1>, 0, 2, out=<x1>); <x>[np.where(<mask>)] = 1; more['c'] <op>= <operand>;"
+    " <x>[<mask>] = np.nan; np.putmask(<x>, <mask>, 3); <x>.T[0] = 2",
     "effect": "row[1] += 1; state.weights *= 2; state.kept = <x>; log.append(<x> * 2); gain += 1;"
     " cache[len(cache)] = (<x>, [<x>.T]); more['count'] += 1; more['new'] = <x> + 1; <x>.sort();"
-    " <x>.flat[0] = 5; row += tame(<x>).max(); state.alias += 1; last = <x> - 1; np.add.at(<x>, 0, 1);"
-    " log.append(Box(<x>)); <x>[[0]] = 2; <x1> = <x1> + state.alias; np.put(row, 0, len(log));"
-    " <x1>.shape = <x1>.shape[::-1]; <x>.flags.writeable = False; log.append(state.alias.tolist())",
-    "simple": "<new> = <value>; <new> = <value>; <new> = <value>; <new> = <value>; <write>; <write>",
+    " <x>.flat[0] = 5; row += tame(<x>).max(); state.alias += 1; last = <x> - 1;"
+    " np.add.at(<x>, 0, 1); log.append(Box(<x>)); <x>[[0]] = 2; <x1> = <x1> + state.alias;"
+    " np.put(row, 0, len(log)); <x1>.shape = <x1>.shape[::-1]; <x>.flags.writeable = False;"
+    " log.append(state.alias.tolist())",
+    "simple": "<new> = <value>; <new> = <value>; <new> = <value>; <new> = <value>; <write>;"
+    " <write>",
     "any": "<simple>; <simple>; <simple>; <effect>; <new> = <unknown>",
-    "compound": "if <test>:\n    <simple>; if <test>:\n    raise KeyError(1); for _ in range(2):\n    <any>;"
+    "compound": "if <test>:\n    <simple>; if <test>:\n    raise KeyError(1);"
+    " for _ in range(2):\n    <any>;"
     " try:\n    <any>\nexcept (ValueError, IndexError, TypeError, OverflowError):\n    a = a * 2;"
     " with np.errstate(all='raise'):\n    <new> = abs(<x>) / abs(<x>);"
     " for item in <x>[:2]:\n    <x1> = <x1> + item; <new>, *_ = <x>",
     "mixed": "<any>; <any>; <any>; <compound>",
-    "result": "<x>; <x>, <x>; <value>; {'p': <x>, 'q': [<x>, None, 3]}; <x>, <view>; None; Box(<x>, <x>)",
+    "result": "<x>; <x>, <x>; <value>; {'p': <x>, 'q': [<x>, None, 3]}; <x>, <view>; None;"
+    " Box(<x>, <x>)",
 }
 _FORMS = {name: [form.strip(" ") for form in text.split(";")] for name, text in _GRAMMAR.items()}
 _SLOT = re.compile(r"<([a-z]+)(\d?)>")

@@ -157,7 +157,7 @@ def test_new_arrays_and_shapes(backend):
             *(np.broadcast_to(row, x.shape), np.broadcast_arrays(row, x)[0], x / len(x) + x.ndim),
         )
 
-    check(function, X, Y[0], backend=backend, kernels=1)
+    check(function, X, Y[0], backend=backend)
 
 
 def test_functions_that_are_not_ufuncs(backend):
