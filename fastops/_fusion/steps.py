@@ -199,6 +199,8 @@ def _recorded(tape: Tape, function: Any, rule: Rule, args: Any, kwargs: dict[str
         like = libraries.like_of(function, arrays, args, kwargs)
         kwargs = libraries.with_own_defaults(function, like, args, kwargs)
     model = None
+    if arrays and not arrays[0].ndim and function not in libraries.OPERATORS:
+        is_plain = False  # NumPy's functions differ in the axes that they allow a 0-d array
     if gives is Gives.NEW or (
         gives is Gives.POINTWISE and not (is_plain and kwargs.keys() <= _AXES)
     ):

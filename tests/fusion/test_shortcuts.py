@@ -1,0 +1,172 @@
+"""A repeated call skips the recording, and never uses anything stale."""
+
+import dataclasses
+import enum
+import functools
+import gc
+import math
+import tracemalloc
+import types
+
+import numpy as np
+import pytest
+
+import fastops
+from fastops._fusion.fused import Fused
+from tests.fusion.support import X, Y, assert_alike
+
+
+@pytest.fixture
+def recordings(monkeypatch):
+    calls, record = [], Fused._record
+    monkeypatch.setattr(Fused, "_record", lambda *args: calls.append(1) or record(*args))
+    return calls
+
+
+@dataclasses.dataclass
+class Options:
+    gain: float = 2.0
+    order: int = 2
+
+    @property
+    def half(self):
+        return self.gain / 2
+
+
+class Unit(enum.Enum):
+    METRE = (1.0, [2.0])
+
+
+OPTIONS, ROW, TABLE = Options(), Y[0].copy(), np.arange(100.0)
+cached_row = functools.cache(lambda n: np.arange(n, dtype=np.float32))
+inner = fastops.fuse(lambda x, by=3: x * by)
+
+
+def _updates(x, y):
+    x -= OPTIONS.gain * y
+    return x, x[0], {"top": y.max(), "name": "step"}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        _updates,
+        lambda x, y: x * OPTIONS.half + y**OPTIONS.order,
+        lambda x, y: x * (ROW * 2) + ROW + np.linspace(0, 1, x.shape[1]) + ROW[3],
+        lambda x, y: sum(c * x for c in (1, 2, math.sqrt(OPTIONS.gain))),
+        lambda x, y: TABLE[abs(x).astype(int)],
+        lambda x, y: inner(x) + cached_row(70) * Unit.METRE.value[0],
+        lambda x, y: np.gradient(x, 2.0),
+        lambda x, y: np.hstack([np.diff(x), np.moveaxis(y, 0, 0)]),
+        lambda x, y: np.polyval([1, 2, 3], x) + np.finfo(x.dtype).eps,
+    ],
+)
+def test_a_repeated_call_is_not_recorded(function, recordings):
+    fused = fastops.fuse(function)
+    for step in range(6):
+        assert_alike(fused(X + step, Y), function(X + step, Y))
+    assert len(recordings) == 2
+
+
+def test_floats_may_change_unless_they_change_the_steps(recordings):
+    def function(x, t):
+        return x * (1 - t) + math.exp(t) if t > 0 else x * round(t)
+
+    fused = fastops.fuse(function)
+    for t in np.linspace(0.1, 0.9, 9).tolist():
+        assert_alike(fused(X, t), function(X, t))
+    assert len(recordings) == 2
+    for t in (-1.25, -1.25, -2.25, 0.0, -0.0, 1, 0.5):
+        assert_alike(fused(X, t), function(X, t))
+
+
+def test_a_float_that_is_also_a_constant_of_the_code():
+    def function(x, t):
+        half = 0.5
+        return x * half + t
+
+    fused = fastops.fuse(function)
+    for t in (0.5, 0.5, 0.5, 0.25):
+        assert_alike(fused(X, t), function(X, t))
+
+
+def test_several_shapes_and_instances_take_turns(recordings):
+    class Layer:
+        def __init__(self, width):
+            self.gain = np.full(width, width, np.float32)
+
+        @fastops.fuse
+        def forward(self, x):
+            return x * self.gain
+
+    layers = [Layer(width) for width in (3, 3, 5, 7)]
+    for _ in range(6):
+        for layer in layers:
+            assert (layer.forward(np.ones_like(layer.gain)) == len(layer.gain)).all()
+    assert len(recordings) == 4
+
+
+@pytest.mark.parametrize(
+    ("function", "change"),
+    [
+        (lambda x, s: x * s.options.half, lambda s: setattr(s.options, "gain", 5.0)),
+        (lambda x, s: x * s.row.max(), lambda s: s.row.fill(3)),
+        (lambda x, s: x * s.row[::-1], lambda s: s.row.fill(3)),
+        (lambda x, s: x * max(s.row[:3]), lambda s: s.row.fill(3)),
+        (lambda x, s: x * len(f"{s.options}"), lambda s: setattr(s.options, "order", 100)),
+        (lambda x, s: x * getattr(s, "extra", 1), lambda s: setattr(s, "extra", 4)),
+        (lambda x, s: x * s.terms[1][0], lambda s: s.terms[1].insert(0, 9)),
+        (lambda x, s: x * (s.row is s.other), lambda s: setattr(s, "other", s.row)),
+        (lambda x, s: x * (s.options in s.terms), lambda s: s.terms.append(s.options)),
+        (lambda x, s: x * next(s.counter), lambda s: None),
+        (lambda x, s: x * s.rng.random(), lambda s: None),
+        (lambda x, s: x * s.bound(1), lambda s: s.bound.keywords.update(by=7)),
+        (lambda x, s: np.interp(x, s.points, s.points), lambda s: s.points.__imul__(2)),
+        (lambda x, s: np.isin(x.astype(int), s.points), lambda s: s.points.__imul__(2)),
+    ],
+)
+def test_nothing_goes_stale(function, change):
+    def state():
+        return types.SimpleNamespace(
+            options=Options(),
+            row=ROW.copy(),
+            other=ROW.copy(),
+            points=np.arange(4.0),
+            terms=[1, [2]],
+            counter=iter(range(99)),
+            rng=np.random.default_rng(0),
+            bound=functools.partial(lambda x, by: x * by, by=2),
+        )
+
+    fused, ours, theirs = fastops.fuse(function), state(), state()
+    for step in range(6):
+        if step == 4:
+            change(ours), change(theirs)
+        assert_alike(fused(X, ours), function(X, theirs))
+
+
+def test_an_index_that_goes_out_of_range_later():
+    fused = fastops.fuse(lambda x: TABLE[x])
+    for _ in range(3):
+        fused(np.array([1, 2]))
+    with pytest.raises(IndexError):
+        fused(np.array([1, 200]))
+
+
+def test_memory_levels_off_with_new_lengths_and_numbers():
+    def function(x, t, n):
+        y = x[1:] * t + np.ones(len(x) - 1, np.float32) * n
+        y[-1] = 0
+        return y
+
+    fused, x, sizes = fastops.fuse(function), np.ones(20_000, np.float32), []
+    tracemalloc.start()
+    try:
+        for start in (100, 1300, 2500):
+            for n in range(start, start + 1200):
+                fused(x[: n + 4], n / 7, n)
+            gc.collect()
+            sizes.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert sizes[2] - sizes[1] < 1 << 21
