@@ -30,28 +30,12 @@ class FastopsIndexError(FastopsError, IndexError):
     """An index is out of range."""
 
 
-class FastopsAttributeError(FastopsError, AttributeError):
-    """An array in a fused function lacks an attribute."""
-
-
 class FastopsOverflowError(FastopsError, OverflowError):
     """A Python integer does not fit the type that it must take."""
 
 
 class FastopsRangeError(FastopsValueError, OverflowError):
     """A zero point does not fit its type."""
-
-
-class FastopsZeroDivisionError(FastopsError, ZeroDivisionError):
-    """A fused function divided one Python number by another that is zero."""
-
-
-class FastopsImportError(FastopsError, ImportError):
-    """A package that the work needs is not installed."""
-
-
-class FastopsMemoryError(FastopsError, MemoryError):
-    """The work does not fit in memory."""
 
 
 class FastopsOSError(FastopsError, OSError):

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from fastops._errors import FastopsError, FastopsTypeError
+from fastops._errors import FastopsError, FastopsTypeError, naming
 from fastops._fusion import libraries
 from fastops._fusion.containers import ATOMS, NUMBERS, rebuilt_tuple
 from fastops._fusion.recorded import Lazy
 from fastops._fusion.tape import Tape
 from fastops._fusion.views import Unrecordable
-from fastops._interop import tensors
+from fastops._interop import autograd, tensors
 from fastops._ops.blocks import BlockQuantized
 
 _MAX_DEPTH = 32  # a list may hold itself
@@ -34,6 +34,9 @@ def _is_numeric(items: Any, depth: int) -> bool:
 
 
 def _enter_array(tape: Tape, given: Any, is_inner: bool) -> None:
+    if tensors.is_tensor(given):
+        with naming(tape.name):
+            autograd.check_not_traced(given)
     try:
         x = tape.lift(given)
     except (Unrecordable, FastopsError) as error:

@@ -18,7 +18,7 @@ from fastops._fusion.containers import ATOMS, is_atom
 from fastops._fusion.operations import is_container, note_change, stored
 from fastops._fusion.overloads import attribute_of
 from fastops._fusion.recorded import Lazy
-from fastops._fusion.steps import attribute
+from fastops._fusion.steps import attribute, step
 from fastops._fusion.tape import Tape
 
 _ForCall = Callable[[Tape, Any], Any]
@@ -151,6 +151,9 @@ def store(tape: Tape, for_call: _ForCall, value: Any, owner: Any, name: str) -> 
         if type(value) not in ATOMS:
             tape.escapes.note(owner, "attribute", name)
         setattr(owner, name, stored(value))
+        return
+    if isinstance(owner, Lazy) and name == "shape":
+        step(setattr, (owner, name, value), {})
         return
     tape.has_effect()
     if type(owner) is np.ndarray and not tape.is_valueless:  # the graph must not see a new shape

@@ -217,13 +217,16 @@ def _tile(tape: Tape, a: Any, /, reps: Any) -> Any:
     return new_array(tape, node, None, x.dtype)
 
 
-@stands_for(np.packbits)
+@stands_for(np.packbits, gives=Gives.MOVED)
 def _packbits(tape: Tape, a: Any, /, axis: Any = None, bitorder: str = "big") -> Any:
     x = ravel(tape, a) if axis is None else as_array(tape, a)
     axis = normalize_axis_index(axis or 0, x.ndim)
+    if x.dtype.kind not in "biu" or bitorder not in ("big", "little"):
+        raise Unrecordable("it takes integers, and a bitorder of big or little")
     bits = cast(cast(x, bool), np.uint8)
     if missing := -x.shape[axis] % 8:
         bits = _pad(tape, bits, [(0, missing if i == axis else 0) for i in range(x.ndim)])
-    shifts = range(8) if bitorder.startswith("l") else range(7, -1, -1)
+    shifts = range(8) if bitorder == "little" else range(7, -1, -1)
     lanes = [bits[(slice(None),) * axis + (slice(i, None, 8),)] for i in range(8)]
-    return reduce(ops.bitwise_or, map(ops.left_shift, lanes, shifts))
+    packed = reduce(ops.bitwise_or, map(ops.left_shift, lanes, shifts))
+    return new_array(tape, packed.node, order_for(x, "A"))

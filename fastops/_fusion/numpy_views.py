@@ -13,10 +13,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from fastops._errors import FastopsValueError
 from fastops._formats.scalars import FORMATS
 from fastops._fusion import layouts, libraries, views
+from fastops._fusion.breaks import run_plain
 from fastops._fusion.containers import lazy_leaves
 from fastops._fusion.layouts import shadow
 from fastops._fusion.nodes import as_lazy, as_recorded, values_of
-from fastops._fusion.recorded import Recorded, RecordedScalar, new_array
+from fastops._fusion.recorded import Recorded, RecordedArray, RecordedScalar, new_array
 from fastops._fusion.selections import Selection
 from fastops._fusion.steps import RULES, Gives, Rule, attribute, method, stands_for
 from fastops._fusion.tape import Tape
@@ -141,6 +142,14 @@ def _reshape_method(tape: Tape, a: Any, first: Any, /, *more: Any, **kwargs: Any
     return _reshape(tape, a, _packed((first, *more)), **kwargs)
 
 
+@stands_for(setattr, gives=Gives.MOVED)
+def _set_shape(tape: Tape, x: Any, name: str, shape: Any) -> None:
+    if type(x) is not RecordedArray or x.real_array is not None or x.like is not None:
+        raise Unrecordable("the array is not the function's own")
+    view = _reshape(tape, x, shape, copy=False)
+    x.path, x.shape, x.strides, x.ndim = view.path, view.shape, view.strides, view.ndim
+
+
 def _flat(tape: Tape, a: Any, order: Any, copy: bool) -> Recorded:
     x = as_array(tape, a)
     if order in ("K", "k") and 0 in x.strides:
@@ -172,6 +181,32 @@ def _broadcast_arrays(tape: Tape, *args: Any, subok: Any = False) -> Any:
     arrays = [as_array(tape, x) for x in args]
     shape = np.broadcast_shapes(*(x.shape for x in arrays))
     return tuple(x if x.shape == shape else broadcast_to(tape, x, shape) for x in arrays)
+
+
+class _Broadcast:
+    """What `np.broadcast` gives. Code mostly asks it for a shape, which takes no break."""
+
+    def __init__(self, arrays: list[Recorded]) -> None:
+        self._arrays, self._real = arrays, None
+        self.shape = np.broadcast_shapes(*map(np.shape, arrays))
+        self.ndim = self.nd = len(self.shape)
+        self.size, self.numiter = math.prod(self.shape), len(arrays)
+
+    def __iter__(self) -> Any:
+        if self._real is None:
+            self._real = run_plain(np.broadcast, self._arrays, {})
+        return self._real
+
+    def __next__(self) -> Any:
+        return next(iter(self))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(iter(self), name)
+
+
+RULES[np.broadcast] = Rule(
+    lambda tape, *args: _Broadcast([as_array(tape, x) for x in args]), Gives.MOVED
+)
 
 
 @stands_for(sliding_window_view, gives=Gives.MOVED)

@@ -211,22 +211,24 @@ def delete_item(tape: Tape, owner: Any, key: Any) -> None:
         run_plain(operator.delitem, (tape.use(owner), key), {})
 
 
+def _successor_or_self(value: Any) -> Any:
+    while isinstance(value, Lazy) and value.successor is not None:
+        value = value.successor
+    return value
+
+
 def is_same(tape: Tape, a: Any, b: Any) -> bool:
-    if a is b and type(a) is not float:
-        return True
-    if tape.reads and type(a) is type(b) and not is_inert(type(a)) and type(a) is not bool:
-        tape.has_effect()  # the shortcut does not check that two arrays or numbers are not one
-    if not (isinstance(a, Lazy) or isinstance(b, Lazy)):
-        return a is b
-    first, second = (
-        x.successor if isinstance(x, Lazy) and x.successor is not None else x for x in (a, b)
+    """`a is b`, where a lazy array is the real one that it stands for."""
+    pair = [_successor_or_self(x) for x in (a, b)]
+    a, b = (
+        x.real_array if isinstance(x, Recorded) and x.real_array is not None else x for x in pair
     )
-    if first is not a or second is not b:
-        return is_same(tape, first, second)
-    lazy, other = (a, b) if isinstance(a, Lazy) else (b, a)
-    if libraries.is_array_type(type(other)):
-        tape.has_effect()
-    return other is not None and getattr(lazy, "real_array", None) is other
+    if tape.reads and type(a) is type(b):
+        tape.reads.pin([x for x in (a, b) if type(x) is float])
+        are_outside = id(a) in tape.reads.names and id(b) in tape.reads.names
+        if are_outside and a is not b and not (is_inert(type(a)) or is_atom(type(a))):
+            tape.has_effect()  # a shortcut does not check that two arrays or lists are not one
+    return a is b
 
 
 def contains(tape: Tape, item: Any, owner: Any) -> bool:

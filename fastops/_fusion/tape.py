@@ -157,8 +157,11 @@ class Tape:
             array, like = given, None
         else:
             array, like = libraries.adopted(given)
-        memory = Memory(array.dtype, type_of_operand(array).shape, is_derived)
-        self._place(memory, array, given)
+        # The graph may have read or written it already, through a lazy array that is gone.
+        memory = next((x for x in self.sources if x.given is given), None)
+        if memory is None or memory.dtype != array.dtype or memory.shape != array.shape:
+            memory = Memory(array.dtype, type_of_operand(array).shape, is_derived)
+            self._place(memory, array, given)
         if self.reads:
             self.lifted.append(memory)
         strides = getattr(array, "strides", None)

@@ -127,7 +127,7 @@ def test_results_whose_shapes_do_not_broadcast():
 def test_an_unread_operand_need_not_broadcast():
     fused = fastops.fuse(lambda x, unread: x + 1)
     assert_computes(fused(lazy(), X.T), X + 1)
-    assert_computes(fused(X, lazy(X.T)), X + 1)
+    assert_same_bits(fused(X, lazy(X.T)), X + 1)
 
 
 def test_a_lazy_number_as_the_scale():

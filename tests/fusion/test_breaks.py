@@ -54,7 +54,6 @@ BREAKING = [
     _halves,
     _sorts,
     _picks_a_row,
-    _fills_by_elements,
     lambda x: x * {12: 3}.get(x.astype(int).max() * 0 + 12, 1),
     lambda x: x * math.floor(x[0, 0]),
     lambda x: (x * 1j + 2).imag + 1,
@@ -77,6 +76,12 @@ def test_a_break_gives_the_plain_result_unless_it_is_refused(function):
     with refused(TypeError):
         strict(function)(X)
     assert not fastops.validate(fastops.fuse(function), X)
+
+
+def test_a_loop_over_elements_is_left_to_numpy():
+    check(_fills_by_elements, X, strict=False)
+    (found,) = fastops.explain(_fills_by_elements, X).breaks
+    assert "loops over" in found.reason
 
 
 def test_the_python_code_runs_once():

@@ -19,7 +19,7 @@ from tests.fusion.support import X, Y, assert_alike
 @pytest.fixture
 def recordings(monkeypatch):
     calls, record = [], Fused._record
-    monkeypatch.setattr(Fused, "_record", lambda *args: calls.append(1) or record(*args))
+    monkeypatch.setattr(Fused, "_record", lambda *args: calls.append(args[0]) or record(*args))
     return calls
 
 
@@ -65,7 +65,7 @@ def test_a_repeated_call_is_not_recorded(function, recordings):
     fused = fastops.fuse(function)
     for step in range(6):
         assert_alike(fused(X + step, Y), function(X + step, Y))
-    assert len(recordings) == 2
+    assert recordings.count(fused) == 2
 
 
 def test_floats_may_change_unless_they_change_the_steps(recordings):

@@ -116,5 +116,5 @@ def test_indexing_in_a_fused_function(backend):
         fastops.fuse(colour)(x, 3, backend=backend), colour(x, 3), strict=True
     ):
         assert_same_bits(result, expected)
-    with refused(IndexError, "length 40"):
+    with pytest.raises(IndexError, match="size 40"):
         fastops.fuse(colour)(x, 2, backend=backend)

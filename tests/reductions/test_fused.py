@@ -169,7 +169,7 @@ def test_new_lengths_compile_nothing(rows, length):
 
 def test_a_bad_reshape_is_named():
     with refused(ValueError, "reshape", "40"):
-        fastops.fuse(lambda x: x.reshape(4, -1, 3))(spread((4, 10)))
+        fastops.fuse(lambda x: x.reshape(4, -1, 3), strict=True)(spread((4, 10)))
 
 
 @pytest.mark.opencl
