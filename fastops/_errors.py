@@ -38,6 +38,14 @@ class FastopsRangeError(FastopsValueError, OverflowError):
     """A zero point does not fit its type."""
 
 
+class FastopsImportError(FastopsError, ImportError):
+    """A package that the work needs is not installed."""
+
+
+class FastopsMemoryError(FastopsError, MemoryError):
+    """The work does not fit in memory."""
+
+
 class FastopsOSError(FastopsError, OSError):
     """A file cannot be read or written."""
 
