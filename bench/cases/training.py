@@ -49,7 +49,11 @@ def _torchao_fake(format: str) -> Layer:
     """Its quantization and dequantization, with a backward pass that does no work."""
     torch = peers.library("torch")
     peers.library("torchao")
+    from torch._inductor.codegen.cpp_utils import DTYPE_TO_CPP
     from torchao.prototype.mx_formats import mx_tensor, nvfp4_tensor
+
+    # Inductor's C++ fails for want of a type for the MX scales, which torchao only views as bytes.
+    DTYPE_TO_CPP.setdefault(torch.float8_e8m0fnu, "uint8_t")
 
     class Fake(torch.autograd.Function):
         @staticmethod

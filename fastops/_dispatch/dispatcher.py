@@ -56,7 +56,9 @@ def call(
             return arg.apply(operation, args, options, out, backend)
     try:
         settings = _settings.current()
-        adopted, outs = operands.adopt_all(args, out, operation.vector_axis(options))
+        adopted, outs = operands.adopt_all(
+            args, out, operation.vector_axis(options), operation.written
+        )
         if adopted is not args and not isinstance(out, tuple):
             result = operation.recent(adopted, outs and outs[0], options, backend, settings)
         if result is MISS and outs != ():

@@ -164,22 +164,25 @@ def _tracked(given: Any, adopted: Any) -> Any:
     return Tracked(tensor)
 
 
-def _has_tensor_results(args: tuple[Any, ...], outs: tuple[Any, ...] | None) -> bool:
-    if outs:
-        return any(autograd.tensor_of(out) is not None for out in outs)
+def _has_tensor_results(args: tuple[Any, ...], targets: tuple[Any, ...]) -> bool:
+    if targets:
+        return any(autograd.tensor_of(target) is not None for target in targets)
     return any(type(x) is cuda.CudaArray and tensors.is_tensor(x.owner) for x in args)
 
 
 def adopt_all(
-    args: tuple[Any, ...], out: Any, vector_axis: int
+    args: tuple[Any, ...], out: Any, vector_axis: int, written: Sequence[int] = ()
 ) -> tuple[tuple[Any, ...], tuple[Any, ...] | None]:
-    """A call's arguments, and the arrays of its `out`. `vector_axis` is for `check_labels`."""
+    """A call's arguments, and the arrays of its `out`. `vector_axis` is for `check_labels`.
+
+    `written` has the positions of the arguments that the call writes to.
+    """
     outs = None if out is None else out if isinstance(out, tuple) else (out,)
     if _AS_THEY_ARE.issuperset(map(type, args)) and (out is None or type(out) is np.ndarray):
         return args, outs
     check_labels(args + (outs or ()), vector_axis)
     adopted, targets = tuple(map(adopt, args)), outs and tuple(map(adopt_out, outs))
-    if not _has_tensor_results(adopted, outs):
+    if not _has_tensor_results(adopted, (*(outs or ()), *(args[i] for i in written))):
         return adopted, targets
     adopted = tuple(map(_tracked, args, adopted))
     if outs and targets and any(type(x) is Tracked for x in adopted):

@@ -149,7 +149,8 @@ class Plan:
                 raise FastopsTypeError(
                     f"the plan takes {len(self._specs)} arrays, not {len(parts)}"
                 )
-            parts, outs = operands.adopt_all(parts, out, operation.vector_axis(options))
+            written = [i for i, place in enumerate(self._places) if place in operation.written]
+            parts, outs = operands.adopt_all(parts, out, operation.vector_axis(options), written)
             args = list(parts)
             for place, fixed in self._fixed.items():
                 args.insert(place, fixed)

@@ -27,7 +27,7 @@ from fastops._fusion.sites import current_site, refusal
 from fastops._fusion.views import Unrecordable
 from fastops._graph.graph import UNKNOWN_LENGTH, Graph, type_of_operand
 from fastops._graph.nodes import Result
-from fastops._interop.autograd import mark_written
+from fastops._interop.autograd import as_lent, mark_written
 
 if TYPE_CHECKING:
     from fastops._fusion.explanation import Log
@@ -252,7 +252,9 @@ class Tape:
         """Run the graph for these results. It gives the new arrays as a graph's operation does."""
         graph, results = self.graph.extract(results)
         operation, arguments = graph.operation(self.name, results), tuple(graph.operands)
-        found = call(operation, arguments, (), out, backend or self.backend)
+        # Autograd must follow a write to a tensor, so the dispatcher is shown the tensors.
+        shown = tuple(map(as_lent, arguments)) if self.has_libraries and self.written else arguments
+        found = call(operation, shown, (), out, backend or self.backend)
         if self.log:
             self.log.note_launch(operation, arguments, cause)
         if self.reads:

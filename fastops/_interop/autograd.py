@@ -26,6 +26,12 @@ def tensor_of(operand: Any) -> Any:
     return owner if is_tensor(owner) else None
 
 
+def as_lent(operand: Any) -> Any:
+    """The CPU tensor that an operand was borrowed from, or else the operand."""
+    tensor = lender_of(operand) if type(operand) is np.ndarray else None
+    return operand if tensor is None else tensor
+
+
 def is_tracked(tensor: Any) -> bool:
     """Whether a call on this tensor must go through PyTorch, rather than read its memory."""
     if mode.gives_tensors:

@@ -11,6 +11,7 @@ import typing as _typing
 
 from fastops._formats.custom import FloatFormat as FloatFormat
 from fastops.torch._functions import counterpart as _counterpart
+from fastops.torch._functions import fuse as fuse
 
 if _typing.TYPE_CHECKING:
 
@@ -23,5 +24,5 @@ else:
         if hasattr(function, "_dispatched")
     }
     # `import *` hides no built-in.
-    __all__ = ["FloatFormat", *(x for x in _COUNTERPARTS if not hasattr(_builtins, x))]
+    __all__ = ["FloatFormat", "fuse", *(x for x in _COUNTERPARTS if not hasattr(_builtins, x))]
     globals().update(_COUNTERPARTS)

@@ -113,7 +113,7 @@ def fuse(function: _Function | None = None, /, *, strict: bool = False) -> Any:
     """
     if function is None:
         return functools.partial(fuse, strict=strict)
-    inner = fused.fuse(function)
+    inner = fused.fuse(function, strict=strict)
     # The dot tells a fused function's key from the name of one of fastops' own.
     key = key_for(inner, f"{getattr(function, '__module__', '')}.{inner.__qualname__}")
     return functools.update_wrapper(_for_tensors(inner, key), function, updated=())

@@ -52,8 +52,11 @@ def test_links_lead_to_files_and_headings(page):
 
 def test_every_public_name_is_in_the_manual_and_no_other_is_public():
     manual = " ".join(page.read_text() for page in PAGES)
-    assert fastops.checkpoints  # imported on first use
+    assert fastops.checkpoints and fastops.numba and fastops.torch  # imported on first use
     public = {name for name in vars(fastops) if not name.startswith("_")}
     names = [name for name in public if not re.fullmatch(r"u?int\d+", name)]
     assert [name for name in names if not re.search(rf"\b{name}\b", manual)] == []
-    assert set(fastops.__all__) == (public - {"checkpoints", *vars(builtins)}) | {"abs", "bool"}
+    assert set(fastops.__all__) == (public - {"checkpoints", "numba", "torch", *vars(builtins)}) | {
+        "abs",
+        "bool",
+    }

@@ -52,3 +52,21 @@ def test_quantize_checkpoint(checkpoint):
     assert bits == {"int8": 8 + 32 / 128, "MXFP8": 8 + 8 / 32, "MXFP4": 4 + 8 / 32, "NVFP4": 4.5}
     error = {name: float(row[1].rstrip("%")) for name, row in rows.items()}
     assert 0.3 < error["int8"] < error["MXFP8"] < error["NVFP4"] < error["MXFP4"] < 15
+
+
+def figures(example):
+    return [float(line.split()[-1]) for line in run_python(example).splitlines()]
+
+
+def test_nvfp4_training():
+    exact, quantized, trained = figures("examples/nvfp4_training.py")
+    assert exact < trained < 0.95 * quantized
+
+
+def test_bfloat16_adamw():
+    exact, nearest, stochastic = figures("examples/bfloat16_adamw.py")
+    assert exact < 1.8 and nearest == 2 and stochastic == pytest.approx(exact, abs=0.005)
+
+
+def test_numba_bfloat16():
+    assert run_python("examples/numba_bfloat16.py").startswith("100.0% ")
