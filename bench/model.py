@@ -57,7 +57,7 @@ class Target(NamedTuple):
     `extra` is the seconds taken beyond its time.
     """
 
-    measure: Literal["speed", "time", "extra", "seconds", "GB/s", "allocation", "GiB"]
+    measure: Literal["speed", "time", "extra", "seconds", "GB/s", "allocation", "GiB", "memory"]
     bound: float
     against: tuple[str, ...] = ()
     mean: bool = False  # holds for the geometric mean of the group, not for each case

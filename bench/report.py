@@ -37,6 +37,7 @@ def _verdict(verdict: Verdict) -> str:
         "seconds": "",
         "allocation": "× result allocated",
         "GiB": " GiB at the peak",
+        "memory": "× the peer's peak of memory",
     }[measure]
     if verdict.value is None:
         return f"?{what}"

@@ -53,6 +53,7 @@ from fastops._dispatch.plans import (
 )
 from fastops._errors import FastopsError as FastopsError
 from fastops._formats.custom import FloatFormat as FloatFormat
+from fastops._feedback.public import quantize_with_feedback as quantize_with_feedback
 from fastops._fusion.fused import explain as explain
 from fastops._fusion.fused import fuse as fuse
 from fastops._ops.blocks import (

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from bench.cases import (
     backends,
+    calibration,
     casts,
     checkpoints,
     cuda,
@@ -39,6 +40,7 @@ _MODULES = (
     checkpoints,
     own_code,
     training,
+    calibration,
     tosa,
     latency,
     shapes,
