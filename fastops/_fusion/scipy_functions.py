@@ -9,7 +9,6 @@ import numpy as np
 from fastops._fusion.nodes import as_lazy
 from fastops._fusion.numpy_functions import enter_ufunc
 from fastops._fusion.tape import Tape
-from fastops._ops import internal
 from fastops._ops import operators as ops
 
 _Function = Callable[..., Any]
@@ -33,7 +32,14 @@ _UFUNCS: dict[str, _Function] = {
     "log1p": ops.log1p,
     "xlogy": _times(ops.log),
     "xlog1py": _times(ops.log1p),
-    **{name: internal.function_of(operation) for name, operation in internal.SPECIAL.items()},
+    "ndtr": ops.ndtr,
+    "gamma": ops.gamma,
+    "gammaln": ops.gammaln,
+    "psi": ops.digamma,
+    "poch": ops.poch,
+    "binom": ops.binom,
+    "_riemann_zeta": ops.zeta,
+    "_zeta": ops.hurwitz_zeta,
 }
 
 

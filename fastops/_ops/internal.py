@@ -1,16 +1,14 @@
-"""Operators that fused code reaches only through NumPy, SciPy or Python's own syntax."""
+"""Operators that fused code reaches only through NumPy or Python's own syntax."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 from fastops._dispatch.dispatcher import call
 from fastops._errors import FastopsValueError
 from fastops._formats.scalars import Format
-from fastops._lowering.math import gamma, gaussian, zeta
 from fastops._lowering.memory import load, store
 from fastops._ops import rules
-from fastops._ops.operators import exp, power_gradient
+from fastops._ops.operators import power_gradient
 from fastops._ops.take import TAKE_UNCHECKED
 from fastops._ops.ufunc import Gradient, Ufunc
 from fastops._trace.trace import Scalar, Traced, combine
@@ -41,26 +39,6 @@ def _view(operands: Any, dtype: Format | None) -> Traced:
     return combine(target, load(store(x.value, x.format), target), x)
 
 
-def _special(name: str, lanes: rules.Lanes, arity: int = 1) -> Ufunc:
-    return Ufunc(name, rules.in_float64(lanes), arity)
-
-
-# By the names of SciPy's ufuncs.
-SPECIAL = {
-    "ndtr": Ufunc(
-        "ndtr",
-        rules.floating(gaussian.ndtr),
-        1,
-        gradient=lambda g, y, x: g * exp(-0.5 * (x * x)) / math.sqrt(2 * math.pi),
-    ),
-    "gamma": _special("gamma", gamma.gamma),
-    "gammaln": _special("gammaln", gamma.log_gamma),
-    "psi": _special("psi", gamma.digamma),
-    "poch": _special("poch", gamma.pochhammer, 2),
-    "binom": _special("binom", gamma.binomial, 2),
-    "_riemann_zeta": _special("riemann_zeta", zeta.riemann),
-    "_zeta": _special("hurwitz_zeta", zeta.hurwitz, 2),
-}
 take_unchecked = function_of(TAKE_UNCHECKED)
 VIEW = Ufunc("view", _view, 1).registered()  # the same bits as `dtype`
 # NumPy takes a single exponent of 0.5 as `sqrt`, which gives NaN for -inf and keeps -0. `**` does

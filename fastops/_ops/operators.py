@@ -26,6 +26,8 @@ from fastops._lowering.math import (
     roots,
     trigonometric,
 )
+from fastops._lowering.math import gamma as gammas
+from fastops._lowering.math import zeta as zetas
 from fastops._ops import float_rules, rules
 from fastops._ops.operator_table import (
     binary,
@@ -512,6 +514,54 @@ gelu = unary(
     gradient=lambda g, y, x: (
         g * (0.5 * erfc(x * -_ROOT_HALF) + x * exp(-0.5 * (x * x)) * (_ROOT_HALF / _ROOT_PI))
     ),
+)
+
+# SciPy's special functions. All but the first are computed in float64, whatever their type.
+
+ndtr = transcendental(
+    gaussian.ndtr,
+    "The distribution function of the standard normal distribution.",
+    gradient=lambda g, y, x: g * exp(-0.5 * (x * x)) * (_ROOT_HALF / _ROOT_PI),
+)
+gamma = unary(
+    "gamma",
+    rules.in_float64(gammas.gamma),
+    "The gamma function, which is `(x - 1)!` at positive integers.",
+    transcendental=True,
+    gradient=lambda g, y, x: g * (y * digamma(x)),
+)
+gammaln = unary(
+    "gammaln",
+    rules.in_float64(gammas.log_gamma),
+    "The logarithm of `abs(gamma(x))`.",
+    transcendental=True,
+    gradient=lambda g, y, x: g * digamma(x),
+)
+digamma = unary(
+    "digamma",
+    rules.in_float64(gammas.digamma),
+    "The derivative of `gammaln`.",
+    transcendental=True,
+    gradient=lambda g, y, x: g * hurwitz_zeta(2, x),
+)
+poch = binary(
+    "poch",
+    rules.in_float64(gammas.pochhammer),
+    "The rising factorial, `gamma(a + b) / gamma(a)`.",
+    transcendental=True,
+)
+binom = binary(
+    "binom",
+    rules.in_float64(gammas.binomial),
+    "The binomial coefficient, `a` choose `b`, for any real numbers.",
+    transcendental=True,
+)
+zeta = unary("zeta", rules.in_float64(zetas.riemann), "Riemann's zeta function.", True)
+hurwitz_zeta = binary(
+    "hurwitz_zeta",
+    rules.in_float64(zetas.hurwitz),
+    "Hurwitz's zeta function: the sum of `(b + k) ** -a` over `k` from 0.",
+    transcendental=True,
 )
 
 # Other names, NumPy's and the array API's

@@ -1,4 +1,4 @@
-"""SciPy's special functions and splines inside fused functions."""
+"""SciPy's special functions inside fused functions."""
 
 import math
 
@@ -9,6 +9,7 @@ import scipy.special as special
 
 import fastops
 from tests.fusion.support import RNG, X
+from tests.oracle import operators
 from tests.support import assert_matches, assert_same_bits
 from tools import measure_special
 
@@ -40,6 +41,15 @@ def test_special_functions_are_within_their_bounds(name, backend):
     results = fused(*inputs, backend=backend)
     assert measure_special.errors(name, results, *inputs).max() < (16 if name == "zeta" else 8)
     assert_same_bits(results, fused(*inputs, backend="cpu"), *inputs)
+
+
+def test_the_public_operators_are_the_same_kernels():
+    x = abs(X).astype(np.float64)
+    theirs = {"hurwitz_zeta": special.zeta}
+    for name in operators.SPECIAL:
+        args = (x + 2, x)[: 2 if name in ("poch", "binom", "hurwitz_zeta") else 1]
+        want = theirs.get(name) or getattr(special, name)
+        np.testing.assert_allclose(getattr(fastops, name)(*args), want(*args), 1e-12)
 
 
 def test_poles_and_other_special_values_are_scipys():

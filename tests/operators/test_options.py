@@ -70,7 +70,7 @@ def test_a_row_is_exported_hooked_checked_and_has_an_oracle():
         assert row.function in checked, name
         assert not hasattr(np, name) or NUMPY[getattr(np, name)] is row.function
         exact = operators.EXACT + operators.IRREGULAR
-        assert name in (operators.APPROXIMATE if row.transcendental else exact)
+        assert name in (operators.APPROXIMATE + operators.SPECIAL if row.transcendental else exact)
 
 
 def test_every_real_ufunc_is_here_under_all_its_names():

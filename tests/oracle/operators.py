@@ -46,6 +46,8 @@ APPROXIMATE = ["rsqrt", "exp", "log", "tanh", "erf", "sin", "cos", "power"]
 APPROXIMATE += ["sigmoid", "silu", "gelu", "erfc", "cbrt", "hypot", "float_power", "exp2", "expm1"]
 APPROXIMATE += ["log2", "log10", "log1p", "logaddexp", "logaddexp2", "tan", "sinh", "cosh"]
 APPROXIMATE += ["arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh"]
+# So are these, which tests/fusion/test_scipy.py compares with SciPy and mpmath.
+SPECIAL = ["ndtr", "gamma", "gammaln", "digamma", "poch", "binom", "zeta", "hurwitz_zeta"]
 
 
 def arity(name):

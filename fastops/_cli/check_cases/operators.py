@@ -7,8 +7,10 @@ import numpy as np
 import fastops
 from fastops._cli.check_cases.cases import Batch, Case, case, sample
 from fastops._lowering.math.powers import SHORT_EXPONENTS
-from fastops._ops.internal import SPECIAL, function_of
 from fastops._ops.operator_table import OPERATORS, Operator
+
+# These are computed in float64 whatever their type, so that type stands for all.
+_IN_FLOAT64 = ("gamma", "gammaln", "digamma", "poch", "binom", "zeta", "hurwitz_zeta")
 
 
 def _row_cases(row: Operator, dtype: str) -> Batch:
@@ -28,7 +30,8 @@ def _row_cases(row: Operator, dtype: str) -> Batch:
 
 def _rows(dtype: str, transcendental: bool, *more: Case) -> Iterator[Batch]:
     """The cases of the operator table in one type, and some `more`."""
-    rows = [row for row in OPERATORS.values() if row.transcendental == transcendental]
+    rows = [row for name, row in OPERATORS.items() if name not in _IN_FLOAT64]
+    rows = [row for row in rows if row.transcendental == transcendental]
     cases = [case for row in rows if row.results == 1 for case in _row_cases(row, dtype)]
     cases += more
     size = 16 if transcendental else 45  # a kernel's arrays are limited, and long ones build slowly
@@ -48,8 +51,7 @@ def transcendentals() -> Iterator[Batch]:
         x = sample(dtype)
         exponents = np.resize(np.array(list(SHORT_EXPONENTS), dtype), x.size)
         yield from _rows(dtype, True, case("power", x, exponents))
-    operands = sample("float64"), sample("float64", second=True)
-    yield [Case(fastops.fuse(function_of(x)), operands[: x.arity], {}) for x in SPECIAL.values()]
+    yield [x for name in _IN_FLOAT64 for x in _row_cases(OPERATORS[name], "float64")]
     # Narrower types are computed in float32, so those that models use can stand for all.
     names = ("exp", "log", "rsqrt", "tanh", "erf", "sigmoid", "silu", "gelu")
     for dtype in ("bfloat16", "float16"):
