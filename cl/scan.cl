@@ -10,20 +10,21 @@
 #define TAKE(total) { gathered = merge(total, gathered); }
 #endif
 
-static inline State state_at(ARRAYS, uint row, long index)
+static inline State state_at(ARRAYS, uint row, Index index)
 {
     const State state = terms_near(PASSED, row, index);
-    return TOTALS && index >= layout->length ? empty() : state;
+    return TOTALS && index >= (Index)layout->length ? empty() : state;
 }
 
 GROUP_SIZE
 kernel void scan(KERNEL_PARAMETERS)
 {
     FIND_LAYOUT
-    const long length = layout->length, run = RUN ? RUN : length;
+    const Index length = layout->length, run = RUN ? RUN : length;
     const Share share = share_of(layout, RUN ? (length + run - 1) / run : 1);
-    const uint row = share.row, member = TEAM > 1 ? get_local_id(0) : 0;
-    const long start = share.span * run, stop = min(start + run, length);
+    const uint row = share.row;
+    const int member = TEAM > 1 ? get_local_id(0) : 0;
+    const Index start = (Index)share.span * run, stop = min(start + run, length);
 #if TEAM > 1
     local State staged[SLOT(TURN)], tree[TEAM];
 #if !TOTALS
@@ -44,7 +45,7 @@ kernel void scan(KERNEL_PARAMETERS)
 #endif
 
     uint turn = 0;
-    for (long first = start; first < stop; first += TURN, turn++) {
+    for (Index first = start; first < stop; first += TURN, turn++) {
         State x[STEPS];
 #if TEAM > 1
         EACH_STEP(i, STEPS)
@@ -90,7 +91,7 @@ kernel void scan(KERNEL_PARAMETERS)
         EACH_STEP(i, STEPS) finished[SLOT(member * STEPS) + i] = finish(PASSED, x[i]);
         barrier(CLK_LOCAL_MEM_FENCE);
         EACH_STEP(i, STEPS) {
-            const uint element = i * TEAM + member;
+            const int element = i * TEAM + member;
             if (first + element < stop)
                 write_at(PASSED, row, first + element, finished[SLOT(element)]);
         }

@@ -1,6 +1,6 @@
 // What the skeletons of scans and moving windows share. `fastops/_ir/sweeps.py` defines their order.
 //
-// A position counts rows, and an index runs along a row. A work-item takes STEPS elements that
+// A position counts rows, and an `Index` runs along a row. A work-item takes STEPS elements that
 // follow each other. Where rows lie side by side (ACROSS), neighbouring work-items take neighbouring
 // rows. Where a long row lies in order, a TEAM moves it through local memory, so that neighbouring
 // work-items still touch neighbouring addresses.
@@ -8,13 +8,15 @@
 #define STEPS 16
 #define TURN (TEAM * STEPS)
 // A gap after each work-item's elements spreads them over the banks of local memory.
-#define SLOT(element) ((element) + (element) / STEPS)
+#define SLOT(element) ((uint)(element) + (uint)(element) / STEPS)
 
 // A GPU keeps an array in registers only if every loop over it is unrolled.
 #if UNROLLED
 #define EACH_STEP EACH
+#define SEVERAL_AT_ONCE _Pragma("unroll 8")  // so that their loads overlap
 #else
 #define EACH_STEP(i, n) _Pragma("nounroll") for (int i = 0; i < (n); i++)
+#define SEVERAL_AT_ONCE
 #endif
 
 #define ARRAYS LAYOUT_SPACE const Layout *layout, $parameters
@@ -52,9 +54,9 @@ static inline Share share_of(LAYOUT_SPACE const Layout *layout, uint spans)
 }
 
 // An index past either end reads the nearest element, so that no load waits for a branch.
-static inline Terms terms_near(ARRAYS, uint row, long index)
+static inline Terms terms_near(ARRAYS, uint row, Index index)
 {
-    return terms_at(PASSED, row, clamp(index, 0L, layout->length - 1));
+    return terms_at(PASSED, row, clamp(index, (Index)0, (Index)layout->length - 1));
 }
 
 $kernel

@@ -12,7 +12,7 @@
 #define SHIFT GAP
 #endif
 
-static inline Terms padded_at(ARRAYS, uint row, long index)
+static inline Terms padded_at(ARRAYS, uint row, Index index)
 {
     const Terms terms = terms_near(PASSED, row, index);
     return index < 0 ? padding() : terms;
@@ -35,14 +35,15 @@ GROUP_SIZE
 kernel void window(KERNEL_PARAMETERS)
 {
     FIND_LAYOUT
-    const long length = layout->length;
+    const Index length = layout->length;
     const Share share = share_of(layout, (length + TURN - 1) / TURN);
-    const uint row = share.row, member = TEAM > 1 ? get_local_id(0) : 0;
-    const long first = (long)share.span * TURN, own = first + member * STEPS;
+    const uint row = share.row;
+    const int member = TEAM > 1 ? get_local_id(0) : 0;
+    const Index first = (Index)share.span * TURN, own = first + member * STEPS;
 #if TEAM > 1
     local Terms earlier[SLOT(HALO + TURN)];
     EACH_STEP(i, STEPS + (HALO + TEAM - 1) / TEAM) {
-        const uint element = i * TEAM + member;
+        const int element = i * TEAM + member;
         if (i < STEPS || element < HALO + TURN)
             earlier[SLOT(element)] = padded_at(PASSED, row, first - SHIFT - HALO + element);
     }
@@ -75,7 +76,7 @@ kernel void window(KERNEL_PARAMETERS)
         State state = empty();
 #endif
         // These elements are in all of the block's windows.
-        for (int step = cut - 1; step >= cut - reach + RUN - 1; step--)
+        SEVERAL_AT_ONCE for (int step = cut - 1; step >= cut - reach + RUN - 1; step--)
             state = add_terms(state, EARLIER(step));
         State before[RUN];
         before[RUN - 1] = state;
@@ -103,7 +104,7 @@ kernel void window(KERNEL_PARAMETERS)
 #if TEAM > 1
     barrier(CLK_LOCAL_MEM_FENCE);
     EACH_STEP(i, STEPS) {
-        const uint element = i * TEAM + member;
+        const int element = i * TEAM + member;
         if (first + element < length)
             write_at(PASSED, row, first + element, finished[SLOT(element)]);
     }

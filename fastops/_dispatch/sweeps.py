@@ -14,7 +14,7 @@ from fastops._dispatch.schedule import MAX_ARRAYS
 from fastops._dispatch.sources import Sources
 from fastops._ir.loop import Loop, Shape
 from fastops._ir.program import Port, Program, inputs_of, read, substitute
-from fastops._ir.reductions import runs_across
+from fastops._ir.reductions import Reducer, reduce_row, runs_across
 from fastops._ir.sizes import ceil_div
 from fastops._ir.sweeps import (
     BLOCK,
@@ -98,6 +98,12 @@ def _merge_program(monoid: Monoid, name: str) -> Program:
     earlier = stored_state(lanes, lambda part: (0, part))
     merged = monoid.merge(earlier, stored_state(lanes, lambda part: (1, part)))
     return Program(name, [(x.view(x.lane.unsigned), Port(x.lane.unsigned)) for x in merged])
+
+
+@lru_cache(64)
+def _reducing_program(op: Reducer, terms: State, name: str) -> Program:
+    totals = [reduce_row(op, term).view(term.lane.unsigned) for term in terms]
+    return Program(name, [(total, Port(total.lane)) for total in totals])
 
 
 def _every(view: View, first: int, step: int, count: int) -> View:
@@ -186,18 +192,35 @@ class SweepPlanner:
     def _scan(self, rows: _Rows, targets: list[View]) -> None:
         loop = self._loop(self._program("scan", rows, 0, carries=False, last=True), rows, targets)
         if run := _run_length(loop):
-            totals = self._run_totals("totals", rows, run)
+            totals = self._totals_for_scan(rows, run)
             self._make_fenwick_tree(totals)
             carried = {Carried(i): view for i, view in enumerate(totals)}
             rows = rows._replace(views={**rows.views, **carried})
             loop = self._loop(self._program("scan", rows, run, True, last=True), rows, targets)
         self._schedule.loops.append(loop)
 
+    def _totals_for_scan(self, rows: _Rows, run: int) -> list[View]:
+        """Sums and maxima have the kernels that reduce, which pair the same elements faster."""
+        if not self._x.monoid.reducer:
+            return self._run_totals("totals", rows, run)
+        program = _reducing_program(self._x.monoid.reducer, self._terms, self._schedule.name)
+        *outer, length = rows.shape
+        runs, axis = ceil_div(length, run), len(outer)
+        totals, whole = self._states(rows, runs), runs - 1  # no run reads the last one's total
+        views = []
+        for source in program.sources:
+            view = rows.views[source]
+            view = view._replace(shape=rows.shape, strides=view.steps(axis + 1))
+            views.append(view.cut(axis, 0, whole * run).split(axis, run))
+        views += [_first_axes(view.cut(axis, 0, whole), axis + 2) for view in totals]
+        self._schedule.loops.append(row_loop(program, (*outer, whole, run), views))
+        return totals
+
     def _make_fenwick_tree(self, totals: list[View]) -> None:
         """In place, a level at a time: the last total of each subtree takes in its sibling's."""
         program = _merge_program(self._x.monoid, self._schedule.name)
-        half, runs = 1, totals[0].shape[-1]
-        while 2 * half < runs:  # no run follows the last, so none reads a subtree that ends there
+        half, runs = 1, totals[0].shape[-1] - 1  # no run reads a subtree that holds the last
+        while 2 * half <= runs:
             count = runs // (2 * half)
             earlier = [_every(view, half - 1, 2 * half, count) for view in totals]
             later = [_every(view, 2 * half - 1, 2 * half, count) for view in totals]

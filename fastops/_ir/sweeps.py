@@ -26,6 +26,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from fastops._ir.program import Listing, Port, Program, read
+from fastops._ir.reductions import Reducer
 from fastops._ir.values import U64, Lane, Value
 
 Kind = Literal["scan", "totals", "window", "blocks"]
@@ -50,6 +51,7 @@ class Monoid(NamedTuple):
     ordered: bool
     add: Callable[[State, State], State] | None = None
     padding: State = ()
+    reducer: Reducer | None = None  # set if `merge` is just this, on each part
 
     def of_states(self) -> "Monoid":
         """The monoid whose terms are this one's states, for windows over the totals of blocks."""

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from fastops._ir.reductions import is_ordered
 from fastops._ir.sweeps import Monoid, State
 from fastops._ir.values import F64, I64, Lane, Value, const, larger, select
 from fastops._lowering.float_parts import frexp, ldexp
@@ -9,19 +10,19 @@ from fastops._lowering.float_parts import frexp, ldexp
 
 @cache
 def sums(*lanes: Lane) -> Monoid:
-    """A sum in each part. Adding -0 changes no float, so that is the empty sum."""
+    """A sum in each part. The sign of a float sum that is zero is up to the target."""
 
     def merge(earlier: State, later: State) -> State:
         return tuple(a + b for a, b in zip(earlier, later, strict=True))
 
-    empty = tuple(const(-0.0, lane) for lane in lanes)
-    return Monoid(empty, merge, ordered=any(lane.kind == "f" for lane in lanes))
+    empty = tuple(const(0, lane) for lane in lanes)
+    return Monoid(empty, merge, any(map(is_ordered, lanes)), reducer="add")
 
 
 @cache
 def largest(lane: Lane) -> Monoid:
     """The largest of some unsigned integers."""
-    return Monoid((const(0, lane),), lambda a, b: (larger(a[0], b[0]),), ordered=False)
+    return Monoid((const(0, lane),), lambda a, b: (larger(a[0], b[0]),), False, reducer="max")
 
 
 @cache

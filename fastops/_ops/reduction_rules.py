@@ -221,13 +221,8 @@ def sum_of(over: Over, into: Format | None, spelling: Any, saturate: Any) -> Tra
     found, over = scan_rules.sums(over.x, into, spelling, saturate), _without_nan(over)
     over.require_exact(found)
     op: Reducer = "max" if found.format is BOOL else "add"
-
-    def finish(state: State) -> Value:
-        # Adding zero makes a sum of zeros +0, as in NumPy.
-        return found.finish(tuple(x + 0.0 if x.lane.kind == "f" else x for x in state))
-
     if len(found.terms) == 1 and over.start is None:
-        return over.total(op, found.terms[0], found.format, lambda total, _: finish((total,)))
+        return over.total(op, found.terms[0], found.format, lambda total, _: found.finish((total,)))
     totals = [over.raw_total(op, terms) for terms in found.terms]
     state = tuple(total.value for total in totals)
     if over.start is not None:
@@ -237,7 +232,7 @@ def sum_of(over: Over, into: Format | None, spelling: Any, saturate: Any) -> Tra
         totals.append(_initial(over.start, like))
         first = scan_rules.sums(totals[-1], into, spelling, saturate).terms
         state = found.monoid.merge(first, state)
-    return combine(found.format, finish(state), *totals)
+    return combine(found.format, found.finish(state), *totals)
 
 
 def product_of(over: Over, into: Format | None, spelling: Any) -> Traced:

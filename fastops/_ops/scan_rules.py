@@ -82,8 +82,12 @@ def sums(x: Traced, into: Format | None, spelling: Any, saturate: Any) -> Accumu
         return _saturated_sums(x, dtype or into or own)
     if own.is_float or saturate:
         terms, result = float_terms(x, dtype, into)
-        monoid = monoids.sums(terms.lane)
-        return Accumulation((terms,), monoid, lambda s: encode(s[0], result, saturate), result)
+
+        def finish(state: State) -> Value:
+            # Adding zero makes a sum of zeros +0 on every target.
+            return encode(state[0] + 0.0, result, saturate)
+
+        return Accumulation((terms,), monoids.sums(terms.lane), finish, result)
     if own is BOOL:
         return extremes(combine(BOOL, convert(x, BOOL), x), into, least=False)
     # Wrapping commutes with adding, so a narrow sum needs no wider lanes.
@@ -122,8 +126,7 @@ def only_where(found: Accumulation, wanted: Value | None) -> Accumulation:
     if wanted is None:
         return found
     pairs = zip(found.terms, found.monoid.empty, strict=True)
-    # Adding zero to a float's empty sum, -0, leaves out an element as NumPy does: as +0.
-    return found._replace(terms=tuple(select(wanted, x.loose, empty + 0) for x, empty in pairs))
+    return found._replace(terms=tuple(select(wanted, x.loose, empty) for x, empty in pairs))
 
 
 def skipping_nan(rule: Callable[..., Accumulation]) -> Callable[..., Accumulation]:

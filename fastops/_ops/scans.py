@@ -95,7 +95,7 @@ def _sums(name: str, text: str) -> Any:
 
     text += """ Types are as for `sum`.
 
-Each float result pairs the same elements as `sum` would over the elements up to it. So its error
+Each float result has the bits that `sum` gives for the elements up to it. So its error
 grows with the logarithm of the length, and its bits are the same on every back end."""
     return _public(function, name, text)
 

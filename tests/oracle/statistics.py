@@ -59,6 +59,7 @@ def cumsum(x, dtype=None, saturate=False, gaps=False):
     if target.is_float:
         terms = _filled(_floats(x, target), gaps and _is_nan(x), 0)
         (total,) = _sklansky([terms], lambda a, b: [a[0] + b[0]])
+        total = total + total.dtype.type(0)
         if saturate:
             total = np.clip(total, -float(target.max), float(target.max))
         return arrays.cast(total, target, saturate=saturate)
@@ -283,7 +284,7 @@ def _sums(values, window, count, whole, single):
         return [a[0] + b[0]]
 
     terms = np.where(np.isnan(values), 0, values)
-    return _window_states([terms], window, [np.float64(-0.0)], merge, merge, [np.float64(0)])[0]
+    return _window_states([terms], window, [np.float64(0)], merge, merge, [np.float64(0)])[0]
 
 
 def _means(values, window, count, whole, single):

@@ -23,6 +23,8 @@ _WIDTH = 2
 _TEAMS = (128, 64, 32, 16)
 _WARP = 32  # a smaller team is only for devices that have no larger
 _LEAST_STAGED = 192  # the elements of a row that are worth a team
+# The depths of a scan's stack that kernels are built for. Only the last has 64-bit indices.
+_FEW_LEVELS, _LEVELS, LEVELS_OF_HUGE_ROWS = 12, 27, 33
 _LOCAL_BYTES = 30 << 10  # every device has 32 KiB of local memory
 
 
@@ -72,7 +74,8 @@ def lay_out_sweep(
             misaligned |= any(step % size for step in (start, *access.strides))
 
     team = _team(loop, sweep, device, tuning.local)
-    depth = 12 if (sweep.run or length) <= team * BLOCK << 11 else 33
+    depth = _FEW_LEVELS if (sweep.run or length) <= (team * BLOCK << 11) else _LEVELS
+    depth = depth if length < (1 << 30) else LEVELS_OF_HUGE_ROWS
     rows = Rows(runs_across(loop), team, team if team > 1 else 0, False, depth, frozenset())
     rank, ports = len(outer) + 1, len(addressings)
     by_value = layout_format(ports, rank, rows).size + 8 * ports <= device.max_parameter_bytes

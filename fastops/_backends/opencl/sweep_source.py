@@ -6,13 +6,13 @@ from fastops._backends.opencl.devices import Device
 from fastops._backends.opencl.emit import Body, c_type
 from fastops._backends.opencl.geometry import Rows, Variant
 from fastops._backends.opencl.source import _read, takes_buffer, whole_source
-from fastops._backends.opencl.sweep_geometry import struct_bytes
+from fastops._backends.opencl.sweep_geometry import LEVELS_OF_HUGE_ROWS, struct_bytes
 from fastops._ir.program import Program
 from fastops._ir.sweeps import BLOCK, MOST_REACH, Given, Sweep
 from fastops._ir.values import Lane
 
 _MOST_UNROLLED = 300  # instructions; sixteen copies of more would take long to compile
-_AT = "ARRAYS, uint row, long index"
+_AT = "ARRAYS, uint row, Index index"
 
 
 def _struct(name: str, lanes: Sequence[Lane]) -> str:
@@ -33,7 +33,7 @@ class _Functions:
         if mode in ("value", "splat"):
             return base
         step = self._sweep.ports[port].lane.size if mode == "row" else f"layout->steps[{port}]"
-        return f"{base} + offset_of(layout, {port}, row, 1) + index * {step}"
+        return f"{base} + offset_of(layout, {port}, row, 1) + (long)index * {step}"
 
     def _element(self, port: int) -> str:
         own = self._sweep.ports[port]
@@ -96,6 +96,7 @@ def sweep_source(sweep: Sweep, device: Device, variant: Variant, rows: Rows) -> 
         "TEAM": rows.team,
         "TEAM_BITS": rows.team.bit_length() - 1,
         "LEVELS": rows.depth,
+        "Index": "long" if rows.depth == LEVELS_OF_HUGE_ROWS else "int",
         "RUN": sweep.run,
         "TOTALS": int(not sweep.writes_each),
         "ORDERED": int(sweep.ordered),
@@ -103,7 +104,7 @@ def sweep_source(sweep: Sweep, device: Device, variant: Variant, rows: Rows) -> 
         "UNROLLED": int(not device.is_cpu and steps <= _MOST_UNROLLED),
     }
     if sweep.kind == "window":
-        gap = f"layout->base[{sweep.gap}]" if sweep.carries else 0
+        gap = f"(Index)layout->base[{sweep.gap}]" if sweep.carries else 0
         macros |= {"MOST_REACH": MOST_REACH, "REACH": f"layout->base[{sweep.reach}]", "GAP": gap}
     pairs = enumerate(zip(sweep.ports, variant.addressings, strict=True))
     return whole_source(

@@ -7,7 +7,7 @@ carry: after that many merges the state is a whole subtree, which takes their pl
 Where the order does not matter, the stack has one entry, the total so far.
 """
 
-from fastops._backends.cpu import vectors
+from fastops._backends.cpu import target, vectors
 from fastops._backends.cpu.rows.totals import carries
 from fastops._backends.cpu.rows.writer import Word
 from fastops._backends.cpu.sweeps.kernel import SweepKernel, Variant, Vectors, Where
@@ -159,11 +159,20 @@ class ScanKernel(SweepKernel):
 
     def _scan_of_vector(self, state: Vectors) -> Vectors:
         """Sklansky's rounds: the upper half of each run merges the last lane of its lower half."""
-        out, numbers = self.out, range(self.out.lanes)
+        out, empty = self.out, self.call(self.sweep.empty)
         for half in (1 << bit for bit in range(out.lanes.bit_length() - 1)):
-            earlier = self.shuffled(state, [i // (2 * half) * 2 * half + half - 1 for i in numbers])
-            upper = vectors.constants(out, MASK, [i // half % 2 for i in numbers])
-            state = self._chosen(upper, self._merged(earlier, state), state)
+            # The lower half merges the empty state: zeros cost a shuffle nothing, unlike a blend.
+            picks = [
+                i // half * half - 1 if i // half % 2 else out.lanes + i for i in range(out.lanes)
+            ]
+            sides = zip(self._lanes, state, empty, strict=True)
+            earlier = [vectors.mix(out, lane, out.lanes, x, none, picks) for lane, x, none in sides]
+            merged = self._merged(earlier, state)
+            if half * min(lane.size for lane in self._lanes) >= target.register_bytes():
+                # Whole registers that merge nothing are left alone.
+                upper = vectors.constants(out, MASK, [i // half % 2 for i in range(out.lanes)])
+                merged = self._chosen(upper, merged, state)
+            state = merged
         return state
 
     def _total_of_vector(self, state: Vectors, left: str) -> Vectors:
