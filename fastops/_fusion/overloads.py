@@ -18,6 +18,7 @@ from fastops._fusion import (  # noqa: F401 - each enters its rules
     layouts,
     libraries,
     numpy_reductions,
+    numpy_scans,
     scipy_functions,
     subscripts,
 )
