@@ -2,7 +2,7 @@
 
 On the way from a file to transformers, weights are renamed, transposed, stacked, fused and
 permuted by row. None of that changes a row's values. So equal rows show where a weight went, for
-every architecture and container, and a wrong match would need two layers with the same weights.
+every architecture and container. Names matter only where two layers have the same weights.
 """
 
 import math
@@ -15,8 +15,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from fastops.checkpoints._containers.tensor import Array, Tensor
+from fastops.checkpoints._containers.tensor import WIDE_FLOATS, Array, Tensor
 from fastops.checkpoints._layouts.layout import Rows, runs_of_rows
+
+_EMBEDDING = re.compile(r"emb(?!ed_out)|wte")  # GPT-NeoX calls its head embed_out
 
 
 class Link(NamedTuple):
@@ -64,24 +66,39 @@ def _rows_in(tensor: Tensor, index: int, places: dict[int, list[int]]) -> list[i
     return [row for _, row in taken]
 
 
-class Finder:
-    """Each matrix of `tensors` is found once. Equal matrices are handed out in order of name."""
+def _unlikeness(name: str, tensor: Tensor) -> tuple[bool, bool]:
+    """Decides among equal tensors. The commonest pair is an embedding and its copy as the head."""
+    is_embedding = [bool(_EMBEDDING.search(x)) for x in (name, tensor.name)]
+    return name != tensor.name, is_embedding[0] != is_embedding[1]
 
-    def __init__(self, tensors: Iterable[Tensor]) -> None:
+
+class Finder:
+    """Finds each matrix of `tensors` once. Equal matrices go by their names, and then in order.
+
+    `others` are the target's other tensors. One that equals a wanted tensor is found too, but not
+    reported, so that its layer does not pass for the wanted one's.
+    """
+
+    def __init__(self, tensors: Iterable[Tensor], others: Iterable[Tensor] = ()) -> None:
+        wanted = {tensor.name: tensor for tensor in tensors}
+        shapes = {tensor.shape for tensor in wanted.values()}
+        alike = (x for x in others if x.shape in shapes and x.type in WIDE_FLOATS)
+        self._wanted = set(wanted)
         self._by_first_row: dict[int, list[tuple[Tensor, int]]] = defaultdict(list)
-        for tensor in sorted(tensors, key=_in_natural_order):
+        for tensor in sorted([*wanted.values(), *alike], key=_in_natural_order):
             for index in range(math.prod(tensor.shape[:-2]) if tensor.size else 0):
                 (key,) = _keys(Rows(tensor.shape, index, 0, 1).read(tensor))
                 self._by_first_row[key].append((tensor, index))
 
-    def _links(self, values: torch.Tensor) -> Iterator[Link]:
+    def _links(self, name: str, values: torch.Tensor) -> Iterator[Link]:
         places: dict[int, list[int]] = defaultdict(list)
         for row, key in reversed(list(enumerate(_keys(values.cpu().numpy())))):
             places[key].append(row)
         for key in [key for key in places if key in self._by_first_row]:
-            for tensor, index in list(self._by_first_row[key]):
+            candidates = self._by_first_row[key]
+            for tensor, index in sorted(candidates, key=lambda x: _unlikeness(name, x[0])):
                 if rows := _rows_in(tensor, index, places):
-                    self._by_first_row[key].remove((tensor, index))
+                    candidates.remove((tensor, index))
                     yield Link(tensor, index, torch.tensor(rows, device=values.device))
 
     def matrices(self, parameters: Mapping[str, torch.Tensor]) -> list[Matrix]:
@@ -93,8 +110,8 @@ class Finder:
             for index in range(math.prod(parameter.shape[:-2])):
                 for transposed in (False, True):
                     matrix = Matrix(name, index, transposed)
-                    matrix.links += self._links(matrix.within(parameter.detach()))
-                    if matrix.links:
+                    if links := list(self._links(name, matrix.within(parameter.detach()))):
+                        matrix.links = [x for x in links if x.tensor.name in self._wanted]
                         found.append(matrix)
                         break
-        return found
+        return [matrix for matrix in found if matrix.links]

@@ -225,6 +225,9 @@ class Model:
                 found.update(self._loaders[stored]())
         for name in names:
             stored = next((n for n in (name, *self._aliases[name]) if n in found), None)
+            first = self._aliases[name][0]
+            if stored and first in loaded and torch.equal(found[first], found[stored]):
+                stored = first  # as in transformers, stored copies stay tied if they are equal
             if stored and stored not in loaded:
                 loaded[stored] = self._checked(name, found[stored])
             if stored:

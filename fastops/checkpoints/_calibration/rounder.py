@@ -79,6 +79,7 @@ class Calibrated(Nearest):
         """`file` is empty, and must stay open until the target has been written."""
         super().__init__({})
         self.choices = {choice.tensor.name: choice for choice in choices if choice.layout}
+        self.left = [choice.tensor for choice in choices if not choice.layout]
         self.store = Store(file)
 
     def encode(self, choice: Choice, rows: Rows, x: Array, constants: Arrays) -> Arrays:
@@ -100,7 +101,7 @@ class _Run:
 
     def __init__(self, rounder: Calibrated, model: Model, sample: torch.Tensor) -> None:
         self._rounder, self._model = rounder, model
-        self._finder = Finder(choice.tensor for choice in rounder.choices.values())
+        self._finder = Finder((x.tensor for x in rounder.choices.values()), rounder.left)
         self.fallbacks = dict.fromkeys(rounder.choices, NOT_FOUND)  # the gravest of each weight
         self._held_out = max(len(sample) // _HELD_OUT, 1)
         batches = [

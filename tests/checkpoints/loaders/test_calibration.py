@@ -231,8 +231,24 @@ def test_blocks_with_equal_weights_each_get_their_own_rounding():
     tiny.save_model("in", change=repeat, num_hidden_layers=12)
     Path("sample.txt").write_text(Path("other.txt").read_text()[:64] * 16)
     Path("other.txt").write_text(Path("sample.txt").read_text())
-    report = checkpoints.quantize("in", "out", "mxfp4", loader="transformers", **SHORT)
+    options = {"loader": "transformers", "keep": ["*layers.0.*"]}
+    report = checkpoints.quantize("in", "out", "mxfp4", **options, **SHORT)
     assert report.calibration.held_out.kl == pytest.approx(divergence("in", "out"), rel=0.02)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_head_that_is_a_stored_copy_of_the_embedding(tied, monkeypatch):
+    def copy(network):
+        network.lm_head.weight.copy_(network.model.embed_tokens.weight)
+
+    monkeypatch.setattr("fastops.checkpoints._steps.CHUNK", 1 << 14)  # several runs of rows
+    tiny.save_model("in", change=copy, num_hidden_layers=1)
+    _configure(tie_word_embeddings=tied)
+    Path("sample.txt").write_text(Path("other.txt").read_text()[:64] * 16)
+    report = checkpoints.quantize("in", "out.gguf", "q4_0", overrides={"*": "q4_0"}, **SHORT)
+    assert "not found" not in str(report)
+    found = checkpoints.compare("in", "out.gguf", run=True, text="sample.txt").run
+    assert report.calibration.held_out.kl == pytest.approx(found.kl, rel=0.01)
 
 
 def test_only_one_block_is_in_memory(monkeypatch):
