@@ -16,14 +16,14 @@ RATE, DECAY, BETA1, BETA2, EPS = 1e-3, 0.01, 0.9, 0.999, 1e-8
 
 
 @fastops.torch.fuse
-def adamw(weight, gradient, mean, square, step, rounding):
+def adamw(weight, gradient, mean, square, rate, gain, rounding):
     gradient = gradient.astype(np.float32)
     m = BETA1 * mean.astype(np.float32) + (1 - BETA1) * gradient
     v = BETA2 * square.astype(np.float32) + (1 - BETA2) * gradient**2
-    change = RATE / (1 - BETA1**step) * m / (np.sqrt(v) / math.sqrt(1 - BETA2**step) + EPS)
+    change = rate * m / (np.sqrt(v) * gain + EPS)
     w = weight.astype(np.float32) * (1 - RATE * DECAY) - change
-    for i, (stored, exact) in enumerate([(weight, w), (mean, m), (square, v)]):
-        stored[...] = fastops.cast(exact, stored.dtype, rounding=rounding, seed=3 * step + i)
+    for stored, exact in [(weight, w), (mean, m), (square, v)]:
+        stored[...] = fastops.cast(exact, stored.dtype, rounding=rounding)
 
 
 def train(dtype, rounding):
@@ -33,8 +33,10 @@ def train(dtype, rounding):
     mean, square = torch.zeros_like(weight), torch.zeros_like(weight)
     for step in range(1, 301):
         (gradient,) = torch.autograd.grad((weight - 1.5).square().sum(), weight)
+        # These corrections change at each step. As arguments, they need no new recording.
+        rate, gain = RATE / (1 - BETA1**step), 1 / math.sqrt(1 - BETA2**step)
         with torch.no_grad():
-            adamw(weight, gradient, mean, square, step, rounding)
+            adamw(weight, gradient, mean, square, rate, gain, rounding)
     return weight.float().mean().item()
 
 

@@ -118,14 +118,13 @@ def _layer(name: str, size: int) -> Work:
 _RATE, _DECAY, _BETAS, _EPS = 0.1, 0.01, (0.9, 0.999), 1e-8
 
 
-def _adamw(weight: Any, gradient: Any, mean: Any, square: Any, step: int) -> None:
+def _adamw(weight: Any, gradient: Any, mean: Any, square: Any, rate: float, gain: float) -> None:
     gradient = gradient.astype(np.float32)
     mean[...] = m = _BETAS[0] * mean.astype(np.float32) + (1 - _BETAS[0]) * gradient
     square[...] = v = _BETAS[1] * square.astype(np.float32) + (1 - _BETAS[1]) * gradient**2
-    spread = np.sqrt(v) * (1 / math.sqrt(1 - _BETAS[1] ** step)) + _EPS
-    change = _RATE / (1 - _BETAS[0] ** step) * m / spread
+    change = rate * m / (np.sqrt(v) * gain + _EPS)
     exact = weight.astype(np.float32) * (1 - _RATE * _DECAY) - change
-    weight[...] = fastops.cast(exact, weight.dtype, rounding="stochastic", seed=step)
+    weight[...] = fastops.cast(exact, weight.dtype, rounding="stochastic")
 
 
 def _optimizer(cuda: bool, size: int) -> Work:
@@ -135,8 +134,14 @@ def _optimizer(cuda: bool, size: int) -> Work:
     def ours() -> Contender:
         zeros = np.zeros_like(start)
         tensors, steps = _tensors(cuda, start, gradient, zeros, zeros), itertools.count(1)
-        step = fastops.torch.fuse(_adamw)
-        return _contender(lambda: step(*tensors, next(steps)) or tensors[0], cuda)
+        update = fastops.torch.fuse(_adamw)
+
+        def run() -> Any:
+            step = next(steps)
+            update(*tensors, _RATE / (1 - _BETAS[0] ** step), 1 / math.sqrt(1 - _BETAS[1] ** step))
+            return tensors[0]
+
+        return _contender(run, cuda)
 
     def torchao() -> Contender:
         peers.library("torchao")

@@ -233,5 +233,8 @@ def describe(operand: Any, index: int, formulas: Formulas | None) -> Any:
 def share_memory(a: Any, b: Any) -> bool:
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         return np.shares_memory(a, b)
+    if type(a) is Tracked or type(b) is Tracked:
+        first, second = (x.tensor if type(x) is Tracked else autograd.tensor_of(x) for x in (a, b))
+        return first is not None and second is not None and tensors.may_overlap(first, second)
     backend = registry.owner(a)
     return backend is not None and backend is registry.owner(b) and backend.share_memory(a, b)

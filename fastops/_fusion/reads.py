@@ -111,6 +111,10 @@ class Reads:
             self._note_layout(name, value, "stride()")
             self.require(f"{name}.requires_grad is {value.requires_grad}")
             self.require(f"{name}.is_cuda" if value.is_cuda else f"{name}.is_cpu")
+        elif kind is operands.Tracked:  # a tensor of a compiled graph
+            self.arrays.append(value)
+            facts = self.constant((value.shape, value.dtype, value.tensor.device))
+            self.require(f"({name}.shape, {name}.dtype, {name}.tensor.device) == {facts}")
         elif kind.__module__ == "cupy":
             self._note_layout(name, value, "strides")
         elif kind is MethodType:

@@ -58,6 +58,20 @@ def is_being_traced(tensor: Any) -> bool:
     return proxies is not None and proxies.get_proxy_mode() is not None
 
 
+def may_overlap(a: Any, b: Any) -> bool:
+    """Whether two tensors reach into one stretch of a storage. They need not have values."""
+    a, b = map(sys.modules["torch"].func.debug_unwrap, (a, b))
+    if a.untyped_storage() is not b.untyped_storage() or not (a.numel() and b.numel()):
+        return False
+
+    def bounds(x: Any) -> tuple[int, int]:
+        last = sum((n - 1) * stride for n, stride in zip(x.shape, x.stride(), strict=True))
+        return x.storage_offset() * x.itemsize, (x.storage_offset() + last + 1) * x.itemsize
+
+    (a_start, a_end), (b_start, b_end) = bounds(a), bounds(b)
+    return bool(a_start < b_end and b_start < a_end)
+
+
 def lender_of(array: np.ndarray[Any, Any]) -> Any:
     """The tensor that `borrow` made this very array of, or None."""
     memory = array.base

@@ -1,17 +1,17 @@
 """A call on tensors, as a node of autograd's graph whose backward pass is another such call."""
 
+import inspect
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from fastops._dispatch import dispatcher
-from fastops._errors import FastopsError, naming
-from fastops._graph.gradients import is_differentiable
-from fastops._graph.nodes import ArrayType
+from fastops._errors import naming
 from fastops._ops.blocks import BlockQuantized
 from fastops.torch._results import as_tensor, torch_dtype
-from fastops.torch._signatures import Signature, backward_of, batched, schedule_of
+from fastops.torch._signatures import Signature, backward_of, batched, read_again, schedule_of
 
 Tensors = Sequence[torch.Tensor]
 
@@ -49,16 +49,11 @@ class Call(NamedTuple):
         return list(map(as_tensor, found)) if type(found) is tuple else [as_tensor(found)]
 
     def _wanted(self, needed: Sequence[bool]) -> tuple[int, ...]:
-        return tuple(position for position, x in zip(self.positions, needed, strict=True) if x)
+        return tuple(itertools.compress(self.positions, needed))
 
     def reads_again(self, needed: Sequence[bool]) -> list[bool]:
         """For each tensor, whether the gradients of the `needed` ones read it."""
-        results = schedule_of(self.signature).results
-        given = (i for i, x in enumerate(results) if is_differentiable(ArrayType(x.dtype, ())))
-        try:
-            places = backward_of(self.signature, self._wanted(needed), tuple(given)).places
-        except FastopsError:  # the backward pass raises it, if it runs and reaches that step
-            places = self.positions
+        places = read_again(self.signature, self._wanted(needed))
         return [position in places for position in self.positions]
 
     def gradients(
@@ -72,11 +67,11 @@ class Call(NamedTuple):
         with naming(self.signature.operation.name):
             backward = backward_of(self.signature, wanted, given)
         values = [*self._operands(saved), *seeds, *backward.constants]
-        if backward.signature:
-            chosen = [values[place] for place in backward.places]
+        for signature, places in backward.calls:
+            chosen = [values[place] for place in places]
             positions = tuple(i for i, x in enumerate(chosen) if isinstance(x, torch.Tensor))
             args = tuple(None if i in positions else x for i, x in enumerate(chosen))
-            call = Call(backward.signature, args, positions, self.backend)
+            call = Call(signature, args, positions, self.backend)
             values += apply(call, [chosen[i] for i in positions])
         found = []
         for position, place in zip(wanted, backward.gradients, strict=True):
@@ -132,6 +127,10 @@ class _Node(torch.autograd.Function):
             each = [apply(call, sample) for sample in samples(moved, is_batched, info.batch_size)]
             results = [torch.stack(found) for found in zip(*each, strict=True)]
         return tuple(results), (0,) * len(results)
+
+
+# PyTorch asks for this signature at every call, which takes longer than a small kernel.
+_Node.forward.__signature__ = inspect.signature(_Node.forward)  # type: ignore[attr-defined]
 
 
 def batch_first(tensors: Tensors, axes: Sequence[int | None]) -> tuple[list[bool], Tensors]:

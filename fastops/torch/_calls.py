@@ -14,6 +14,7 @@ from fastops._errors import FastopsTypeError, FastopsValueError
 from fastops._graph.graph import type_of_operand
 from fastops._graph.operation import GraphOperation, operation_of
 from fastops._interop import autograd
+from fastops._interop.tensors import may_overlap
 from fastops.torch._autograd import Call, apply
 from fastops.torch._signatures import Signature, schedule_of, seeded
 
@@ -105,10 +106,6 @@ def parts_of(request: Request) -> Parts:
     )
 
 
-def _storage(tensor: torch.Tensor) -> int:
-    return torch.func.debug_unwrap(tensor).untyped_storage().data_ptr()
-
-
 def _gives_tensors(request: Request) -> bool:
     """Whether the results are PyTorch's, rather than those of another library among the arrays."""
     if request.outs:
@@ -122,12 +119,16 @@ def _gives_tensors(request: Request) -> bool:
     return True
 
 
+def _overlaps_any(tensor: torch.Tensor, others: Sequence[torch.Tensor]) -> bool:
+    return any(may_overlap(tensor, other) for other in others)
+
+
 def _updates_parameters(tensors: Sequence[torch.Tensor], targets: Sequence[Any]) -> bool:
     """Whether this is `out=weights.detach()`, an update that autograd is not meant to follow."""
     if any(target is None or target.requires_grad for target in targets):
         return False
-    parameters = {_storage(x) for x in tensors if x.is_leaf and x.requires_grad}
-    return parameters.issuperset(map(_storage, targets))
+    parameters = [x for x in tensors if x.is_leaf and x.requires_grad]
+    return all(_overlaps_any(target, parameters) for target in targets)
 
 
 def _run_untracked(request: Request) -> Any:
@@ -164,7 +165,7 @@ def run(request: Request) -> Any:
         return _run_untracked(request)
     for target in written:
         check_writable(target)
-    overwritten = set(map(_storage, written))  # the backward pass needs their old values
-    results = apply(call, [x.clone() if _storage(x) in overwritten else x for x in tensors])
+    # The backward pass needs the old values of the operands.
+    results = apply(call, [x.clone() if _overlaps_any(x, written) else x for x in tensors])
     pairs = zip(targets, results, strict=True)
     return returned([new if old is None else tensor_of(old).copy_(new) for old, new in pairs])

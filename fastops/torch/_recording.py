@@ -11,6 +11,7 @@ import torch
 from fastops._dispatch.operands import Spec, Tracked
 from fastops._dispatch.request import Request
 from fastops._errors import FastopsTypeError, FastopsValueError, naming
+from fastops._interop.autograd import mode
 from fastops._ir.loop import Shape
 from fastops.torch._autograd import Call
 from fastops.torch._calls import parts_of, thread
@@ -95,12 +96,12 @@ def record(
         return returned([old or new for old, new in zip(targets, results, strict=True)])
 
     args, kwargs = decoded(arguments, stand_ins, integers)
-    before = thread.recorder, thread.seeds
-    thread.recorder, thread.seeds = take, seeds
+    before = thread.recorder, thread.seeds, mode.gives_tensors
+    thread.recorder, thread.seeds, mode.gives_tensors = take, seeds, True
     try:
         returned = function(*args, **kwargs)
     finally:
-        thread.recorder, thread.seeds = before
+        thread.recorder, thread.seeds, mode.gives_tensors = before
     with naming(key):
         if not found:
             raise _refusal("must compute something from a tensor")

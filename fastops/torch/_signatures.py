@@ -1,6 +1,7 @@
 """What follows from a call's operation and types: its results, its backward pass and its batch."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -8,12 +9,14 @@ from fastops._dispatch.operands import Spec
 from fastops._dispatch.operation import Operation, Options
 from fastops._dispatch.request import Request
 from fastops._dispatch.schedule import Schedule
+from fastops._errors import FastopsError
 from fastops._graph import batching
-from fastops._graph.gradients import add_gradients
+from fastops._graph.gradients import add_gradients, is_differentiable
 from fastops._graph.graph import Graph, type_of_operand
 from fastops._graph.nodes import ArrayType, Kind, Result, live_nodes
 from fastops._graph.operation import GraphOperation
 from fastops._graph.traits import is_random
+from fastops._ops.reduction_rules import Reduction
 from fastops._settings import current
 
 _KEPT = 1024
@@ -29,18 +32,15 @@ class Signature(NamedTuple):
 
 
 class Backward(NamedTuple):
-    """The call that computes some gradients.
+    """The calls that compute some gradients.
 
-    Its operands are those at `places` in a list of the forward call's operands, then the given
-    gradients of its results, and then `constants`.
+    Places are those in a list of the forward call's operands, the given gradients of its results,
+    `constants`, and then the results of each of these calls in turn.
     """
 
-    signature: Signature | None  # None if no gradient needs a kernel
-    places: tuple[int, ...]
+    calls: tuple[tuple[Signature, tuple[int, ...]], ...]  # each with the places of its operands
     constants: tuple[Any, ...]
-    # For each operand that was asked for, the place of its gradient in that list, which the results
-    # of this call then extend. None stands for zero.
-    gradients: tuple[int | None, ...]
+    gradients: tuple[int | None, ...]  # the place of each that was asked for, or None for zero
 
 
 def _example(kind: Any) -> Any:
@@ -115,6 +115,22 @@ def seeded(signature: Signature) -> tuple[Signature, tuple[int, ...]]:
     return _signature_of(operation.name, graph, results)._replace(outs=outs), seeds
 
 
+def _in_turns(graph: Graph, gradients: list[int], sources: list[int]) -> list[list[int]]:
+    """Share out the gradients of these operands over the calls that compute them.
+
+    A norm's input and its weight both need the statistics of each row. The input's gradient takes
+    those in its one pass over the rows, and hands them to the weight's, which sums over columns.
+    """
+    sizes = [math.prod(graph.types[source].shape) for source in sources]
+    large = [node for node, size in zip(gradients, sizes, strict=True) if size == max(sizes)]
+    small = [node for node in gradients if node not in large]
+    shared = set(live_nodes(graph.nodes, large)).intersection(live_nodes(graph.nodes, small))
+    totals = [node for node in sorted(shared) if isinstance(graph.nodes[node].operation, Reduction)]
+    if not (small and totals) or shared.intersection(gradients):
+        return [gradients]
+    return [large + totals, small]
+
+
 @lru_cache(_KEPT)
 def backward_of(signature: Signature, wanted: tuple[int, ...], given: tuple[int, ...]) -> Backward:
     """The gradients of the operands at `wanted`, from those of the results `given`."""
@@ -122,18 +138,33 @@ def backward_of(signature: Signature, wanted: tuple[int, ...], given: tuple[int,
     seeds = [(results[i], graph.operand(graph.types[results[i]])) for i in given]
     supplied = len(graph.operands)
     found = add_gradients(graph, seeds, wanted)
-    places: dict[int | None, int | None] = {None: None}
-    places |= {seed: graph.nodes[seed].options for _, seed in seeds}
-    computed = [node for node in dict.fromkeys(found) if node is not None and node not in places]
-    places |= {node: len(graph.operands) + i for i, node in enumerate(computed)}
-    gradients, constants = tuple(map(places.get, found)), tuple(graph.operands[supplied:])
-    if not computed:
-        return Backward(None, (), constants, gradients)
-    live = (graph.nodes[node] for node in live_nodes(graph.nodes, computed))
-    read = tuple(node.options for node in live if node.kind is Kind.OPERAND)
-    name = f"gradient of {signature.operation.name}"
-    part = _signature_of(name, *graph.extract(list(map(Result, computed))))
-    return Backward(part, read, constants, gradients)
+    constants, calls = tuple(graph.operands[supplied:]), []
+    computed = {
+        node: source
+        for node, source in zip(found, wanted, strict=True)
+        if node is not None and graph.nodes[node].kind is not Kind.OPERAND
+    }
+    for turn in _in_turns(graph, [*computed], [*computed.values()]) if computed else ():
+        live = (graph.nodes[node] for node in live_nodes(graph.nodes, turn))
+        places = tuple(node.options for node in live if node.kind is Kind.OPERAND)
+        name = f"gradient of {signature.operation.name}"
+        calls.append((_signature_of(name, *graph.extract(list(map(Result, turn)))), places))
+        for node in turn:
+            graph.settle(node, graph.types[node])
+    gradients = tuple(None if node is None else graph.nodes[node].options for node in found)
+    return Backward(tuple(calls), constants, gradients)
+
+
+@lru_cache(_KEPT)
+def read_again(signature: Signature, wanted: tuple[int, ...]) -> Collection[int]:
+    """The positions of the operands that the gradients of those at `wanted` may read."""
+    results = schedule_of(signature).results
+    given = (i for i, x in enumerate(results) if is_differentiable(ArrayType(x.dtype, x.shape)))
+    try:
+        calls = backward_of(signature, wanted, tuple(given)).calls
+    except FastopsError:  # the backward pass raises it, if it runs and reaches that step
+        return range(len(signature.args))
+    return {place for _, places in calls for place in places}
 
 
 @lru_cache(_KEPT)

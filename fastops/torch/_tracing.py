@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fastops._errors import FastopsError, naming
+from fastops._interop.tensors import may_overlap
 from fastops._ir.loop import Shape
 from fastops.torch._calls import check_writable
 from fastops.torch._descriptions import decoded, encoded
@@ -43,7 +44,7 @@ def _passes_gradient_on(recording: Recording, count: int) -> bool:
         backward = backward_of(call.signature, call.positions, (0,))
     except FastopsError:
         return False
-    return backward.signature is None and backward.gradients != (None,)
+    return not backward.calls and backward.gradients != (None,)
 
 
 def _outcome(
@@ -118,7 +119,9 @@ def _add_to_graph(key: str, code: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
             if target is not None:
                 check_writable(tensors[target])
     for i, is_saved in enumerate(found.description.saved):
-        if is_saved and any(at is not None and tensors[at] is tensors[i] for at in targets):
+        if is_saved and any(
+            at is not None and may_overlap(tensors[at], tensors[i]) for at in targets
+        ):
             inputs[i] = inputs[i].clone()  # the backward pass needs its old values
     seed = torch.randint(1 << 62, (), device="cpu") if found.is_random else None
     results = call_operator(found.description.text(), inputs, integers, lengths, seed)
@@ -139,6 +142,9 @@ def traced_call(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     tensors: list[Tensor] = []
 
     def index_of(tensor: Tensor) -> int:
+        for index, earlier in enumerate(tensors):
+            if earlier is tensor:
+                return index
         tensors.append(tensor)
         return len(tensors) - 1
 

@@ -129,7 +129,8 @@ def test_what_a_function_reads_from_outside_is_never_stale():
     state = {"factor": 2.0}
     function = ft.fuse(lambda x: x * x * state["factor"])
     run, x = compiled(lambda x: function(x)), torch.ones(3, requires_grad=True)
-    first = run(x)
+    for _ in range(4):  # a repeated call may skip the recording
+        first = run(x)
     state["factor"] = 5.0
     second = run(x)
     state["factor"] = 7.0

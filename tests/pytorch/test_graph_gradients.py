@@ -227,7 +227,25 @@ def test_a_write_to_an_argument_carries_the_gradient():
         update(uniform(2, 3), uniform(3))
 
 
-def test_so_does_a_write_by_fastops_own_fuse():
+def test_a_write_is_seen_under_the_arguments_other_name_or_refused():
+    @ft.fuse
+    def update(x, y):
+        x *= 2
+        return y + 1
+
+    x = uniform(3)
+    assert_equal(update(y := x.clone(), y), 2 * x + 1)
+    with refused(TypeError, "another name"):
+        update(y := x.clone(), y[1:])
+    assert_equal(update((y := x.clone())[:1], y[1:]), x[1:] + 1)
+
+
+def test_a_norms_statistics_have_second_derivatives():
+    norm = ft.fuse(lambda x, w: x / np.sqrt(np.mean(x * x, -1, keepdims=True)) * w)
+    assert torch.autograd.gradgradcheck(norm, (uniform(3, 4), uniform(4)))
+
+
+def test_a_write_by_fastops_own_fuse_carries_the_gradient():
     @fastops.fuse
     def update(x, y):
         x += 3 * y
