@@ -17,14 +17,13 @@ from fastops._formats.scalars import FLOAT32
 from fastops._lowering.blocks import codec_of
 from fastops._lowering.blocks.codec import Codec
 from fastops._ops import operators as ops
+from fastops._ops.block_rules import Form
 from fastops._ops.block_steps import RoundTrip
 from fastops._ops.blocks import (
     QUANTIZE_BLOCKS,
     BlockQuantized,
     DequantizeBlocks,
-    Form,
     QuantizeBlocks,
-    block_axis,
 )
 from fastops._ops.casts import cast
 
@@ -77,14 +76,14 @@ def _quantize(operation: QuantizeBlocks, request: Request, dtypes: list[np.dtype
     (x, _, outer, _), codec = args, codec_of(name)
     metas = [np.empty((0,) * x.ndim, dtype) for dtype in dtypes[:2]]
     blocks = call_on_chunks(operation, args, options, request.backend, x.chunks, metas[0])
-    data, *scales = (
+    rows = (
         blocks.map_blocks(
             _part, i, chunks=(*x.chunks[:-1], _part_chunks(codec, x.chunks[-1], i)), meta=meta
         )
         for i, meta in enumerate(metas)
     )
-    axis = block_axis(axis, shape)
-    return BlockQuantized(data, scales[0] if scales else None, outer, shape, name, axis=axis)
+    data, *scales = (da.moveaxis(part, -1, axis) for part in rows)
+    return BlockQuantized(data, scales[0] if scales else None, outer, shape, name)
 
 
 @across_chunks.register
@@ -98,7 +97,8 @@ def _round_trip(operation: RoundTrip, request: Request, dtypes: list[np.dtype[An
 @across_chunks.register
 def _dequantize(operation: DequantizeBlocks, request: Request, dtypes: list[np.dtype[Any]]) -> Any:
     """The values follow the chunks of the data, as far as blocks allow."""
-    parts, form, data = request.args, Form(*request.options[:3]), da.asarray(request.args[0])
+    form, parts = Form(*request.options[:3]), request.args
+    data, *_ = rows = [da.moveaxis(da.asarray(part), form.axis, -1) for part in parts[:2]]
     codec = codec_of(form.format)
     block = codec.format.block
     (size,) = _part_chunks(codec, [block], 0)
@@ -106,8 +106,8 @@ def _dequantize(operation: DequantizeBlocks, request: Request, dtypes: list[np.d
     # Every chunk is decoded to an even length, and an odd row loses its last element afterwards.
     lengths[-1] -= sum(lengths) - codec.row_length(data.shape[-1], odd=False)
     cut = [
-        da.asarray(part).rechunk((*data.chunks[:-1], _part_chunks(codec, lengths, i)))
-        for i, part in enumerate(parts[:2])
+        part.rechunk((*data.chunks[:-1], _part_chunks(codec, lengths, i)))
+        for i, part in enumerate(rows)
     ]
     chunks, meta = (*data.chunks[:-1], tuple(lengths)), np.empty((0,) * data.ndim, dtypes[0])
     options = (*Form(form.format, axis=-1, odd=False), request.options[3])

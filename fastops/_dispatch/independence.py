@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Sequence
 from fastops._dispatch.sources import Sources
 from fastops._ir.program import inputs_of
 from fastops._ir.values import Value
+from fastops._trace.coded import Coded
 from fastops._trace.derived import Reduced, Reshaped
 from fastops._trace.swept import Swept
 from fastops._trace.trace import Derived, Extent, Source, Traced, plain_axes
@@ -36,7 +37,7 @@ def is_independent(
         return True
 
     for x in derived:
-        if not follows(x.value, x.extent):
+        if isinstance(x, Coded) or not follows(x.value, x.extent):
             return False
         if cut & x.extent:
             if isinstance(x, Reduced | Swept) and any(axis < count for axis in x.axes):

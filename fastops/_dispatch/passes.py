@@ -106,6 +106,16 @@ def _extended(view: View, rank: int) -> View:
     return view._replace(shape=(*view.shape, *[1] * extra), strides=(*view.strides, *[0] * extra))
 
 
+def _in_runs(view: View, start: int, runs: int, length: int, group: int) -> View:
+    """Cut runs from the last axis, along which `group` steps share one element."""
+    *strides, stride = view.strides
+    return view._replace(
+        shape=(*view.shape[:-1], runs, length),
+        strides=(*strides, length // group * stride, stride),
+        offset=view.offset + start // group * stride,
+    )
+
+
 def reduce_in_passes(
     schedule: Schedule,
     programs: Programs,
@@ -122,8 +132,9 @@ def reduce_in_passes(
     kept, first = len(targets[0].shape), True
     count = View(np.dtype(np.uint8), (), (), offset=math.prod(shape[kept:]))
     while True:
-        views, shape = with_rows(views, shape, kept, ordered)
         last = programs(first, True)
+        if last.group == 1:  # otherwise codes run along the last axis, which must stay as it is
+            views, shape = with_rows(views, shape, kept, ordered)
         ports = [[*views, count][i] for i in last.sources]
         loop = row_loop(last, shape, ports + [_extended(x, len(shape)) for x in targets])
         run = run_length(loop)
@@ -138,8 +149,10 @@ def reduce_in_passes(
             for port in program.ports[program.inputs :]
         ]
         for start, runs, length in blocks_of(shape[-1], run):
-            ends = start * run, start * run + runs * length
-            parts = [views[i].cut(axis, *ends).split(axis, length) for i in program.sources]
+            parts = [
+                _in_runs(views[i], start * run, runs, length, port.group)
+                for i, port in zip(program.sources, program.ports, strict=False)
+            ]
             parts += [_extended(x.cut(axis, start, start + runs), axis + 2) for x in totals]
             schedule.loops.append(row_loop(program, (*shape[:-1], runs, length), parts))
         views, shape, first = totals, left, False

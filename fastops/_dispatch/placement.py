@@ -15,6 +15,7 @@ from fastops._ir.loop import Shape
 from fastops._ir.program import Port, inputs_of
 from fastops._ir.reductions import is_ordered
 from fastops._ir.values import U64, Value
+from fastops._trace.coded import Unpacked
 from fastops._trace.derived import Reduced, Reshaped, ShapeOf
 from fastops._trace.trace import Derived, Source
 
@@ -107,15 +108,18 @@ def keeps_order(row: Placement) -> bool:
     return all(is_power_of_two(part.length) for axes in row for part in finest(axes)[1:])
 
 
-def view_over(view: View, placement: Placement, axes: Sequence[Axis]) -> View:
-    """An array as the loop sees it. A number or a table has no placement, and keeps no shape."""
+def view_over(view: View, placement: Placement, axes: Sequence[Axis], group: int = 1) -> View:
+    """An array as the loop sees it. A number or a table has no placement, and keeps no shape.
+
+    Along the loop's last axis, `group` steps share one element.
+    """
     if not placement:
         return view._replace(shape=(), strides=())
     strides = dict.fromkeys(axes, 0)
     for own, stride in zip(placement, view.strides, strict=True):
         for axis in reversed(finest(own)):
             strides[axis] += stride
-            stride *= axis.length
+            stride *= axis.length // group if group > 1 and axis is axes[-1] else axis.length
     return view._replace(shape=tuple(axis.length for axis in axes), strides=(*strides.values(),))
 
 
@@ -137,6 +141,8 @@ class Space:
         self.steps: list[Step] = []
         # The reductions that the loop computes, each with the placement of its reduced axes.
         self.fused: list[tuple[Reduced, Placement]] = []
+        # The arrays that it unpacks, each with the loop's axes that its codes run along.
+        self.unpacked: list[tuple[Unpacked, Sequence[Axis]]] = []
 
     @property
     def row(self) -> list[Axis]:
@@ -163,7 +169,9 @@ class Space:
         origin = source.origin
         placement: list[Sequence[Axis]] = []
         for (axis, block), length in zip(source.axes, self._shapes(origin), strict=False):
-            if length == 1:
+            if port.is_coded:  # along one axis, its own length counts codes and not elements
+                placement.append(outer[axis])
+            elif length == 1:
                 placement.append([])
             else:
                 placement.append(regroup(outer[axis], (length, block))[0])
@@ -172,20 +180,24 @@ class Space:
             if list(map(finest, other)) == list(map(finest, placement)):
                 return found
         step = None
-        if isinstance(origin, Derived) and origin not in self._excluded and not source.table:
+        in_memory = source.table or port.is_coded
+        if isinstance(origin, Derived) and origin not in self._excluded and not in_memory:
             try:
-                step = self._take_in(origin, placement)
+                step = self._take_in(origin, port, placement)
             except MisfitError as error:
                 error.within = error.within or origin
                 raise
         known.append((placement, self.leaf(origin, port, placement) if step is None else step))
         return known[-1][1]
 
-    def _take_in(self, origin: Derived, placement: Placement) -> int | None:
+    def _take_in(self, origin: Derived, port: Port, placement: Placement) -> int | None:
         shape = self._shape_of(origin.extent)
         if isinstance(origin, Reshaped):
             return self.place(origin.value, regroup(flat(placement), shape))
-        if not isinstance(origin, Reduced):  # a sweep has a kernel of its own
+        if isinstance(origin, Unpacked):
+            self.unpacked.append((origin, placement[origin.axis]))
+            return self.place(origin.loose if port.lane.kind == "f" else origin.value, placement)
+        if not isinstance(origin, Reduced):  # a sweep or a packer has a kernel of its own
             return None
         lengths = [min(block or shape[a], shape[a]) for a, block in origin.axes.items()]
         if 0 in lengths or any(shape[a] % n for a, n in zip(origin.axes, lengths, strict=True)):

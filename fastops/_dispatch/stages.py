@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastops._dispatch import coded
 from fastops._dispatch.layout import View, order_of_copy
 from fastops._dispatch.passes import reduce_in_passes, row_loop, run_length, with_rows
 from fastops._dispatch.placement import (
@@ -17,6 +18,7 @@ from fastops._dispatch.placement import (
     MisfitError,
     Placement,
     Space,
+    finest,
     flat,
     keeps_order,
     regroup,
@@ -32,6 +34,7 @@ from fastops._ir.loop import Loop, Shape
 from fastops._ir.program import Program, inputs_of
 from fastops._ir.reductions import is_ordered
 from fastops._ir.values import Value
+from fastops._trace.coded import Packed, Unpacked
 from fastops._trace.derived import Reduced
 from fastops._trace.swept import Swept
 from fastops._trace.trace import Derived, Traced, plain_axes
@@ -82,21 +85,23 @@ class _Scheduler:
 
     def run(self, outputs: list[_Output]) -> set[int]:
         for output in outputs:
-            if origin := self._reduction_in(output):  # it needs no temporary
+            if origin := self._array_in(output):  # it needs no temporary
                 self._sources.homes.setdefault(origin, output.view)
+        self._store([x for x in self._sources.homes if isinstance(x, Packed | Unpacked)])
         self._compute(sorted(outputs, key=lambda output: -output.view.size))
         return self._moved
 
-    def _reduction_in(self, output: _Output) -> Reduced | None:
-        """The reduction whose result this output is, if it is just that."""
+    def _array_in(self, output: _Output) -> Derived | None:
+        """The reduction or the coded array that this output is, if it is just that."""
         if output.value.op != "input":
             return None
         origin, axes, _ = output.value.attr[0]
-        plain = isinstance(origin, Reduced) and axes == plain_axes(len(axes))
+        is_coded = isinstance(origin, Packed | Unpacked) and coded.may_live_in(origin, output.view)
+        plain = (is_coded or isinstance(origin, Reduced)) and axes == plain_axes(len(axes))
         return origin if plain and self._sources.view(origin).shape == output.view.shape else None
 
     def _is_done(self, output: _Output) -> bool:
-        origin = self._reduction_in(output)
+        origin = self._array_in(output)
         return origin in self._stored and self._sources.view(origin) is output.view
 
     def _compute(self, outputs: list[_Output], own: Sequence[Reduced] = ()) -> None:
@@ -186,6 +191,13 @@ class _Scheduler:
                     excluded.add(error.within)
                     continue
                 return self._plan_first(1, outputs) if len(outputs) > 1 else None
+            axes = [*stage.space.kept, *stage.space.row]
+            if stage.space.fused and len(stage.space.row) != 1:
+                axes = []  # a row of several axes would be merged, as if it had no codes
+            if misfits := coded.misfits(self._sources, stage.space, axes):
+                # Passes of their own may let the reductions unpack what one loop cannot.
+                excluded.update([x for x, _ in stage.space.fused] or misfits)
+                continue
             if len(outputs) > 1 and not fits_kernel(stage.program, _count_arrays_read(stage)):
                 return self._plan_first(len(outputs) // 2, outputs)
             if not stage.space.fused or self._row_loop(stage):
@@ -213,12 +225,17 @@ class _Scheduler:
         return _Stage(space, program, placed, others)
 
     def _leaf_views(self, space: Space, axes: Any) -> list[View]:
-        return [
-            View(np.dtype(np.uint8), (), (), offset=origin.number)
-            if isinstance(origin, Count)
-            else view_over(self._sources.readable(origin, port.role == "table"), placement, axes)
-            for origin, port, placement in space.leaves
-        ]
+        views = []
+        for origin, port, placement in space.leaves:
+            if isinstance(origin, Count):
+                views.append(View(np.dtype(np.uint8), (), (), offset=origin.number))
+                continue
+            view = self._sources.readable(origin, port.role == "table")
+            if port.role == "struct":
+                along = next(i for i, own in enumerate(placement) if axes[-1] in finest(own))
+                view = coded.in_structs(view, port, along)
+            views.append(view_over(view, placement, axes, port.group))
+        return views
 
     def _port_views(self, stage: _Stage) -> tuple[list[View], Shape]:
         axes = [*stage.space.kept, *stage.space.row]
@@ -270,6 +287,9 @@ class _Scheduler:
                 sources.homes[first] = view
                 self._stored.add(first)
                 continue
+            if isinstance(first, Packed | Unpacked):
+                self._store_coded(first)
+                continue
             if not isinstance(first, Reduced):
                 view = self._schedule.temporary(first.format.dtype, shape)
                 self._compute([_Output(first.value, view)])
@@ -290,6 +310,21 @@ class _Scheduler:
             reads = [self._programs.reading(x, rank) for x in group]
             self._compute(list(map(_Output, reads, map(sources.view, group))), group)
             self._stored.update(group)
+
+    def _store_coded(self, x: Packed | Unpacked) -> None:
+        self._moved.update(range(len(self._schedule.arguments)))
+        self._store(self._origins([x.value]))
+        arrays: Sequence[Packed | Unpacked] = x.outputs if isinstance(x, Packed) else [x]
+        for array in arrays:
+            if array not in self._sources.homes:
+                dtype, shape, *_ = self._sources.view(array)
+                order = coded.with_axis_last(len(shape), array.axis)
+                self._sources.homes[array] = self._schedule.temporary(dtype, shape, order)
+        if isinstance(x, Packed):
+            coded.store_packed(self._sources, x)
+        else:
+            coded.store_unpacked(self._sources, x)
+        self._stored.update(arrays)
 
     def _reduce_apart(self, group: Sequence[Reduced]) -> None:
         """Reduce in as many passes as it takes, with no other reduction in them."""
@@ -341,6 +376,12 @@ class _Scheduler:
                 continue
             if ordered and not keeps_order(rows):
                 return None
+            # The first pass runs along the array's last axis, if that is reduced as a whole.
+            along_rows = group[0].axes.get(len(shape) - 1, 0) is None and shape[-1] != 1
+            axes = flat(space.root) if along_rows else []
+            if misfits := coded.misfits(self._sources, space, axes):
+                excluded.update(misfits)
+                continue
             if not (wanted := self._wanted([leaf.origin for leaf in space.leaves])):
                 return space, terms
             self._store(wanted)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastops._fusion.recorded import Lazy
+from fastops._ops.blocks import BlockQuantized
 
 NUMBERS = frozenset([int, float, bool])
 # The commonest types of value that neither hold an array nor run any code of the user's.
@@ -40,6 +41,8 @@ def leaves(value: Any) -> Iterator[Any]:
             continue
         if kind is slice:
             pending += item.start, item.stop, item.step
+        elif kind is BlockQuantized:
+            pending += reversed(item._arrays())
         elif issubclass(kind, CONTAINERS):
             items = item.values() if issubclass(kind, dict) else item
             if id(item) not in seen and not ATOMS.issuperset(map(type, items)):
@@ -94,6 +97,8 @@ class Replacer:
                     self.replace_item(value, key)
         elif kind is CellType:
             self.replace_attribute(value, "cell_contents")
+        elif kind is BlockQuantized:
+            self(vars(value))
         elif self._in_objects and not issubclass(kind, type | ModuleType):
             self._search(value, kind)
         return value

@@ -74,9 +74,11 @@ class Traits:
         )
 
         self._values = [x.value for x in self.results] + [x.value for x in trace.derived]
-        self.sources = sources = {x for value in self._values for x, _ in inputs_of(value)}
-        # The operands that are read at computed indices, and so must lie in memory.
-        self.tables = frozenset(x.origin for x in sources if x.table and type(x.origin) is int)
+        inputs = {found for value in self._values for found in inputs_of(value)}
+        self.sources = sources = {source for source, _ in inputs}
+        # The operands that are read at computed indices or as codes, and so must lie in memory.
+        whole = (source.origin for source, port in inputs if source.table or port.is_coded)
+        self.tables = frozenset(origin for origin in whole if type(origin) is int)
         # The numbers that a kernel needs for it.
         self.number_ports = sum(not x.axes and type(x.origin) is not int for x in sources)
 

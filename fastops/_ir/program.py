@@ -26,6 +26,11 @@ class Port(NamedTuple):
     group: int = 1
 
     @property
+    def is_coded(self) -> bool:
+        """Whether an element stands for several lanes, or for several values of one."""
+        return self.group > 1 or self.role == "struct"
+
+    @property
     def alignment(self) -> int:
         """The bytes that an element's address is usually a multiple of."""
         return math.gcd(self.lane.size, 4) if self.role == "struct" else self.lane.size

@@ -39,6 +39,8 @@ def lead_port(loop: Loop) -> int:
 
 def runs_across(loop: Loop) -> bool:
     """Whether a vector should hold one element of several rows, which lie side by side."""
+    if loop.program.group > 1:  # codes run along the row
+        return False
     down, along = map(abs, loop.accesses[lead_port(loop)].strides[-2:])
     return loop.shape[-2] >= _FEW_ROWS and (loop.shape[-1] == 1 or 0 < down < along)
 
@@ -105,7 +107,8 @@ def phases_of(
         reduces, name = step.op == "reduce", step.name
         depths[name] = max([0, *(depths[x] for x in needs[name])]) + reduces
         parts = [work[x] for x in needs[name] if x in work]
-        if (parts and not reduces) or (step.op == "input" and step.attr in varying):
+        by_place = step.op == "by_lane" or (step.op == "input" and step.attr in varying)
+        if (parts and not reduces) or by_place:
             work[name] = set().union(*parts, [name] * (step.op != "view"))
 
     phases: list[Phase] = []

@@ -62,6 +62,14 @@ def field(struct: Value, lane: Lane, offsets: Pattern) -> Value:
     return Value("field", lane, (struct,), offsets)
 
 
+def elements_of_run(struct: Value, lane: Lane) -> list[Value]:
+    """The numbers, of 2 or 4 bytes, that fill a struct of which each lane has its own."""
+    words = [field(struct, U32, Pattern(offset)) for offset in range(0, struct.lane.size, 4)]
+    if lane.size == 4:
+        return [word.view(lane) for word in words]
+    return [half.to(lane) for word in words for half in (word, word >> 16)]
+
+
 def struct_of(port: Port, fields: Sequence[tuple[Value, Pattern]]) -> Value:
     """An output's struct, from values and their byte offsets, which must cover it.
 

@@ -6,70 +6,85 @@ None of these functions is public.
 
 from typing import Any
 
+from fastops._dispatch.coded import has_gaps, without_gaps
 from fastops._dispatch.dispatcher import call
+from fastops._dispatch.elementwise import Conversion, Wanted, make_results
 from fastops._dispatch.layout import View, order_of_copy
 from fastops._dispatch.operation import Operation, Options
 from fastops._dispatch.schedule import Schedule
-from fastops._errors import FastopsTypeError, FastopsValueError
-from fastops._formats.scalars import FLOAT32, format_of
-from fastops._lowering.blocks import codec_of, programs
-from fastops._lowering.blocks.programs import Encoding
+from fastops._errors import FastopsValueError
+from fastops._formats.scalars import FLOAT32
+from fastops._ir.loop import Shape
+from fastops._ir.program import Program
+from fastops._lowering.blocks import codec_of, steps
+from fastops._lowering.blocks.codec import PART_NAMES, Codec
 from fastops._lowering.rounding import Mode
-from fastops._ops import block_loops as loops
-from fastops._ops.blocks import (
-    BlockEncoding,
-    BlockQuantized,
-    block_axis,
-    encoder_operands,
-    moved_last,
-)
+from fastops._ops.block_rules import round_trip_rule
+from fastops._ops.blocks import BlockEncoding, BlockQuantized, encoder_operands
+from fastops._ops.importance import check_importance, check_importance_shape
 from fastops._settings import Backend
 
 
-class RoundTrip(BlockEncoding):
-    def build(self, schedule: Schedule, options: Options) -> None:
-        x, (name, rule, axis, rounding) = schedule.array(0), options
-        codec, axis = loops.codec_named(name), block_axis(axis, x.shape)
-        if not format_of(x.dtype).is_float:
-            raise FastopsTypeError(f"x must be of a float type, not {format_of(x.dtype)}")
-        result = schedule.result(format_of(x.dtype).dtype, x.shape, order_of_copy(x))
-        x, result = moved_last(x, axis), moved_last(result, axis)
-        parts = codec.parts(x.shape)
-        outer = schedule.temporary(*parts[2]) if codec.has_tensor_scale else None
-        encoder = loops.encoder_for(schedule, codec, x, rule, rounding, outer)
-        if codec.span == 1:
-            program = programs.round_tripper(encoder.encoding, result.dtype)
-            encoder.add_loop(schedule, program, [result])
-            return
-        # A lane encodes a whole sub-block, but decodes one element, so the blocks are stored.
-        stored = [schedule.temporary(*part) for part in parts]
-        encoder.store(schedule, stored)
-        loops.add_decoding(schedule, codec, stored, result)
+class RoundTrip(BlockEncoding, Conversion):
+    def result_views(
+        self, schedule: Schedule, wanted: list[Wanted], options: Options
+    ) -> list[View]:
+        order = order_of_copy(schedule.array(0))
+        return make_results(schedule, [result._replace(order=order) for result in wanted])
+
+
+def _add_loop(
+    schedule: Schedule,
+    program: Program,
+    shape: Shape,
+    sources: dict[str, View],
+    outputs: list[View],
+) -> None:
+    """Run one of `_lowering.blocks.steps` over `shape` lanes."""
+    views = [*(sources[name] for name in program.sources), *outputs]
+    ports = zip(views, program.ports, strict=True)
+    schedule.map(program, shape, [without_gaps(schedule, view, port) for view, port in ports])
+
+
+def _as_float32(schedule: Schedule, view: View) -> View:
+    """The view, or a copy of it if it is not of float32 without gaps."""
+    if view.dtype == FLOAT32.dtype and not has_gaps(view):
+        return view
+    copy = schedule.temporary(FLOAT32.dtype, view.shape)
+    schedule.map(steps.float32_copier(view.dtype), view.shape, [view, copy])
+    return copy
+
+
+def _elements(schedule: Schedule, codec: Codec) -> dict[str, View]:
+    """The sources for a call's first two arguments, which are x and any importance."""
+    x, importance = schedule.arguments[:2]
+    sources = {"x": _as_float32(schedule, x)}
+    if importance is not None and codec.together > 1:
+        check_importance_shape(importance.shape, x.shape)
+        schedule.checks.append(lambda args: check_importance(args[1]))
+        sources["importance"] = _as_float32(schedule, importance)
+    return sources
 
 
 class _ScalesOf(Operation):
     def build(self, schedule: Schedule, options: Options) -> None:
         codec, (*rows, size) = codec_of(options[0]), schedule.array(0).shape
         shape = (*rows, -(-codec.row_length(size, False) // codec.sub_block))
-        program = programs.scale_reader(codec)
+        program = steps.scale_reader(codec)
         results = [schedule.result(FLOAT32.dtype, shape) for _ in program.ports[program.inputs :]]
-        sources = loops.stored_sources(schedule, codec, schedule.arguments)
-        loops.add_loop(schedule, program, shape, sources, results)
+        sources = dict(zip(PART_NAMES, schedule.arguments, strict=False))
+        _add_loop(schedule, program, shape, sources, results)
         schedule.finish = tuple
 
 
 class _RoundLike(Operation):
     def build(self, schedule: Schedule, options: Options) -> None:
-        codec, (x, importance, *stored) = codec_of(options[0]), schedule.arguments
-        sources = loops.stored_sources(schedule, codec, stored)
-        sources["x"] = loops.element_source(schedule, x, codec.span)
-        weighted = importance is not None and codec.together > 1
-        if weighted:
-            sources["importance"] = loops.importance_source(schedule, 1, x.shape)
-        encoding = Encoding(codec, sources["x"].dtype, weighted=weighted)
-        results = [schedule.result(*part) for part in codec.parts(x.shape)[:2]]
-        encoder = loops.Encoder(encoding, x.shape, sources)
-        encoder.add_loop(schedule, programs.rounder(encoding), results)
+        codec, (*rows, length) = codec_of(options[0]), schedule.array(0).shape
+        sources = _elements(schedule, codec)
+        sources.update(zip(PART_NAMES, schedule.arguments[2:], strict=False))
+        results = [schedule.result(*part) for part in codec.parts((*rows, length))[:2]]
+        program = steps.rounder(codec, "importance" in sources)
+        _add_loop(schedule, program, (*rows, length // codec.span), sources, results)
         schedule.finish, schedule.raw_results = tuple, True
 
 
@@ -83,26 +98,19 @@ def _one_a_row(name: str, view: View, rows: tuple[int, ...]) -> View:
 
 class _NearestValues(Operation):
     def build(self, schedule: Schedule, options: Options) -> None:
-        codec, (x, scale, offset, importance) = codec_of(options[0]), schedule.arguments
-        if x.dtype != FLOAT32.dtype or not x.shape or x.shape[-1] % codec.together:
-            raise FastopsValueError(
-                f"x must be float32 with rows of a multiple of {codec.together}, not {x.dtype} of"
-                f" shape {x.shape}"
-            )
-        sources = {"x": loops.element_source(schedule, x, codec.together)}
-        sources["scale"] = _one_a_row("scale", scale, x.shape[:-1])
+        codec, (x, _, scale, offset) = codec_of(options[0]), schedule.arguments
+        if not x.shape or x.shape[-1] % codec.together:
+            raise FastopsValueError(f"x has shape {x.shape}, but needs rows of {codec.together}")
+        *rows, length = x.shape
+        sources = _elements(schedule, codec) | {"scale": _one_a_row("scale", scale, tuple(rows))}
         if offset is not None:
-            sources["offset"] = _one_a_row("offset", offset, x.shape[:-1])
-        if importance is not None and codec.together > 1:
-            sources["importance"] = loops.importance_source(schedule, 3, x.shape)
-        program = programs.nearest_finder(codec, "offset" in sources, "importance" in sources)
+            sources["offset"] = _one_a_row("offset", offset, tuple(rows))
+        program = steps.nearest_finder(codec, "offset" in sources, "importance" in sources)
         result = schedule.result(FLOAT32.dtype, x.shape)
-        loops.add_loop(
-            schedule, program, loops.lanes_of(x.shape, codec.together), sources, [result]
-        )
+        _add_loop(schedule, program, (*rows, length // codec.together), sources, [result])
 
 
-ROUND_TRIP = RoundTrip("fake_quantize_blocks").registered()
+ROUND_TRIP = RoundTrip("fake_quantize_blocks", round_trip_rule).registered()
 _SCALES_OF, _ROUND_LIKE = _ScalesOf("scales_of"), _RoundLike("round_like")
 _NEAREST_VALUES = _NearestValues("nearest_values")
 
@@ -130,6 +138,8 @@ def scales_of(b: BlockQuantized, *, backend: Backend | None = None) -> tuple[Any
 
     An element of the sub-block stands for `level * scale + offset`.
     """
+    if b.axis != -1:
+        raise FastopsValueError(f"scales_of: the blocks must run along the last axis, not {b.axis}")
     scale, *offset = call(_SCALES_OF, b._arrays(), (b.format,), None, backend)
     return scale, offset[0] if offset else None
 
@@ -147,7 +157,7 @@ def nearest_values(
 
     `importance` matters only in formats that round several elements together.
     """
-    return call(_NEAREST_VALUES, (x, scale, offset, importance), (format,), None, backend)
+    return call(_NEAREST_VALUES, (x, importance, scale, offset), (format,), None, backend)
 
 
 def round_like(

@@ -2,53 +2,35 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 
 from fastops._dispatch import operands
 from fastops._dispatch.dispatcher import call
+from fastops._dispatch.elementwise import Elementwise
 from fastops._dispatch.layout import View
-from fastops._dispatch.operation import Operation, Options
+from fastops._dispatch.operation import Options
 from fastops._dispatch.schedule import Arguments, Schedule
-from fastops._errors import FastopsAxisError, FastopsTypeError, FastopsValueError, naming
-from fastops._formats.scalars import format_of
+from fastops._errors import FastopsTypeError, FastopsValueError, naming
 from fastops._interop.cuda import CudaArray
 from fastops._ir.loop import Shape
-from fastops._lowering.blocks import codec_of
-from fastops._lowering.blocks.codec import PART_NAMES
+from fastops._lowering.blocks.codec import PART_NAMES, Codec
 from fastops._lowering.rounding import Mode
-from fastops._ops.block_loops import add_decoding, codec_named, encoder_for
+from fastops._ops.block_rules import (
+    Form,
+    block_axis,
+    codec_named,
+    dequantize_rule,
+    parts_along,
+    quantize_rule,
+)
 from fastops._ops.options import array_operand, seed_operand
 from fastops._ops.public import public
 from fastops._settings import Backend
-
-
-def block_axis(axis: Any, shape: Shape) -> int:
-    """The axis that blocks run along, counted from the last as -1."""
-    if not shape:
-        raise FastopsValueError(
-            "a 0-d array has no axis for blocks to run along; reshape it to (1,)"
-        )
-    if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
-        raise FastopsTypeError(f"axis must be an integer, not {axis!r}")
-    if not -len(shape) <= axis < len(shape):
-        raise FastopsAxisError(f"axis {axis} is out of range for an array of shape {shape}")
-    return int(axis) % len(shape) - len(shape)
-
-
-def _with_axis_last(rank: int, axis: int) -> list[int]:
-    return [*(other for other in range(rank) if other != axis % rank), axis % rank]
-
-
-def moved_last(view: View, axis: int) -> View:
-    return view.transposed(_with_axis_last(len(view.shape), axis))
-
-
-def stored_shape(shape: Shape, axis: int) -> Shape:
-    """The shape that the stored arrays stand for: `shape`, with the axis of the blocks last."""
-    return tuple(shape[other] for other in _with_axis_last(len(shape), axis))
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -57,7 +39,7 @@ class BlockQuantized:
 
     To rebuild one from a file, pass its fields; `data` and `scales` may be raw bytes. A GGUF
     format has only `data`, and only "nvfp4" has a `tensor_scale`; the others are None.
-    `data` and `scales` are those of the array with `axis` moved to the end.
+    `axis` is the one along which their shapes differ from `shape`, counted from the last as -1.
     """
 
     data: Any
@@ -65,24 +47,16 @@ class BlockQuantized:
     tensor_scale: Any
     shape: Shape
     format: str
-    axis: int = -1  # the default also serves pickles that have no such field
+    axis = -1  # This is no field, since it follows from the shapes. Old pickles lack it.
 
     def __init__(
-        self,
-        data: Any,
-        scales: Any,
-        tensor_scale: Any,
-        shape: Iterable[int],
-        format: str,
-        *,
-        axis: int = -1,
+        self, data: Any, scales: Any, tensor_scale: Any, shape: Iterable[int], format: str
     ) -> None:
         with naming("BlockQuantized"):
-            # `np.load` gives a string or a number as an array with no axes.
             format = str(format) if isinstance(format, str | np.ndarray) else format
             shape, codec = operands.shape_of(shape), codec_named(format)
-            axis = block_axis(axis[()] if isinstance(axis, np.ndarray) else axis, shape)
-            parts = codec.parts(stored_shape(shape, axis))
+            axis = block_axis(_axis_of(codec, shape, [data, scales]), len(shape))
+            parts = parts_along(codec, shape, axis)
             if (tensor_scale is not None) != codec.has_tensor_scale:
                 needed = "a float32 number" if codec.has_tensor_scale else "None"
                 raise FastopsValueError(f"tensor_scale must be {needed} for {format}")
@@ -106,6 +80,10 @@ class BlockQuantized:
         vars(result).update(zip(PART_NAMES, arrays, strict=False))
         return result
 
+    @property
+    def _form(self) -> Form:
+        return Form(self.format, self.axis, self.shape[self.axis] % 2 == 1)
+
     def _arrays(self) -> tuple[Any, ...]:
         return tuple(x for x in (self.data, self.scales, self.tensor_scale) if x is not None)
 
@@ -113,7 +91,20 @@ class BlockQuantized:
         data, scales, tensor_scale = (
             None if x is None else move(x) for x in (self.data, self.scales, self.tensor_scale)
         )
-        return BlockQuantized(data, scales, tensor_scale, self.shape, self.format, axis=self.axis)
+        return BlockQuantized(data, scales, tensor_scale, self.shape, self.format)
+
+
+def _axis_of(codec: Codec, shape: Shape, arrays: list[Any]) -> int:
+    """The axis of the blocks that gives the data and the scales their shapes, or else the last.
+
+    Two axes fit only if each has at most one element, and then either gives the same values.
+    """
+    shapes = [tuple(getattr(x, "shape", ())) for x in arrays if x is not None]
+    for axis in range(-1, -len(shape) - 1, -1):
+        with suppress(FastopsValueError):  # the axis may not hold whole blocks
+            if shapes == [part.shape for part in parts_along(codec, shape, axis)[:2]]:
+                return axis
+    return -1
 
 
 def _checked(name: str, given: Any, dtype: np.dtype[Any], shape: Shape, owner: str) -> Any:
@@ -141,57 +132,33 @@ def _checked(name: str, given: Any, dtype: np.dtype[Any], shape: Shape, owner: s
     return array if array.dtype == dtype else array.view(dtype)
 
 
-class BlockEncoding(Operation):
+class BlockEncoding(Elementwise):
     """Takes x, importance, tensor_scale and seed. Its options: format, rule, axis, rounding."""
 
     def vector_axis(self, options: Options) -> int:
         return options[2] if type(options[2]) is int else -1
 
-    def is_random(self, options: Options) -> bool:
-        return isinstance(options[3], str) and options[3] == "stochastic"
-
 
 class QuantizeBlocks(BlockEncoding):
     def build(self, schedule: Schedule, options: Options) -> None:
-        x, (name, rule, axis, rounding) = schedule.array(0), options
-        codec, axis = codec_named(name), block_axis(axis, x.shape)
-        rows = moved_last(x, axis)
-        parts = [schedule.result(*part) for part in codec.parts(rows.shape)]
-        outer = parts[2] if codec.has_tensor_scale else None
-        encoder_for(schedule, codec, rows, rule, rounding, outer).store(schedule, parts)
-
-        def finish(arrays: list[Any], shape: Shape) -> BlockQuantized:
-            return BlockQuantized._unchecked(arrays, shape, codec.format.name, axis)
-
-        schedule.finish, schedule.finish_shape = finish, x.shape
-        schedule.raw_results = True
+        super().build(schedule, options)
+        shape = schedule.array(0).shape
+        name, axis = codec_named(options[0]).format.name, block_axis(options[2], len(shape))
+        schedule.finish = partial(BlockQuantized._unchecked, format=name, axis=axis)
+        schedule.finish_shape, schedule.raw_results = shape, True
 
 
-class Form(NamedTuple):
-    """With the data's shape, this gives a `BlockQuantized`'s. So one launch serves all shapes."""
-
-    format: str
-    axis: int
-    odd: bool  # whether the length of that axis is
-
-    @classmethod
-    def of(cls, b: BlockQuantized) -> "Form":
-        return cls(b.format, b.axis, b.shape[b.axis] % 2 == 1)
-
-    def decoded_shape(self, data: Shape) -> Shape:
-        *others, size = data
-        others.insert(self.axis + len(data), codec_of(self.format).row_length(size, self.odd))
-        return tuple(others)
-
-
-class DequantizeBlocks(Operation):
+class DequantizeBlocks(Elementwise):
     """Takes the stored arrays. Its options are the fields of a `Form`, and the dtype."""
+
+    def result_order(self, views: list[View], rank: int, options: Options) -> list[int]:
+        return list(range(rank))
 
     def planned_operands(self, given: Arguments, options: Options) -> Arguments:
         if len(given) != 1 or not isinstance(b := given[0], BlockQuantized):
             return given
         form = Form(*options[:3])
-        if Form.of(b) != form:
+        if b._form != form:
             raise FastopsValueError(
                 f"b is {b.format} of shape {b.shape} along axis {b.axis}, but the plan is for"
                 f" {form.format} with rows of {'odd' if form.odd else 'even'} length along axis"
@@ -199,19 +166,9 @@ class DequantizeBlocks(Operation):
             )
         return b._arrays()
 
-    def build(self, schedule: Schedule, options: Options) -> None:
-        form, target = Form(*options[:3]), format_of(options[3])
-        if not target.is_float:
-            raise FastopsTypeError(f"dtype must be a float type, not {target}")
-        if schedule.outs is not None and len(schedule.outs) != 1:
-            raise FastopsValueError(f"out has {len(schedule.outs)} arrays, but there is 1 result")
-        result = schedule.result(target.dtype, form.decoded_shape(schedule.array(0).shape))
-        codec = codec_of(form.format)
-        add_decoding(schedule, codec, schedule.arguments, moved_last(result, form.axis))
 
-
-QUANTIZE_BLOCKS = QuantizeBlocks("quantize_blocks").registered()
-DEQUANTIZE_BLOCKS = DequantizeBlocks("dequantize_blocks").registered()
+QUANTIZE_BLOCKS = QuantizeBlocks("quantize_blocks", quantize_rule).registered()
+DEQUANTIZE_BLOCKS = DequantizeBlocks("dequantize_blocks", dequantize_rule).registered()
 
 
 def encoder_operands(
@@ -254,7 +211,7 @@ def quantize_blocks(
     tensor_scale
         Replaces the one that NVFP4 takes from `x`, so that several tensors can share one.
     axis
-        The axis that blocks run along. The result stores `x` with that axis moved to the end.
+        The axis that blocks run along.
     rounding
         How the MX formats and NVFP4 round their elements, with the names that `cast` takes. None
         is "nearest_even". It does not change the scales.
@@ -265,8 +222,12 @@ def quantize_blocks(
     """
     args = encoder_operands("quantize_blocks", x, importance, tensor_scale, seed)
     options = format, scale_rule, axis, rounding
-    result: BlockQuantized = call(QUANTIZE_BLOCKS, args, options, None, backend)
-    return result
+    result = call(QUANTIZE_BLOCKS, args, options, None, backend)
+    if isinstance(result, BlockQuantized):
+        return result
+    # Inside a fused function, the call gives the recorded parts.
+    shape = args[0].shape
+    return BlockQuantized._unchecked(result, shape, format, block_axis(axis, len(shape)))
 
 
 @public
@@ -290,4 +251,4 @@ def dequantize_blocks(
         raise FastopsTypeError(
             f"dequantize_blocks: b must be a BlockQuantized, not a {type(b).__name__}"
         )
-    return call(DEQUANTIZE_BLOCKS, b._arrays(), (*Form.of(b), dtype), out, backend)
+    return call(DEQUANTIZE_BLOCKS, b._arrays(), (*b._form, dtype), out, backend)

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from fastops._dispatch.dispatcher import call
+from fastops._dispatch.elementwise import Elementwise
 from fastops._dispatch.layout import View, dense
 from fastops._dispatch.operands import Spec, shape_of
-from fastops._dispatch.operation import Operation, Options
+from fastops._dispatch.operation import Options
 from fastops._dispatch.schedule import Schedule
 from fastops._errors import FastopsTypeError, FastopsValueError, naming
 from fastops._formats.scalars import FORMATS, UINT8, Format, format_of
+from fastops._ir.loop import Shape
 from fastops._ir.program import Port, Program, copy_of_bytes, read
 from fastops._ir.values import U8
 from fastops._lowering.memory import load, store
@@ -21,6 +23,9 @@ from fastops._ops.options import array_operand
 from fastops._ops.public import described
 from fastops._ops.signatures import Gives, converter
 from fastops._settings import Backend
+from fastops._trace.coded import Output, Packer, Term, packed, unpacked
+from fastops._trace.derived import reshaped
+from fastops._trace.trace import Scalar, Traced
 
 
 def _packed_port(format: Format) -> Port:
@@ -30,11 +35,35 @@ def _packed_port(format: Format) -> Port:
     return Port(U8, "packed", 8 // format.bits)
 
 
-@lru_cache(32)
-def _packer(format: Format) -> Program:
-    # Loading and storing clears whatever is in the unused bits.
-    code = store(load(read(Port(U8), 0), format), format)
-    return Program("pack", [(code, _packed_port(format))])
+def _pack_rule(x: Traced | Scalar) -> Traced:
+    x = x.as_array() if isinstance(x, Scalar) else x
+    port = _packed_port(x.format)
+    # Loading and storing has cleared whatever was in the unused bits.
+    term = Term(store(x.value, x.format), keeps_zeros=x.origin is not None)
+    packer = Packer((term,), -1, 1, port.group, (port,), lambda codes: codes[0], flat=True)
+    output = Output(UINT8, lambda shape: (-(-math.prod(shape) // port.group),))
+    return packed(x, packer, [output])[0]
+
+
+def _unpacked_shape(spec: Spec, dtype: np.dtype[Any], data: Shape) -> Shape:
+    """The one row that the data unpacks to, if it has the right type and size for `spec`."""
+    count = math.prod(spec.shape)
+    needed = -(-count // _packed_port(format_of(spec.dtype)).group)
+    if format_of(dtype) is not UINT8:
+        raise FastopsTypeError(f"data must be uint8, not {dtype}")
+    if (size := math.prod(data)) != needed:
+        raise FastopsValueError(
+            f"data has {size} bytes, but shape {spec.shape} of {spec.dtype} takes {needed}"
+        )
+    return (count,)
+
+
+def _unpack_rule(data: Traced | Scalar, spec: Spec) -> Traced:
+    data, format = data.as_array() if isinstance(data, Scalar) else data, format_of(spec.dtype)
+    output = Output(format, partial(_unpacked_shape, spec, data.dtype))
+    row = data if data.ndim == 1 else reshaped(data, [-1])
+    flat = unpacked([row], [_packed_port(format)], lambda codes: load(codes[0], format), output)
+    return flat if len(spec.shape) == 1 else reshaped(flat, spec.shape)
 
 
 @lru_cache(32)
@@ -53,29 +82,21 @@ def _flat(schedule: Schedule, view: View) -> View:
     return view._replace(shape=(view.size,), strides=(1,))
 
 
-class _Pack(Operation):
-    def build(self, schedule: Schedule, options: Options) -> None:
-        x = schedule.array(0)
-        program = _packer(format_of(x.dtype))
-        result = schedule.result(UINT8.dtype, (-(-x.size // program.group),))
-        schedule.map(program, (x.size,), [_flat(schedule, x), result])
+class _Unpack(Elementwise):
+    def result_order(self, views: list[View], rank: int, options: Options) -> list[int]:
+        return list(range(rank))
 
-
-class _Unpack(Operation):
     def build(self, schedule: Schedule, options: Options) -> None:
-        data, (spec,) = schedule.array(0), options
-        program, count = _unpacker(format_of(spec.dtype)), math.prod(spec.shape)
-        if format_of(data.dtype) is not UINT8:
-            raise FastopsTypeError(f"data must be uint8, not {data.dtype}")
-        if data.size != (needed := -(-count // program.group)):
-            raise FastopsValueError(
-                f"data has {data.size} bytes, but shape {spec.shape} of {spec.dtype} takes {needed}"
-            )
+        """Outside a fused function the result is written as one row, whatever its shape."""
+        (spec,), data = options, schedule.array(0)
+        row = _unpacked_shape(spec, data.dtype, data.shape)
         result = schedule.result(spec.dtype, spec.shape)
-        schedule.map(program, (count,), [_flat(schedule, data), _flat(schedule, result)])
+        views = [_flat(schedule, data), _flat(schedule, result)]
+        schedule.map(_unpacker(format_of(spec.dtype)), row, views)
 
 
-_PACK, _UNPACK = _Pack("pack"), _Unpack("unpack")
+_PACK = Elementwise("pack", _pack_rule).registered()
+_UNPACK = _Unpack("unpack", _unpack_rule).registered()
 
 
 @Gives[np.uint8]()

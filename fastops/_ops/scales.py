@@ -1,25 +1,23 @@
 """`choose_scale`."""
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 from fastops._dispatch.dispatcher import call
 from fastops._dispatch.elementwise import Elementwise
 from fastops._dispatch.operation import Options
-from fastops._dispatch.schedule import Arguments
-from fastops._errors import FastopsTypeError, naming
+from fastops._errors import FastopsTypeError
 from fastops._formats.scalars import Format, format_of
 from fastops._ir.loop import Shape
 from fastops._lowering import quantization
 from fastops._lowering.casts import cast
 from fastops._ops.group_reductions import reaches
 from fastops._ops.grouping import check_quantized, grouping_of, whole_or_none
-from fastops._ops.importance import check_importance, check_importance_shape
+from fastops._ops.importance import checked_importance
 from fastops._ops.options import array_operand, flag
 from fastops._ops.public import public
 from fastops._ops.scale_search import searched_parameters
 from fastops._settings import one_of
-from fastops._trace.trace import Extent, HostValue, Scalar, Traced, combine
+from fastops._trace.trace import Scalar, Traced, combine
 
 
 def _stored_type(dtype: Any) -> Format | None:
@@ -27,23 +25,6 @@ def _stored_type(dtype: Any) -> Format | None:
     if stored and not stored.is_float:
         raise FastopsTypeError(f"scale_dtype must be a float type, not {stored}")
     return stored
-
-
-def _checked_importance(given: Traced | Scalar, x: Traced) -> Traced:
-    importance = given.as_array() if isinstance(given, Scalar) else given
-    origin, function = importance.origin, x.trace.current
-
-    def check_shape(shape_of: Callable[[Extent], Shape]) -> None:
-        check_importance_shape(shape_of(importance.extent), shape_of(x.extent))
-
-    def check_values(numbers: Arguments) -> None:
-        with naming(function):
-            check_importance(origin.like if isinstance(origin, HostValue) else numbers[origin or 0])
-
-    x.trace.shape_checks.append((function, check_shape))
-    if origin is not None:
-        x.trace.value_checks.append(check_values)
-    return importance
 
 
 def _choose_scale(x: Any, importance: Any, *options: Any) -> tuple[Traced, ...]:
@@ -55,7 +36,7 @@ def _choose_scale(x: Any, importance: Any, *options: Any) -> tuple[Traced, ...]:
     grouping, stored = grouping_of(axis, block, x.ndim), _stored_type(scale_dtype)
     rule = one_of("scale_rule", rule, ("absmax", "search"))
     if importance is not None:
-        importance = _checked_importance(importance, x)
+        importance = checked_importance(importance, x)
     if rule == "search" or importance is not None:
         (scale, zero), found = searched_parameters(
             x, importance, grouping, target, symmetric, stored

@@ -177,8 +177,3 @@ def test_decoding_takes_blocks_and_gives_floats():
         fastops.dequantize_blocks(b, "int8")
     assert fastops.validate(fastops.dequantize_blocks, b)
     assert not fastops.validate(fastops.dequantize_blocks, b, "int8")
-
-
-def test_blocks_cannot_be_fused():
-    with refused(TypeError, "quantize_blocks", "fuse"):
-        fastops.fuse(lambda x: fastops.quantize_blocks(x * 2, "mxfp4"))(normal(32))

@@ -3,6 +3,7 @@
 import io
 import pickle
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -26,13 +27,14 @@ def sample(*shape):
         ("nf4", (2, 64), 1),
     ],
 )
-def test_an_axis_is_stored_as_if_it_were_the_last(format, shape, axis, backend):
+def test_another_axis_gives_the_blocks_of_the_last_moved_there(format, shape, axis, backend):
     x = sample(*shape)
     b = fastops.quantize_blocks(x, format, axis=axis, backend=backend)
     moved = fastops.quantize_blocks(np.moveaxis(x, axis, -1).copy(), format)
     assert (b.shape, b.axis) == (shape, axis % len(shape) - len(shape))
     for ours, theirs in zip(b._arrays(), moved._arrays(), strict=True):
-        assert_same_bits(ours, theirs)
+        assert ours.flags.c_contiguous
+        assert_same_bits(ours, np.moveaxis(theirs, -1, axis) if theirs.ndim else theirs)
     expected = np.moveaxis(fastops.dequantize_blocks(moved), -1, axis)
     assert_same_bits(fastops.dequantize_blocks(b, backend=backend), expected)
 
@@ -40,13 +42,13 @@ def test_an_axis_is_stored_as_if_it_were_the_last(format, shape, axis, backend):
 def test_importance_runs_along_the_axis():
     x, weights = sample(64, 64), np.geomspace(1, 1e4, 64, dtype=np.float32)
     b = fastops.quantize_blocks(x, "nvfp4", axis=0, importance=weights)
-    assert_same_bits(b.scales, fastops.quantize_blocks(x.T, "nvfp4", importance=weights).scales)
+    assert_same_bits(b.scales, fastops.quantize_blocks(x.T, "nvfp4", importance=weights).scales.T)
 
 
 def test_the_axis_survives_pickling_and_saving():
     b = fastops.quantize_blocks(sample(32, 32), "q8_0", axis=0)
     file = io.BytesIO()
-    np.savez(file, data=b.data, shape=b.shape, format=b.format, axis=b.axis)
+    np.savez(file, data=b.data, shape=b.shape, format=b.format)
     file.seek(0)
     saved = fastops.BlockQuantized(**np.load(file), scales=None, tensor_scale=None)
     for copy in (saved, pickle.loads(pickle.dumps(b)), fastops.to_host(b)):
@@ -58,6 +60,7 @@ def test_an_axis_of_a_dask_array():
     lazy = fastops.quantize_blocks(da.from_array(x, (20, 4, 3)), "nvfp4", axis=0)
     expected = fastops.dequantize_blocks(fastops.quantize_blocks(x, "nvfp4", axis=0))
     assert_same_bits(fastops.dequantize_blocks(lazy).compute(), expected)
+    assert_same_bits(fastops.dequantize_blocks(*dask.compute(lazy)), expected)
 
 
 def test_a_plan_refuses_blocks_along_another_axis():
@@ -120,7 +123,7 @@ def test_stochastic_rounding_is_unbiased_and_follows_its_seed(format, backend):
 @pytest.mark.parametrize(
     ("format", "options", "error", "words"),
     [
-        ("mxfp4", {"axis": 2}, np.exceptions.AxisError, ["axis 2", "(3, 32)"]),
+        ("mxfp4", {"axis": 2}, np.exceptions.AxisError, ["axis 2", "2 axes"]),
         ("mxfp4", {"axis": None}, TypeError, ["axis", "None"]),
         ("mxfp4", {"axis": [0]}, TypeError, ["axis", "[0]"]),
         ("q4_0", {"axis": 0}, ValueError, ["whole blocks", "3 elements"]),

@@ -236,11 +236,13 @@ class Writer:
         needed = self.let(f"icmp ne i{count} {bits}, 0")
         self.do(f"br i1 {needed}, label %{name}, label %{name}.end")
         self.label(name)
+        outside = dict(self._values)  # the branch may compute again what is known before it
         self.run(instruction.branch)
         merged = self.get(then)
         if count > 1:
             merged = self.select(instruction.lane, self.get(condition), merged, usual)
         last = self.block
+        self._values |= outside
         self.do(f"br label %{name}.end")
         self.label(f"{name}.end")
         vector = self.vector(instruction.lane)

@@ -10,10 +10,12 @@ A kernel for `short_tails` never streams. Its last argument is by how many lanes
 each row overlaps the one before it.
 """
 
-from fastops._backends.cpu import channels, streaming, structs, target
+from collections.abc import Sequence
+
+from fastops._backends.cpu import channels, streaming, structs, target, vectors
 from fastops._backends.cpu.emit import Writer
 from fastops._backends.cpu.runtime.records import CACHE_LINE
-from fastops._ir.program import Port, Program
+from fastops._ir.program import Instruction, Port, Program
 
 PREFETCH_BYTES = 2048
 _SIGNATURE = "i64 %rows, i64 %vectors, i64 %run, ptr %addresses, ptr %strides, i64 %stream"
@@ -116,29 +118,39 @@ def kernel_source(program: Program, lanes: int, steps: tuple[int, ...], short_ta
         out.let(f"getelementptr [{span // unit} x i8], ptr {row}, i64 {index}")
         for span, row in zip(spans, rows, strict=True)
     ]
-    for i in sorted(reads.keys() - splats):
+    streamed = [reads[i] for i in sorted(reads.keys() - splats)]
+
+    def place_of(port: int) -> str:
+        """Of the lanes that the writer is set to."""
+        if not out.first:
+            return places[port]
+        return vectors.at(out, places[port], vector_bytes(ports[port], out.first))
+
+    def load(step: Instruction) -> None:
+        i, place = step.attr, place_of(step.attr)
         if steps[i] > 1:
-            channels.load(out, listing, reads[i], places[i], steps[i])
+            channels.load(out, listing, step, place, steps[i])
         else:
-            out.load(reads[i].name, ports[i], places[i], splat=False)
-        _prefetch(out, places[i], spans[i])
-    if out.structs and structs.runs_in_slices(program):
-        for first in structs.in_slices(out, program, listing.instructions):
-            outputs = []
-            for i, result in enumerate(listing.results, program.inputs):
-                skipped = vector_bytes(ports[i], first)
-                place = out.let(f"getelementptr i8, ptr {places[i]}, i64 {skipped}")
-                outputs.append((ports[i], out.get(result), place))
-            _store(out, outputs, streaming.alignment_of(program))
-    else:
-        out.run(listing.instructions)
+            out.load(step.name, ports[i], place, splat=False)
+        _prefetch(out, place, vector_bytes(ports[i], out.lanes) * steps[i])
+
+    def compute(instructions: Sequence[Instruction]) -> None:
+        out.run(instructions)
         outputs = []
         for i, result in enumerate(listing.results, program.inputs):
             if ports[i].role == "struct":
-                structs.store(out, ports[i], result, places[i])
+                structs.store(out, ports[i], result, place_of(i))
             else:
-                outputs.append((ports[i], out.get(result), places[i]))
+                outputs.append((ports[i], out.get(result), place_of(i)))
         _store(out, outputs, streaming.alignment_of(program))
+
+    if structs.runs_in_slices(program):
+        for instructions in structs.in_slices(out, ports, streamed, listing.instructions, load):
+            compute(instructions)
+    else:
+        for step in streamed:
+            load(step)
+        compute(listing.instructions)
     out.do("br label %body.end")
 
     _close_loop(out, "body", "%i", "1", "%last", "row.end")

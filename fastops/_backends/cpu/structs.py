@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from fastops._backends.cpu import target, vectors
 from fastops._ir.folds import operations
+from fastops._ir.primitives import LANEWISE
 from fastops._ir.program import Instruction, Port, Program
 from fastops._ir.structs import Pattern
 from fastops._ir.values import F32, U8, U16, U32, Lane
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 _SHARING_LANES = 16  # the shortest run of lanes with one scale
 
 
-def _slice_lanes() -> int:
+def slice_lanes() -> int:
     """Eight registers of float32."""
     return 2 * target.register_bytes()
 
@@ -28,9 +29,10 @@ def _is_encoder(program: Program) -> bool:
 
 
 def runs_in_slices(program: Program) -> bool:
-    """Whether `in_slices` can run a program that reads structs: no lane may need another."""
+    """Whether a program decodes structs, and no lane needs another, as `in_slices` requires."""
     outputs = program.ports[program.inputs :]
-    return program.block == 1 and all(port.role != "struct" for port in outputs)
+    reads_structs = any(port.role == "struct" for port in program.ports[: program.inputs])
+    return reads_structs and program.block == 1 and not any(port.is_coded for port in outputs)
 
 
 def _has_loop(program: Program) -> bool:
@@ -46,7 +48,7 @@ def shape_of_work(program: Program) -> tuple[int, int]:
     """The lanes of a program with structs or a loop, and its rough picoseconds a lane."""
     words = target.register_bytes() // 4
     # In a loop, two registers a value hide the latency of a running sum. An encoder's only spill.
-    lanes = 2 * words if _has_loop(program) else words if _is_encoder(program) else _slice_lanes()
+    lanes = 2 * words if _has_loop(program) else words if _is_encoder(program) else slice_lanes()
     count = operations(program.listing(target.features()).instructions)
     return max(lanes, program.group), 170 * count // words
 
@@ -148,7 +150,7 @@ def pick(out: Writer, step: Instruction) -> tuple[str, int]:
     So each register takes two runs of 16 lanes, with a table each. Moves between halves are slow.
     """
     (index, *tables), span, size, lanes = step.args, step.attr, step.lane.size, out.lanes
-    apart = 32 if span == 32 else 16
+    apart = 32 if span == 32 and lanes > 32 else 16
     pairs = [(first, first + apart) for first in range(0, lanes, 16) if not first & apart]
     found, planes = [], {}
     for pair in pairs:
@@ -196,32 +198,46 @@ def _fenced(out: Writer, register: str) -> str:
     return out.let(f"bitcast {out.vector(F32, 8)} {floats} to {out.vector(U8, 32)}")
 
 
-def in_slices(out: Writer, program: Program, instructions: Sequence[Instruction]) -> Iterator[int]:
-    """Run the instructions on one slice of a long struct at a time, and yield its first lane.
+def _is_shared(step: Instruction, shared: Container[int], lanes: int) -> bool:
+    """Whether long runs of lanes have one value of a step, given the earlier steps that do."""
+    if step.op in ("field", "by_lane"):
+        return bool(step.attr.run(lanes) >= _SHARING_LANES)
+    is_lanewise = step.op in LANEWISE or step.op in ("convert", "view", "select")
+    return is_lanewise and all(arg.op == "const" or arg.name in shared for arg in step.args)
 
-    A whole one would not fit the registers, and what spills waits behind streaming stores. What
-    many lanes share, such as scales, is still computed once.
+
+def in_slices(
+    out: Writer,
+    ports: Sequence[Port],
+    inputs: Sequence[Instruction],
+    instructions: Sequence[Instruction],
+    load: Callable[[Instruction], None],
+) -> Iterator[list[Instruction]]:
+    """Set the writer to one slice of a long vector at a time, and yield what is left to compute.
+
+    A whole vector would not fit the registers, and what spills waits behind streaming stores. What
+    many lanes share, such as scales, is still computed once. `load` reads one of the `inputs` for
+    the lanes that the writer is set to.
     """
-    lanes, width = out.lanes, min(out.lanes, _slice_lanes())
-    shared: dict[int, Instruction] = {}
+    lanes, width = out.lanes, min(out.lanes, slice_lanes())
+    shared = {}
+    for step in inputs:
+        if ports[step.attr].role == "struct" or ports[step.attr].group >= _SHARING_LANES:
+            shared[step.name] = step
+            load(step)
     for step in instructions:
-        if step.op in ("field", "by_lane"):
-            is_shared = step.attr.run(lanes) >= _SHARING_LANES
-        elif step.op == "input":
-            is_shared = program.ports[step.attr].group >= _SHARING_LANES
-        else:
-            is_shared = step.op not in ("rarely", "pick") and all(
-                arg.name in shared for arg in step.args
-            )
-        if is_shared:
+        if _is_shared(step, shared, lanes):
             shared[step.name] = step
     out.run(shared.values())
-    kept = [step for step in shared.values() if step.op != "const" and step.name not in out.structs]
+    kept = [step for step in shared.values() if step.name not in out.structs]
     whole = [out.compact(step) for step in kept]
     out.lanes = width
     for out.first in range(0, lanes, width):
         for step, (x, count) in zip(kept, whole, strict=True):
             own = range(out.first * count // lanes, -(-(out.first + width) * count // lanes))
             out.define(step, out.shuffle(out.vector(step.lane, count), x, own), len(own))
-        out.run(step for step in instructions if step.name not in shared)
-        yield out.first
+        for step in inputs:
+            if step.name not in shared:
+                load(step)
+        yield [step for step in instructions if step.name not in shared]
+    out.lanes, out.first = lanes, 0

@@ -38,6 +38,8 @@ def word_type(size: int) -> str:
 class Body:
     """Instruction 7 of part 2 is the variable `v7_2`; an input is `in<port>_2`."""
 
+    first_lanes = "position"  # the skeleton's array with the place of each part's first lane
+
     def __init__(
         self,
         device: Device,
@@ -103,11 +105,12 @@ class Body:
         if step.op == "constant_entry":
             table = _table_name(step)
             return f"V({kind}) {name}; CONSTANT_ENTRY({kind}, {name}, {table}, {args[0]})"
+        width, place = self._width, f"{self.first_lanes}[{part}]"
         if step.op == "field":
             port = self._ports[step.args[0].attr]
-            return structs.field(name, args[0], port, step.attr, kind, lane.size, self._width, part)
+            return structs.field(name, args[0], port, step.attr, kind, lane.size, width, place)
         if step.op == "by_lane":
-            return f"V({kind}) {name} = {structs.by_lane(step.attr, kind, self._width, part)};"
+            return f"V({kind}) {name} = {structs.by_lane(step.attr, kind, width, place)};"
         if step.op == "array":
             return f"const V({kind}) {name}[] = {{{', '.join(args)}}};"
         if step.op == "exchange":

@@ -45,6 +45,9 @@ def default_row_tuning(loop: Loop, device: Device) -> Tuning:
     program, length, varying = loop.program, loop.shape[-1], _varying(loop)
     if device.is_cpu:
         return Tuning(16, 1, 1 if length >= 1024 else min(64, device.max_local))
+    if program.group > 1:  # a vector shares the work on its block's scales
+        team = _power_of_two(ceil_div(length, 32), 256)
+        return Tuning(16, _power_of_two(length // 16, 2), min(max(team, 128), device.max_local))
     # A GPU moves up to 16 bytes a work-item in one instruction, and only reads may take two.
     arrays = [i for i in varying if program.ports[i].role == "array"]
     widest = max([program.ports[i].lane.size for i in arrays], default=4)
@@ -114,10 +117,13 @@ def lay_out_rows(
             addressings.append(Addressing("lanes" if spacing else "splat"))
         else:
             size = port.lane.size
-            misaligned |= any(step % size for step in (start, *access.strides))
-            if spacing == size:
+            misaligned |= any(step % port.alignment for step in (start, *access.strides))
+            if port.role == "array" and port.group > 1:
+                addressings.append(Addressing("splat"))
+            elif spacing == size:
                 # Memory shared with the host may start anywhere.
-                loose = device.shares_memory or any(x % (width * size) for x in (start, *others))
+                vector = ceil_div(width, port.group) * size
+                loose = device.shares_memory or any(x % vector for x in (start, *others))
                 addressings.append(Addressing("row", not loose))
             else:
                 addressings.append(Addressing("lanes" if spacing else "splat"))

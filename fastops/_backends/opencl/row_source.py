@@ -25,7 +25,9 @@ class _RowOperand(Operand):
         self._varies = index in rows.varying
         self.position = "position" if rows.across else f"index[{part}]"
         self.count = self.count if self._varies else "rows"
-        in_memory = self.port.role == "array" and takes_buffer(self.port, self.addressing)
+        in_memory = self.port.role not in ("counter", "table") and takes_buffer(
+            self.port, self.addressing
+        )
         self.has_row_start = in_memory and not (rows.across and self.addressing.mode == "lanes")
         self._first = self.start
         if self.has_row_start:
@@ -38,6 +40,8 @@ class _RowOperand(Operand):
 
     def _offset(self, position: str) -> str:
         row, along = (position, f"index[{self.part}]") if self._across else ("position", position)
+        if self.port.group > 1:
+            along = f"(uint)({along}) / {self.port.group}"
         known = self.addressing.mode == "row" and not self._across
         step = self.port.lane.size if known else f"layout->steps[{self.index}]"
         offset = "0" if self.has_row_start else f"offset_of(layout, {self.index}, {row}, 1)"
@@ -50,6 +54,9 @@ class _RowOperand(Operand):
 
     def read(self) -> tuple[str, str, str]:
         """The load of a whole vector, that of a short one, and the unpacking, in that order."""
+        if self.port.role == "struct":  # lanes past the row's end read its first struct
+            offset = f"{self.count} ? {self._offset(self.position)} : 0"
+            return f"global uchar *{self.name}[] = {{{self.start} + ({offset})}};", "", ""
         declared, count = self.declaration(), self.count
         if self.port.role == "table":
             return declared, "", ""
@@ -91,6 +98,8 @@ def _directions(phases: list[Phase]) -> list[bool]:
 
 
 class _Phases(Body):
+    first_lanes = "index"
+
     def __init__(self, program: Program, device: Device, variant: Variant, rows: Rows) -> None:
         super().__init__(device, variant.width, variant.parts, variant.uniform_ports, program.ports)
         self._program, self._variant, self._rows = program, variant, rows

@@ -17,8 +17,8 @@ def number(numbers: Pattern, position: str, low: int = 1) -> str:
     return " + ".join([str(numbers.base), *terms])
 
 
-def by_lane(numbers: Pattern, kind: str, width: int, part: int) -> str:
-    first = number(numbers, f"position[{part}]", width)
+def by_lane(numbers: Pattern, kind: str, width: int, position: str) -> str:
+    first = number(numbers, position, width)
     within = ", ".join(str(numbers.at(i) - numbers.base) for i in range(width))
     return f"(V({kind}))(({kind})({first})) + (V({kind}))({within})"
 
@@ -36,10 +36,10 @@ def field(
     kind: str,
     size: int,
     width: int,
-    part: int,
+    position: str,
 ) -> str:
     """Declares `name`. `structs` is an array with the address of each struct of the vector."""
-    run, position = offsets.run(min(width, port.group)), f"position[{part}]"
+    run = offsets.run(min(width, port.group))
     first, count = f"{structs}[0] + {number(offsets, position, width)}", width // run
     if count == 1:
         return f"V({kind}) {name} = (V({kind}))({_element(port, offsets, kind, size, first)});"

@@ -37,6 +37,8 @@ def block_formats() -> Iterator[Batch]:
     rows, importance = rng.standard_normal((45, 768), np.float32), rng.random(768, np.float32)
     rows.flat[:4096] = sample("float32")[:4096]  # the edge cases
     for name in sorted(BLOCK_FORMATS, key=lambda name: name != "q4_k"):
+        if name in ("iq3_s", "iq3_xxs", "iq2_s", "iq2_xs"):
+            continue  # a driver takes seconds to compile each, and "iq2_xxs" has the same codec
         # One huge value would set the scale of a whole NVFP4 tensor.
         x = rows[6:] if name == "nvfp4" else rows
         if isinstance(BLOCK_FORMATS[name], PlanarFormat):

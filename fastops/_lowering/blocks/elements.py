@@ -1,7 +1,7 @@
 """Brings elements of any format into the float types that a codec computes in."""
 
 from fastops._formats.scalars import FLOAT32, FLOAT64, Format
-from fastops._ir.values import F32, Value, select
+from fastops._ir.values import F32, U32, Value, select
 from fastops._lowering.arithmetic import is_inf
 from fastops._lowering.casts import cast
 
@@ -20,3 +20,9 @@ def narrowed(x: Value) -> Value:
 
 def as_float32(x: Value, format: Format) -> Value:
     return narrowed(widened(x, format))
+
+
+def as_weight(importance: Value) -> Value:
+    """Importance on a device is not checked: what is negative or not finite counts as 0."""
+    bits = importance.view(U32)
+    return select(bits > FLOAT32.max_code, 0, bits).view(F32)

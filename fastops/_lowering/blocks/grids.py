@@ -29,6 +29,7 @@ from fastops._ir.values import (
     select,
     smaller,
     sqrt,
+    with_loose,
 )
 from fastops._lowering.blocks import halves
 from fastops._lowering.blocks.codec import Scales, Task
@@ -238,4 +239,5 @@ class GridCodec(StructCodec):
         level = _with_sign(byte.view(I32).to(F32), signs << by_lane(pattern(31, (8, -1)), U32))
         x = level * self.scale_and_offset(scales)[0]
         usual = cast(never_nan(x), FLOAT32, target)
-        return rarely(scales.broken, cast(canonicalize_nan(x), FLOAT32, target), usual)
+        exact = rarely(scales.broken, cast(canonicalize_nan(x), FLOAT32, target), usual)
+        return with_loose(exact, x) if target is FLOAT32 else exact

@@ -19,6 +19,7 @@ from fastops._ir.values import (
     never_nan,
     rarely,
     select,
+    with_loose,
 )
 from fastops._lowering.arithmetic import is_finite
 from fastops._lowering.blocks import halves
@@ -126,4 +127,5 @@ class StructCodec(Codec):
         # Only a scale that is not finite gives a NaN. That case starts again from a copy of the
         # codes: if it shared the usual case's floats, those would have to stay in registers.
         again = scaled(self._level(select(scales.broken, code, 0)))
-        return rarely(scales.broken, cast(canonicalize_nan(again), FLOAT32, target), usual)
+        exact = rarely(scales.broken, cast(canonicalize_nan(again), FLOAT32, target), usual)
+        return with_loose(exact, scaled(self._level(code))) if target is FLOAT32 else exact

@@ -10,6 +10,7 @@ from fastops._backends.cpu.rows.frame import job_record
 from fastops._backends.cpu.rows.kernel import Storage, Variant, kernel_source, longest, storage_of
 from fastops._backends.cpu.rows.writer import FAR, spacing_of
 from fastops._backends.cpu.runtime import records as r
+from fastops._backends.cpu.staging import common_power
 from fastops._backends.cpu.tiling import Job, ways_of
 from fastops._ir.loop import Loop
 from fastops._ir.program import Program
@@ -19,6 +20,7 @@ from fastops._ir.sizes import at_least, at_most, ceil_div
 _DEAR = 12  # instructions; a value that takes fewer is quicker computed again than kept
 _TINY_ROW = 8  # shorter rows are gathered side by side
 _LONG_ROW = 1024  # from here on, what is done once for a row needs no vectors
+_CODED_LANES = 256  # the longest block; shorter ones share the work on their scales
 _FEW_THREADS = 4
 _TILE_BYTES = 16 << 10  # rows that are read again stay in the first-level cache
 _TILE_BYTES_ACROSS = 256 << 10  # or in the second, where longer runs matter more
@@ -61,20 +63,23 @@ def _compile(
     most: int,
     varying: frozenset[int],
     spacings: tuple[int, ...],
+    cached: frozenset[int],
 ) -> _Kernel:
     phases = phases_of(program, target.features(), varying, _DEAR)
     results = list(program.listing(target.features()).results)
     storage = storage_of(program, phases, results, across)
     lanes = [min(_lanes(phase), most) for phase in phases]
+    if program.group > 1:  # the kernel cuts these vectors into slices
+        lanes = [most] * len(lanes)
     if across or storage.kept:  # the phases share vectors in the scratch memory
         lanes = [
             min(n for n, phase in zip(lanes, phases, strict=True) if phase.each or phase.reductions)
         ] * len(lanes)
     row_lanes = lanes[0] if across else max(target.register_bytes() // 4, 8) if short else 1
-    variant = Variant(across, row_lanes, tuple(lanes), varying, spacings)
+    variant = Variant(across, row_lanes, tuple(lanes), varying, spacings, cached)
     source = kernel_source(program, phases, results, variant)
     steps = [step for phase in phases for step in (*phase.each, *phase.reductions)]
-    computed = sum(step.lane.size for step in steps if step.op != "view")
+    computed = sum(min(step.lane.size, 8) for step in steps if step.op != "view")
     cost = 1000 * computed // (6 * target.register_bytes()) + 500 * spacings.count(FAR)
     passes = sum(bool(phase.each) for phase in phases)
     fetches_outputs = bool(longest(phases).reductions) and not across
@@ -99,7 +104,13 @@ def _kernel_for(loop: Loop) -> _Kernel:
         along = i in varying and not across
         in_vectors = port.role == "array" and (along or short)
         spacings.append(spacing_of(access.strides[along - 2], port.lane.size) if in_vectors else 1)
-    key = across, short, _most_lanes(rows if across else length), varying, tuple(spacings)
+    most = _most_lanes(rows if across else length)
+    cached: frozenset[int] = frozenset()
+    if program.group > 1:
+        most = common_power(_CODED_LANES, length)  # codes are never read past the end of a row
+        if rows > 1:
+            cached = frozenset(i for i in varying if loop.accesses[i].strides[-2] == 0)
+    key = across, short, most, varying, tuple(spacings), cached
     if key not in program.kernels:
         program.kernels[key] = _compile(program, *key)
     kernel: _Kernel = program.kernels[key]
@@ -108,7 +119,8 @@ def _kernel_for(loop: Loop) -> _Kernel:
 
 def _tile_rows(loop: Loop, kernel: _Kernel, threads: int) -> int:
     (*outer, rows, length), variant = loop.shape, kernel.variant
-    sizes = [loop.program.ports[i].lane.size for i in variant.varying if i < loop.program.inputs]
+    ports = [loop.program.ports[i] for i in variant.varying if i < loop.program.inputs]
+    sizes = [ceil_div(port.lane.size, port.group) for port in ports]
     row_bytes = length * max(sum(sizes) + sum(x.lane.size for x in kernel.storage.kept), 1)
     if not variant.across:
         height = at_most(_TILE_BYTES // row_bytes, _MOST_ROWS)

@@ -5,8 +5,10 @@ tile's rows, into the scratch memory, and then passes over their elements.
 """
 
 import itertools
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from fastops._backends.cpu import structs
 from fastops._backends.cpu.kernel import PREFETCH_BYTES
 from fastops._backends.cpu.rows import totals
 from fastops._backends.cpu.rows.frame import Frame
@@ -37,6 +39,7 @@ class Variant(NamedTuple):
     lanes: tuple[int, ...]
     varying: frozenset[int]
     spacings: tuple[int, ...]
+    cached: frozenset[int]  # the ports that all rows share, and that need no prefetching
 
 
 class Storage(NamedTuple):
@@ -118,6 +121,8 @@ class _Kernel:
     def _place(self, port: int, row: str, index: Word, count: str) -> Place:
         """A port's vector at this element. `count` is what is left in the vector's direction."""
         frame, variant = self.frame, self._variant
+        if (group := self._program.ports[port].group) > 1:
+            index = self.out.word("udiv", index, group)
         address = frame.address(port, row, index)
         along = port in variant.varying and not variant.across
         stride = frame.along[port] if along else frame.down[port]
@@ -156,20 +161,46 @@ class _Kernel:
 
     def _compute_each(self, phase: Phase, row: str, index: str, left: str, cursor: str) -> None:
         """One vector of a pass, all but its reductions. `cursor` counts the pass's elements."""
+        for x in phase.each:
+            if x.op == "input":
+                self.out.read(x, self._place(x.attr, row, index, left))
+        self._prefetch(phase, row, index)
+        self._compute_steps(phase, phase.each, row, index, left, cursor)
+
+    def _compute_steps(
+        self, phase: Phase, steps: list[Instruction], row: str, index: str, left: str, cursor: str
+    ) -> None:
         out, done = self.out, self.out.take("i64", cursor)
         out.put("i64", out.word("add", done, out.lanes), cursor)
         for x in self._borrowed(phase):
             if x.name in self._kept:
                 out.restore(x, out.at(self._kept[x.name], done, x.lane.size))
-        for x in phase.each:
-            if x.op == "input":
-                out.read(x, self._place(x.attr, row, index, left))
-        self._prefetch(phase, row, index)
-        out.compute(phase.each)
+        out.compute(steps)
         for x in phase.kept:
             out.save(x, out.at(self._kept[x.name], done, x.lane.size))
         for port, x in ({} if phase.reductions else self._each).items():
             out.write(x, self._place(port, row, index, left), self.frame.stream)
+
+    def _compute_slices(
+        self, phase: Phase, row: str, index: str, left: str, cursor: str
+    ) -> Iterator[str]:
+        """As `_compute_each` for a long vector of codes. Yields what is left at each slice."""
+        out = self.out
+
+        def here() -> tuple[str, str]:
+            # Such a row has whole vectors. Only a port with gaps may read past its end.
+            if max(self._variant.spacings) > 1:
+                return out.word("add", index, out.first), out.word("sub", left, out.first)
+            return out.word("add", index, out.first), str(out.lanes)
+
+        def load(x: Instruction) -> None:
+            out.read(x, self._place(x.attr, row, *here()))
+
+        self._prefetch(phase, row, index)
+        inputs = [x for x in phase.each if x.op == "input"]
+        for steps in structs.in_slices(out, self._program.ports, inputs, phase.each, load):
+            self._compute_steps(phase, steps, row, *here(), cursor)
+            yield str(out.lanes)
 
     def _fetch(self, port: int, address: str, locality: int) -> None:
         self.out.prefetch(
@@ -182,7 +213,7 @@ class _Kernel:
         out, across, fetched = self.out, self._variant.across, set()
         for earlier in itertools.takewhile(lambda other: other is not phase, self._phases):
             fetched |= _read_by(earlier)
-        for port in sorted(_read_by(phase) - fetched):
+        for port in sorted(_read_by(phase) - fetched - self._variant.cached):
             distance: Word = PREFETCH_BYTES
             if across:
                 distance = out.word("mul", self.frame.own(STEPS_AHEAD), self.frame.along[port])
@@ -200,12 +231,21 @@ class _Kernel:
         out, cursor = self.out, self.out.variable("i64", 0)
         with out.loop(0, self.frame.rows) as row:
             self._borrow(self._borrowed(phase), row, splat=True)
-            running = [totals.Total(out, step) for step in phase.reductions]
+            has_codes = self._program.group > 1
+            lanes = min(out.lanes, structs.slice_lanes()) if has_codes else out.lanes
+            running = [totals.Total(out, step, lanes) for step in phase.reductions]
             with out.loop(0, self.frame.length, out.lanes) as index:
                 left = out.word("sub", self.frame.length, index)
-                self._compute_each(phase, row, index, left, cursor)
+                slices: Iterable[str] = [left]
+                if has_codes:
+                    slices = self._compute_slices(phase, row, index, left, cursor)
+                else:
+                    self._compute_each(phase, row, index, left, cursor)
+                for count in slices:
+                    for total in running:
+                        total.add(count)
                 for total in running:
-                    total.add(index, left)
+                    total.end_vector(index, left)
             for step, total in zip(phase.reductions, running, strict=True):
                 total.finish(self._home(step, row))
 

@@ -58,6 +58,8 @@ def _add_shuffles(
         )
         for shift in (0, apart)
     )
+    # For AMD's cores LLVM would merge the three into a horizontal add, which takes twice as long.
+    right = out.intrinsic("arithmetic.fence", lane, right, count=len(picks))
     return out.let(f"fadd {out.vector(lane, len(picks))} {left}, {right}")
 
 
@@ -96,24 +98,36 @@ def _subtrees(out: RowWriter, lane: Lane, x: str) -> str:
 class Total:
     """The total of one row, whose vectors lie along it. Make it where the row starts."""
 
-    def __init__(self, out: RowWriter, step: Instruction) -> None:
+    def __init__(self, out: RowWriter, step: Instruction, lanes: int) -> None:
+        """`lanes` is the length of the slices that `add` takes."""
         self._out, self._step = out, step
-        self._count = _SHUFFLE_BYTES // step.lane.size if is_ordered(step.lane) else out.lanes
+        self._subtrees: list[str] = []
+        self._count = _SHUFFLE_BYTES // step.lane.size if is_ordered(step.lane) else lanes
         self._vector = out.vector(step.lane, self._count)
         self._total = out.variable(self._vector, "zeroinitializer")
         if is_ordered(step.lane):
             self._stack = out.variable(f"[{_MAX_DEPTH} x {self._vector}]")
             self._depth = out.variable("i64", 0)
 
-    def add(self, index: str, left: str) -> None:
-        """Take in the vector at `index`, from which on the row has `left` elements."""
+    def add(self, left: str) -> None:
+        """Take in a vector or the next slice of one, from which on the row has `left` elements."""
         out, step, vector = self._out, self._step, self._vector
         x = out.padded(step.args[0], left)
-        if not is_ordered(step.lane):
+        if is_ordered(step.lane):
+            self._subtrees.append(_subtrees(out, step.lane, x))
+        else:
             out.put(vector, _combine(out, step, out.take(vector, self._total), x), self._total)
+
+    def end_vector(self, index: str, left: str) -> None:
+        """The vector at `index` has been added, and from there on the row has `left` elements."""
+        out, step, vector = self._out, self._step, self._vector
+        if not is_ordered(step.lane):
             return
         # The stack holds short vectors, each to be summed as a tree. Adding pairs keeps that so.
-        out.put(vector, _subtrees(out, step.lane, x), self._total)
+        while len(self._subtrees) > 1:
+            pairs = zip(self._subtrees[::2], self._subtrees[1::2], strict=True)
+            self._subtrees = [_add_pairs(out, step.lane, self._count, a, b) for a, b in pairs]
+        out.put(vector, self._subtrees.pop(), self._total)
         depth, last = out.take("i64", self._depth), out.word("icmp sle", left, out.lanes)
         count = carries(out, out.word("udiv", index, out.lanes), last, depth)
         with out.loop(0, count) as i:

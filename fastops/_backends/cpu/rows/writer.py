@@ -146,11 +146,7 @@ class RowWriter(Writer):
         return self.take(vector, result)
 
     def compute(self, steps: list[Instruction]) -> None:
-        for step in to_write(steps):
-            # A branch may compute for itself what an earlier stage has computed for all.
-            outside = dict(self._values) if step.op == "rarely" else {}
-            self.run([step])
-            self._values |= outside
+        self.run(to_write(steps))
 
     def save(self, value: Instruction, address: str) -> None:
         """Put a value in the scratch memory."""
@@ -183,6 +179,9 @@ class RowWriter(Writer):
             return
         if spacing == 0 or self.lanes == 1 or port.role == "table":
             self.load(value.name, port, address, splat=True)
+            return
+        if port.is_coded:  # a row of codes has no gaps, and ends with a whole vector
+            self.load(value.name, port, address, splat=False)
             return
         size, spanned = port.lane.size, self.lanes * max(spacing, 1)
         vector = self.vector(port.lane, spanned)
@@ -232,8 +231,8 @@ class RowWriter(Writer):
 
     def prefetch(self, port: Port, spacing: int, address: str, locality: int) -> None:
         """Fetch a vector's lines to the first-level cache, or with `locality` 2 to the second."""
-        if port.role == "array" and spacing not in (0, FAR):
-            for line in range(0, self.lanes * spacing * port.lane.size, CACHE_LINE):
+        if port.role not in ("counter", "table") and spacing not in (0, FAR):
+            for line in range(0, self.lanes // port.group * spacing * port.lane.size, CACHE_LINE):
                 flags = "i32 0", f"i32 {locality}", "i32 1"
                 self.call("void", "llvm.prefetch.p0", f"ptr {self.at(address, line)}", *flags)
 
