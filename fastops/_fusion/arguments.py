@@ -82,7 +82,7 @@ def _is_ragged(given: Any) -> bool:
 
 def _distinct(given: Any, seen: set[int]) -> Any:
     """A plan takes an array for each argument, even if one example stands for several of them."""
-    kind = type(given)
+    kind: Any = type(given)
     if libraries.is_array_type(kind):
         if id(given) not in seen:
             seen.add(id(given))

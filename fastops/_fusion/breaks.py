@@ -187,7 +187,8 @@ def run_plain(
     arrays = [x for x in found if isinstance(x, Lazy)]
     if tape and tape.depth:
         raise Unrecordable(reason or f"{name_of(function)} needs values")
-    is_break, fetched = False, {}
+    is_break = False
+    fetched: dict[int, Any] = {}
     for owner in {x.tape: None for x in arrays}:
         own = [x for x in arrays if x.tape is owner]
         reason = reason or f"{name_of(function)} cannot be fused"

@@ -219,7 +219,7 @@ def _len(tape: Tape, value: Any, /) -> int:
     value = tape.use(value)
     return (
         length_of(value) if isinstance(value, Lazy) and value.ndim else _reading(tape, len, value)
-    )  # type: ignore[no-any-return]
+    )
 
 
 def _isinstance(tape: Tape, value: Any, kinds: Any, /) -> bool:
@@ -242,7 +242,7 @@ def _type(tape: Tape, value: Any, /, *more: Any, **kwargs: Any) -> Any:
 
 def _copy(tape: Tape, callee: Any, value: Any, /, *args: Any) -> Any:
     if isinstance(used := tape.use(value), Lazy):
-        return used.copy("K")  # type: ignore[attr-defined]
+        return used.copy("K")
     if callee is copy.copy and is_container(type(value)):
         return callee(value)
     return _opaque(tape, callee, True, value, *args)

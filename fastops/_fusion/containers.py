@@ -21,12 +21,16 @@ ATOMS = NUMBERS | {
 }
 _OTHER_ATOMS = (
     *(numbers.Number, np.number, np.bool_, np.dtype, np.finfo, np.iinfo, np.errstate),
-    *(str, enum.Enum, type, type(np._NoValue)),  # type: ignore[attr-defined]
+    *(str, enum.Enum, type, type(np._NoValue)),
 )
 CONTAINERS = (tuple, list, dict, set, frozenset, deque)
 
 
-@lru_cache(1024)
+def cached_by_type(test: Callable[[type[Any]], bool]) -> Callable[[type[Any]], bool]:
+    return lru_cache(1024)(test)
+
+
+@cached_by_type
 def is_atom(kind: type[Any]) -> bool:
     is_other_number = issubclass(kind, np.generic) and kind.__module__ == "ml_dtypes"
     return kind in ATOMS or issubclass(kind, _OTHER_ATOMS) or is_other_number

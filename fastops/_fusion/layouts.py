@@ -13,7 +13,7 @@ import numpy as np
 from fastops._ir.loop import Shape
 
 # Reading this would crash the process. The address is in its middle, since strides may be negative.
-_NO_MEMORY = (ctypes.c_char * (1 << 62)).from_address(1 << 12)
+_NO_MEMORY: Any = (ctypes.c_char * (1 << 62)).from_address(1 << 12)
 _MIDDLE = 1 << 61
 MINIATURE_LENGTH = 4
 
@@ -26,7 +26,7 @@ def shadow(x: Any) -> np.ndarray[Any, Any]:
     return np.ndarray(x.shape, x.dtype, _NO_MEMORY, _MIDDLE, x.strides)
 
 
-def blank(shape: Shape) -> np.ndarray[Any, Any]:
+def blank(shape: Shape) -> np.ndarray[tuple[int, ...], Any]:
     """An array of this shape that takes one byte."""
     return np.ndarray(shape, bool, b"\0", 0, (0,) * len(shape))
 

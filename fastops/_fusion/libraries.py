@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastops._dispatch import operands
+from fastops._fusion.containers import cached_by_type
 from fastops._fusion.recorded import Lazy
 from fastops._fusion.views import Unrecordable
 from fastops._interop import autograd, tensors
@@ -38,7 +39,7 @@ _HARMLESS = {"__new__", "__init__", "__array_finalize__", "__array_priority__", 
 _HARMLESS |= {"__repr__", "__str__", "__reduce__", "__setstate__", "__module__"}
 
 
-@lru_cache(256)
+@cached_by_type
 def is_array_type(kind: type[Any]) -> bool:
     if issubclass(kind, np.generic | Lazy):
         return False
@@ -263,7 +264,9 @@ def own_dtype(function: Any, like: Any, args: Sequence[Any]) -> np.dtype[Any] | 
         return None
     if not all(type(x) in (int, float) or getattr(x, "like", None) is not None for x in args):
         return None
-    types = tuple(type(x) if type(x) in (int, float) else (x.dtype, min(x.ndim, 1)) for x in args)
+    types: Any = tuple(
+        type(x) if type(x) in (int, float) else (x.dtype, min(x.ndim, 1)) for x in args
+    )
     if is_torch:
         return _torch_dtype(function, types, sys.modules["torch"].get_default_dtype())
     return _jax_dtype(function, types, sys.modules["jax"].config.jax_enable_x64)
@@ -287,6 +290,7 @@ def _jax_dtype(function: Callable[..., Any], types: Any, x64: bool) -> np.dtype[
     jax = sys.modules["jax"]
     args = [jax.ShapeDtypeStruct((1,) * x[1], x[0]) if type(x) is tuple else x(1) for x in types]
     try:
-        return np.dtype(jax.eval_shape(function, *args).dtype)
+        dtype: np.dtype[Any] = jax.eval_shape(function, *args).dtype
     except (TypeError, ValueError):
         return None
+    return dtype

@@ -62,7 +62,7 @@ def record(tape: Tape, operation: Any, options: tuple[Any, ...], args: Sequence[
     inputs = []
     for x in args:
         if isinstance(x, Lazy) and not isinstance(x, Recorded):
-            return x.record(operation, options, args)  # type: ignore[attr-defined]
+            return x.record(operation, options, args)
         inputs.append(None if x is None else node_of(tape, x))
     graph = tape.graph
     node = graph.apply(operation, inputs, options)
@@ -123,10 +123,10 @@ def values_of(tape: Tape, given: Any, dtype: Any = None) -> np.ndarray[Any, Any]
     for x in leaves(given):
         lazy = x if isinstance(x, Lazy) else tape.lift(x)
         is_known = isinstance(lazy, Recorded) and type(lazy.memory.array) is np.ndarray
-        if not is_known or lazy.memory.is_derived or (lazy is x and x is not given):  # type: ignore[attr-defined]
+        if not is_known or lazy.memory.is_derived or (lazy is x and x is not given):
             raise Unrecordable("this needs an operand's values; capture it, or pass it as a tuple")
-        if any(overlap(lazy.memory.array, other.array) for other in tape.written):  # type: ignore[attr-defined]
+        if any(overlap(lazy.memory.array, other.array) for other in tape.written):
             raise FlushFirst("it reads an array that it has written to")
         if tape.reads:
-            tape.reads.note_contents(lazy.memory.given)  # type: ignore[attr-defined]
+            tape.reads.note_contents(lazy.memory.given)
     return np.array(given.values() if isinstance(given, Lazy) else given, dtype)

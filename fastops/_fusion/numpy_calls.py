@@ -119,7 +119,7 @@ def _python_code(tape: Tape, callee: Any) -> Any:
 
 def for_call(tape: Tape, callee: Any, watched: _Watched) -> Any:
     """None if the callee is not NumPy's. A ufunc of any library counts as NumPy's."""
-    kind = type(callee)
+    kind: Any = type(callee)
     if kind is FunctionType and hasattr(callee, "__wrapped__"):  # `np.errstate` as a decorator
         is_wrapper = is_numpy(callee) and not is_numpy(callee.__wrapped__)
         if is_wrapper and callee.__closure__:
@@ -146,7 +146,7 @@ def for_call(tape: Tape, callee: Any, watched: _Watched) -> Any:
         if not callee.__module__.startswith(("numpy", "ml_dtypes")):
             return None
     elif not is_numpy(callee):
-        is_polynomial = isinstance(callee, np.poly1d | np.polynomial._polybase.ABCPolyBase)  # type: ignore[attr-defined]
+        is_polynomial = isinstance(callee, np.poly1d | np.polynomial._polybase.ABCPolyBase)
         if not is_polynomial:
             return None
         tape.has_effect()

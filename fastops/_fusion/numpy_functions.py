@@ -146,7 +146,7 @@ def enter_ufunc(ufunc: np.ufunc, compute: _Function) -> None:
 
     def outer(tape: Tape, a: Any, b: Any, /) -> Any:
         x, y = as_array(tape, a), as_array(tape, b)
-        return compute(tape, x[(..., *[None] * y.ndim)], y)  # type: ignore[index]
+        return compute(tape, x[(..., *[None] * y.ndim)], y)
 
     RULES[ufunc] = Rule(called, Gives.POINTWISE)
     RULES[ufunc.outer] = Rule(outer)

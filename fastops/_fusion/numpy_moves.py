@@ -84,7 +84,8 @@ def _imitator(value: int) -> Rule:
     )
 
 
-MAKERS = {np.zeros: _maker(0), np.empty: _maker(0), np.ones: _maker(1), np.full: RULES[np.full]}
+MAKERS: dict[Any, Rule] = {np.zeros: _maker(0), np.empty: _maker(0), np.ones: _maker(1)}
+MAKERS[np.full] = RULES[np.full]
 RULES |= MAKERS
 RULES |= {np.zeros_like: _imitator(0), np.empty_like: _imitator(0), np.ones_like: _imitator(1)}
 
@@ -129,7 +130,7 @@ def stack(
     dtype: Any = None,
     casting: Any = "same_kind",
 ) -> Any:
-    layers = [np.expand_dims(x, axis) for x in _parts(tape, arrays)]  # type: ignore[call-overload]
+    layers = [np.expand_dims(x, axis) for x in _parts(tape, arrays)]
     return _joined(tape, layers, axis, out, dtype, casting)
 
 
@@ -161,7 +162,7 @@ def _borders(mode: str, before: int, after: int) -> tuple[indexes.Slice, indexes
 @stands_for(np.pad, gives=Gives.MOVED)
 def _pad(tape: Tape, array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
     x, graph = as_array(tape, array), tape.graph
-    value = kwargs.pop("constant_values", 0) if mode == "constant" else None
+    value: Any = kwargs.pop("constant_values", 0) if mode == "constant" else None
     if kwargs or mode not in ("constant", "edge", "wrap", "reflect", "symmetric") or np.ndim(value):
         raise Unrecordable("only a constant, edge, wrap, reflect or symmetric border fuses")
     widths = np.broadcast_to(values_of(tape, pad_width), (x.ndim, 2))
@@ -169,7 +170,8 @@ def _pad(tape: Tape, array: Any, pad_width: Any, mode: Any = "constant", **kwarg
         raise Unrecordable("its widths or lengths are unusual")
     node = x.node
     for axis, pair in enumerate(widths.tolist()):
-        shape, sides = graph.types[node].shape, []
+        shape = graph.types[node].shape
+        sides: list[list[int]] = []
         if mode not in ("constant", "edge") and max(pair) > shape[axis] - (mode == "reflect"):
             raise Unrecordable("the border is wider than the array")
         for side, width in enumerate(pair):
@@ -180,9 +182,7 @@ def _pad(tape: Tape, array: Any, pad_width: Any, mode: Any = "constant", **kwarg
                 sides.append([filled(tape, own, value, x.dtype)])
             elif mode == "edge":
                 edge = graph.index(node, indexes.along(axis, (-1, None, 1) if side else (0, 1, 1)))
-                sides.append(
-                    [graph.join([edge] * width, axis) if width == 1 else _spread(tape, edge, own)]
-                )
+                sides.append([_spread(tape, edge, own) if width > 1 else edge])
             else:
                 sides.append([graph.index(node, indexes.along(axis, _borders(mode, *pair)[side]))])
         if any(pair):
@@ -207,12 +207,12 @@ def _repeat(tape: Tape, a: Any, repeats: Any, axis: Any = None) -> Any:
 @stands_for(np.tile, gives=Gives.MOVED)
 def _tile(tape: Tape, a: Any, /, reps: Any) -> Any:
     x, counts = as_array(tape, a), _shape_of(reps)
-    x = x[(None,) * max(len(counts) - x.ndim, 0) + (...,)]  # type: ignore[index]
+    x = x[(None,) * max(len(counts) - x.ndim, 0) + (...,)]
     counts = (1,) * (x.ndim - len(counts)) + counts
     if set(counts) <= {1}:
         return copied(x)
     pairs = list(zip(counts, x.shape, strict=True))
-    spread = broadcast_to(tape, x[(None, slice(None)) * x.ndim], sum(pairs, ()))  # type: ignore[index]
+    spread = broadcast_to(tape, x[(None, slice(None)) * x.ndim], sum(pairs, ()))
     node = views.reshaped(tape.graph, spread.node, tuple(count * n for count, n in pairs))
     return new_array(tape, node, None, x.dtype)
 
@@ -228,5 +228,5 @@ def _packbits(tape: Tape, a: Any, /, axis: Any = None, bitorder: str = "big") ->
         bits = _pad(tape, bits, [(0, missing if i == axis else 0) for i in range(x.ndim)])
     shifts = range(8) if bitorder == "little" else range(7, -1, -1)
     lanes = [bits[(slice(None),) * axis + (slice(i, None, 8),)] for i in range(8)]
-    packed = reduce(ops.bitwise_or, map(ops.left_shift, lanes, shifts))
+    packed: Any = reduce(ops.bitwise_or, map(ops.left_shift, lanes, shifts))
     return new_array(tape, packed.node, order_for(x, "A"))

@@ -52,7 +52,7 @@ def look_up(tape: Tape, a: Any, indices: Any, mode: str = "raise") -> Any:
     if table.ndim == 1:
         node = _looked_up(tape, [table], indices, mode)[0].node
     elif table.ndim == 2 and 0 < table.shape[1] <= MAX_CHANNELS:
-        node = stack(tape, _looked_up(tape, list(table.T), indices, mode), -1).node  # type: ignore[attr-defined]
+        node = stack(tape, _looked_up(tape, list(table.T), indices, mode), -1).node
     else:
         raise Unrecordable(
             f"a table must have one axis, or up to {MAX_CHANNELS} columns to look rows up in,"
@@ -71,10 +71,10 @@ def _take(
     if mode not in ("raise", "wrap", "clip"):
         raise FastopsValueError(f'the mode must be "raise", "wrap" or "clip", not {mode!r}')
     if axis is None:
-        table, axis = np.ravel(table), 0  # type: ignore[call-overload]
+        table, axis = np.ravel(table), 0
     axis = range(table.ndim)[axis]
     if type(indices) is int and mode == "raise":
-        part = table[(slice(None),) * axis + (indices,)]  # type: ignore[index]
+        part = table[(slice(None),) * axis + (indices,)]
         result = part if type(part) is RecordedScalar else copied(part, "C")
     elif axis == 0:
         result = look_up(tape, table, as_lazy(tape, indices), mode)
@@ -88,9 +88,9 @@ def _take(
 @stands_for(np.choose, method("choose"))
 def _choose(tape: Tape, a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     choices, dtype = in_common_type(tape, choices)
-    which = as_recorded(tape, a)
+    which: Any = as_recorded(tape, a)
     if mode == "raise":
-        tape.forbid((which < 0) | (which >= len(choices)), "a choice is out of range")  # type: ignore[operator]
+        tape.forbid((which < 0) | (which >= len(choices)), "a choice is out of range")
     if mode != "raise" or tape.is_resident or tape.is_valueless:
         which = look_up(tape, np.arange(len(choices), dtype=np.int32), which, mode)
     result = choices[0]

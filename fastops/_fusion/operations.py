@@ -7,7 +7,7 @@ meet a lazy one; the tape is told before anything reads or writes them.
 import operator
 from collections import deque
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
@@ -15,7 +15,15 @@ import numpy as np
 
 from fastops._fusion import libraries
 from fastops._fusion.breaks import before_access, run_plain
-from fastops._fusion.containers import ATOMS, CONTAINERS, NUMBERS, is_atom, lazy_leaves, leaves
+from fastops._fusion.containers import (
+    ATOMS,
+    CONTAINERS,
+    NUMBERS,
+    cached_by_type,
+    is_atom,
+    lazy_leaves,
+    leaves,
+)
 from fastops._fusion.overloads import ITERATORS, in_place_step, watched_items
 from fastops._fusion.recorded import Lazy, Recorded, RecordedScalar
 from fastops._fusion.steps import step
@@ -36,7 +44,7 @@ def is_rewritten(code: Any) -> bool:
     return code.co_consts[-1:] == (MARK,)  # type: ignore[no-any-return]
 
 
-@lru_cache(1024)
+@cached_by_type
 def is_inert(kind: type[Any]) -> bool:
     if kind in (FunctionType, BuiltinFunctionType, MethodType, ModuleType, partial):
         return True
@@ -55,7 +63,7 @@ def is_inert(kind: type[Any]) -> bool:
     }
 
 
-@lru_cache(1024)
+@cached_by_type
 def is_container(kind: type[Any]) -> bool:
     """Whether it is a built-in container, or one like a named tuple that indexes as those do."""
     if not issubclass(kind, CONTAINERS):

@@ -115,8 +115,8 @@ def _iterate(x: Lazy) -> Iterator[Any]:
     if not x.ndim:
         return iter(layouts.blank(()))  # raises
     is_known = isinstance(x, Recorded) and x.successor is None and tape is x.tape
-    if is_known and x.shape[0] <= _MAX_UNROLLED and not libraries.has_labels(x.like):  # type: ignore[attr-defined]
-        return _items_of_array(x, x.shape[0])  # type: ignore[attr-defined]
+    if is_known and x.shape[0] <= _MAX_UNROLLED and not libraries.has_labels(x.like):
+        return _items_of_array(x, x.shape[0])
     return _items_after_break(x)
 
 
@@ -209,7 +209,7 @@ def _applied(tape: Tape, operation: Any, args: Any, options: Any, out: Any, back
             isinstance(operation, Ufunc) and True not in options and len(args) == operation.arity
         )
         target = tape.lift(out) if not isinstance(out, Lazy) else out
-        if not converts and (target.dtype, target.shape) != (result.dtype, result.shape):  # type: ignore[attr-defined]
+        if not converts and (target.dtype, target.shape) != (result.dtype, result.shape):
             raise Unrecordable("out has another type or shape than the result")
         return update(tape, target, result)
     if (

@@ -184,9 +184,9 @@ class Reads:
             self.pin(number)
         spaces = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
         if is_library_function(function):
-            for number in (spaces[0].get(name) for name in code.globals):
-                self._literals.add(id(number))
-                self.pin(number)
+            for value in (spaces[0].get(name) for name in code.globals):
+                self._literals.add(id(value))
+                self.pin(value)
             return
         name = self.names.get(id(function))
         if name is None or code.has_effects:

@@ -47,6 +47,13 @@ class Lazy(Tracer):
     like: Any = None  # another library's array, if the plain function has one of its kind here
     successor: Any = None  # what the function goes on with in its place, once there is such a thing
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, key: Any) -> Any: ...
+        def __index__(self) -> int: ...
+        def __array__(self) -> np.ndarray[Any, Any]: ...
+
     def parts(self) -> tuple[Recorded, ...]:
         """The arrays that its values follow from."""
         raise NotImplementedError
@@ -155,7 +162,7 @@ class RecordedScalar(Recorded):
     """What arithmetic on 0-d arrays gives. It has no length, and is never changed in place."""
 
     def plain_type(self) -> type[Any]:
-        return self.dtype.type  # type: ignore[no-any-return]
+        return self.dtype.type
 
 
 def new_array(

@@ -93,7 +93,7 @@ class Selection(_Deferred):
         is_condition = isinstance(key, Selection) and key.dtype == bool and key.ndim == 1
         if not (is_condition and same_values(key.mask, self.mask)):
             raise Unrecordable(_NEEDS_LENGTH)
-        return self.mask & key.whole  # type: ignore[no-any-return,operator]
+        return self.mask & key.whole  # type: ignore[no-any-return]
 
     def spread_mask(self) -> Recorded:
         """The mask, with axes that make it broadcast to `whole`."""

@@ -14,7 +14,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from numpy._core.umath import _extobj_contextvar  # type: ignore[attr-defined]
+from numpy._core.umath import _extobj_contextvar
 
 from fastops._errors import FastopsError, FastopsIndexError, FastopsTypeError, FastopsValueError
 from fastops._fusion import layouts, libraries
@@ -259,7 +259,7 @@ def _shrunk(value: Any) -> Any:
         return dtype.type(0)
     if kind is np.ndarray or kind is RecordedArray:
         return layouts.miniature(value, dtype)
-    return value.miniature(dtype)  # type: ignore[union-attr]
+    return value.miniature(dtype)
 
 
 def _on_miniatures(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -29,7 +29,7 @@ def _mask_of(items: tuple[Any, ...]) -> Recorded | None:
     """The mask, if these are the arrays that `np.nonzero` gave for it."""
     if not all(type(x) is Position and x.mask is items[0].mask for x in items):
         return None
-    return items[0].mask if [x.axis for x in items] == list(range(items[0].mask.ndim)) else None  # type: ignore[no-any-return]
+    return items[0].mask if [x.axis for x in items] == list(range(items[0].mask.ndim)) else None
 
 
 def _index_array(tape: Tape, array: Recorded, key: Any) -> tuple[Recorded, Any]:

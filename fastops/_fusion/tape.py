@@ -322,7 +322,7 @@ class Tape:
             return
         if self.is_random:
             raise FlushFirst("it checks values that are rounded stochastically")
-        if self.launch([Result(np.any(condition).node)], "it checks values"):  # type: ignore[union-attr]
+        if self.launch([Result(condition.any().node)], "it checks values"):
             raise Unrecordable(reason)
 
     def close(self) -> None:
