@@ -1,18 +1,20 @@
-"""Counts how many of other projects' elementwise functions run under `@fuse` unchanged.
+"""Runs other projects' functions under `@fuse` unchanged, and compares them with the plain ones.
 
-    pip install -e '.[survey]' && python tools/survey_fusion.py
+    pip install -e '.[survey]' && python tools/survey_fusion.py [--tuned] [NAME...]
 
-The rule, which looks only at the plain functions: take every public Python function of the modules.
-Give each required parameter a float64 array of `SHAPE`, with values from 0.05 to 0.95. The function
-counts if it then returns only arrays with the same two first axes, and if the results for any one
-pixel are the same when that pixel is passed alone with a copy of itself.
+The rule looks only at the plain functions. Take every public Python function of the modules. Give
+each required parameter a float64 array with values from 0.05 to 0.95, in the first of `SHAPES` for
+which the function returns within two seconds. It counts if it returns only numbers and arrays of
+them, in any containers, and gives the same at a second call.
 
-Exits with 1 if a fused function gives another answer.
+Exits with 1 if a fused function gives another answer, or leaves its arguments otherwise.
 """
 
+import argparse
 import collections
 import importlib
 import inspect
+import signal
 import sys
 import warnings
 
@@ -20,101 +22,122 @@ import numpy as np
 
 import fastops
 
-# The modules of formulas in each package. Those that read files or the network are left out.
-MODULES = {
+# The modules of formulas and statistics in each package. Nothing in fastops was written for these.
+UNSEEN = {
+    "astropy": "stats",
+    "sklearn": "metrics metrics.pairwise preprocessing utils.extmath covariance",
+    "statsmodels": "tools.eval_measures tools.tools robust.scale stats.stattools tsa.stattools"
+    " tsa.tsatools stats.moment_helpers",
+    "pymap3d": "aer ecef enu ned latitude rcurve rsphere spherical utils",
+    "bruges": "rockphysics petrophysics reflection transform util",
+}
+# The recorder was developed on these.
+TUNED = {
     "pvlib": "albedo atmosphere clearsky iam inverter irradiance pvarray pvsystem shading snow"
     " solarposition temperature tools transformer",
     "librosa": "core.convert core.spectrum core.audio",
     "skimage": "color exposure util.dtype",
     "scipy": "constants special",
     "matplotlib": "colors",
-}
-# Chosen later and counted apart, to see whether the first result holds elsewhere.
-FURTHER_MODULES = {
     "colour": "models algebra.common difference adaptation temperature appearance contrast",
     "thermofeel": "thermofeel",
     "windpowerlib": "density temperature wind_speed power_output tools",
 }
-# These open files, or would take arrays as the length of a loop.
-SKIPPED = ("load", "stream", "get_", "lookup_", "retrieve_")
-SHAPE = (6, 5, 3)
-VERDICTS = ("runs", "refused", "DIFFERS")
+# These open files, or change their library's settings.
+SKIPPED = ("load", "stream", "get_", "lookup_", "retrieve_", "set_", "enable", "disable")
+SHAPES = [(40,), (12, 3), (6, 5, 3)]
+VERDICTS = ("no break", "breaks", "raises", "DIFFERS")
 
 
-def candidates():
+def candidates(packages):
     seen = set()
-    for package, modules in (MODULES | FURTHER_MODULES).items():
+    for package, modules in packages.items():
         for module in modules.split():
-            for name, function in inspect.getmembers(
-                importlib.import_module(f"{package}.{module}")
-            ):
+            members = inspect.getmembers(importlib.import_module(f"{package}.{module}"))
+            for name, function in members:
                 own = inspect.isfunction(function) and function.__module__.startswith(package)
                 if own and not name.startswith(("_", *SKIPPED)) and function not in seen:
                     seen.add(function)
                     yield f"{package}.{module}.{name}", function
 
 
-def arguments(function):
-    parameters = inspect.signature(function).parameters.values()
-    count = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
-    return list(np.random.default_rng(0).uniform(0.05, 0.95, (count, *SHAPE)))
-
-
-def arrays_of(result):
+def leaves(result):
     if isinstance(result, dict):
         result = list(result.values())
     if isinstance(result, tuple | list):
-        return [array for item in result for array in arrays_of(item)]
+        return [leaf for item in result for leaf in leaves(item)]
     return [result]
 
 
-def results(function, args):
-    return arrays_of(function(*(arg.copy() for arg in args)))
+def observed(function, args):
+    """The results of a call, and then its arguments as it leaves them."""
+    given = [arg.copy() for arg in args]
+    return leaves(function(*given)) + given
 
 
 def agree(got, want):
     """Within what a few units in the last place of each step can grow to."""
-    same_kind = (got.dtype, got.shape) == (want.dtype, want.shape)
-    return same_kind and np.allclose(got, want, 1e-9, 1e-12, equal_nan=True)
+    return len(got) == len(want) and all(
+        (type(a), np.result_type(a), np.shape(a)) == (type(b), np.result_type(b), np.shape(b))
+        and np.allclose(a, b, 1e-9, 1e-12, equal_nan=True)
+        for a, b in zip(got, want, strict=True)
+    )
 
 
-def is_elementwise(function, args):
-    try:
-        whole = results(function, args)
-        if not all(type(x) is np.ndarray and x.shape[:2] == SHAPE[:2] for x in whole):
-            return False
-        for pixel in [([0, 0], [0, 0]), ([3, 3], [2, 2]), ([5, 5], [4, 4])]:
-            alone = results(function, [arg[pixel][None] for arg in args])
-            if not all(agree(x[0], y[pixel]) for x, y in zip(alone, whole, strict=True)):
-                return False
-    except Exception:
-        return False
-    return bool(args and whole) and all(x.dtype.kind in "biuf" for x in whole)
+def is_numeric(x):
+    is_array = type(x) is np.ndarray or isinstance(x, np.generic)
+    return x.dtype.kind in "biufc" if is_array else type(x) in (bool, int, float, complex)
+
+
+def time_out(*_):
+    raise TimeoutError
+
+
+def arguments(function):
+    """Those for which the plain function counts, or None."""
+    parameters = inspect.signature(function).parameters.values()
+    count = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+    for shape in SHAPES if count else ():
+        args = list(np.random.default_rng(0).uniform(0.05, 0.95, (count, *shape)))
+        signal.setitimer(signal.ITIMER_PROF, 2)
+        try:
+            first, second = observed(function, args), observed(function, args)
+        except Exception:
+            continue
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+        counts = len(first) > count and all(map(is_numeric, first)) and agree(first, second)
+        return args if counts else None
+    return None
 
 
 def outcome(function, args):
     try:
-        got = results(fastops.fuse(function), args)
+        got = observed(fastops.fuse(function), args)
+        breaks = fastops.explain(function, *(arg.copy() for arg in args)).breaks
     except Exception as error:
-        return "refused", f"{type(error).__name__}: {error}"
-    want = results(function, args)
-    same = len(got) == len(want) and all(map(agree, got, want))
-    return "runs" if same else "DIFFERS", ""
+        return "raises", f"{type(error).__name__}: {error}"
+    if not (all(map(is_numeric, got)) and agree(got, observed(function, args))):
+        return "DIFFERS", ""
+    return ("breaks", breaks[0].reason) if breaks else ("no break", "")
 
 
 def main():
-    warnings.simplefilter("ignore")
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--tuned", action="store_true", help="the packages that were tuned for")
+    parser.add_argument("names", nargs="*", help="only the functions whose names have one of these")
+    options = parser.parse_args()
+    packages = TUNED if options.tuned else UNSEEN
+    signal.signal(signal.SIGPROF, time_out)
     counts = collections.Counter()
-    for name, function in candidates():
-        args = arguments(function)
-        if any(map(name.__contains__, sys.argv[1:] or [""])) and is_elementwise(function, args):
+    for name, function in candidates(packages):
+        warnings.simplefilter("ignore")
+        if any(map(name.__contains__, options.names or [""])) and (args := arguments(function)):
             verdict, reason = outcome(function, args)
             counts[name.partition(".")[0], verdict] += 1
-            print(f"{verdict:8}{name} {reason}", flush=True)
-    for group in (MODULES, FURTHER_MODULES):
-        for title, packages in [*((name, [name]) for name in group), ("all these", group)]:
-            row = {x: sum(counts[name, x] for name in packages) for x in VERDICTS}
-            print(f"{title:14}{row}")
+            print(f"{verdict:9}{name} {reason}", flush=True)
+    for title, names in [*((name, [name]) for name in packages), ("all", packages)]:
+        print(f"{title:14}{ {x: sum(counts[name, x] for name in names) for x in VERDICTS} }")
     return int(any(verdict == "DIFFERS" for _, verdict in +counts))
 
 

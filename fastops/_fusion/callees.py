@@ -40,7 +40,10 @@ _MAX_CODES = 4096
 _LIBRARIES = {"fastops", "numpy", "scipy", "pandas", "xarray", "dask", "torch", "jax", "jaxlib"}
 _LIBRARIES |= {"cupy", "numba", "polars", "pyarrow", "pyopencl", "numexpr", "h5py"}
 # These are followed all the same: they are formulas, or stand between a call and its callee.
-_FOLLOWED = ("scipy.special", "scipy.constants", "scipy._lib", "functools", "contextlib", "typing")
+_FOLLOWED = (
+    *("scipy.special", "scipy.constants", "scipy._lib", "functools", "contextlib", "typing"),
+    *("fastops.checkpoints", "fastops._cli"),
+)
 # These modules only pass their arguments on or show them, and some look at their caller's frame.
 _HARMLESS = {"warnings", "_warnings", "_py_warnings", "logging", "inspect", "dataclasses", "sys"}
 _HARMLESS |= {"collections", "abc", "_abc", "enum"}

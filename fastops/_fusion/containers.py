@@ -27,7 +27,7 @@ CONTAINERS = (tuple, list, dict, set, frozenset, deque)
 
 
 def cached_by_type(test: Callable[[type[Any]], bool]) -> Callable[[type[Any]], bool]:
-    return lru_cache(1024)(test)
+    return lru_cache(1024)(test)  # type: ignore[return-value]
 
 
 @cached_by_type

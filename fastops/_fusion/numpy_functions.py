@@ -229,9 +229,9 @@ def _extract(tape: Tape, condition: Any, arr: Any) -> Selection:
 
 @stands_for(np.nonzero, method("nonzero"), gives=Gives.MOVED)
 def _nonzero(tape: Tape, a: Any) -> Any:
-    mask = snapshot(cast(as_recorded(tape, a), bool))
-    if not mask.ndim:
-        raise Unrecordable("the array has no axes")
+    mask = snapshot(cast(as_lazy(tape, a), bool))
+    if not isinstance(a, Recorded) or not mask.ndim:
+        raise Unrecordable("the array has no axes, or their lengths are not known")
     return tuple(Position(mask, axis) for axis in range(mask.ndim))
 
 

@@ -130,7 +130,7 @@ def stack(
     dtype: Any = None,
     casting: Any = "same_kind",
 ) -> Any:
-    layers = [np.expand_dims(x, axis) for x in _parts(tape, arrays)]
+    layers: list[Any] = [np.expand_dims(x, axis) for x in _parts(tape, arrays)]
     return _joined(tape, layers, axis, out, dtype, casting)
 
 

@@ -62,7 +62,7 @@ def _reduction(name: str) -> Callable[..., Any]:
         if bound.get("where", True) is None or bound.get("initial", 0) is None:
             raise Unrecordable("None is not the default of where or initial")
         # NumPy's own code hands on a private marker for what its caller left out.
-        given = {key: x for key, x in bound.items() if x is not None and x is not np._NoValue}  # type: ignore[attr-defined]
+        given = {key: x for key, x in bound.items() if x is not None and x is not np._NoValue}
         if given.get("where") is True:
             del given["where"]
         if "correction" in given:

@@ -10,7 +10,7 @@ from fastops._errors import FastopsValueError
 from fastops._fusion.nodes import as_lazy, as_recorded, values_of
 from fastops._fusion.numpy_functions import in_common_type, in_place
 from fastops._fusion.numpy_moves import stack
-from fastops._fusion.numpy_views import copied
+from fastops._fusion.numpy_views import copied, ravel
 from fastops._fusion.recorded import Lazy, RecordedScalar, new_array
 from fastops._fusion.selections import Selection
 from fastops._fusion.steps import RULES, Gives, method, stands_for

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _MAX_LINES = 1500
 _MAX_ITEMS = 256
+_OWN = ("fastops._ops", "fastops._fusion", "fastops._dispatch", "fastops.torch")
 _SINGLETONS = (type(None), type(...), bool, type, ModuleType, np.ufunc, enum.Enum, type(np.sum))
 _BY_EQUALITY = (int, str, bytes, range, np.dtype)
 
@@ -34,7 +35,7 @@ _BY_EQUALITY = (int, str, bytes, range, np.dtype)
 def is_library_function(function: Any) -> bool:
     """Whether it is NumPy's or fastops', which keep no state that changes their results."""
     module = str(function.__globals__.get("__name__"))
-    return module.partition(".")[0] in ("numpy", "fastops")
+    return module.partition(".")[0] == "numpy" or module.startswith(_OWN)
 
 
 class Reads:

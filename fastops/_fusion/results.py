@@ -100,7 +100,8 @@ def release(tape: Tape, result: Any, search: bool = True) -> None:
 
 
 def _survivors(tape: Tape) -> list[Lazy]:
-    return [x for reference in (*tape.arrays, *tape.deferred) if (x := reference()) is not None]
+    references: list[Any] = [*tape.arrays, *tape.deferred]
+    return [x for reference in references if (x := reference()) is not None]
 
 
 def with_real_arrays(returned: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from fastops._errors import FastopsError, FastopsTypeError
 
-_LIBRARY = ("fastops.", "numpy.")
+_LIBRARY = ("fastops._fusion", "fastops._ops", "fastops._dispatch", "fastops.torch", "numpy.")
 _ENTRY = "fastops._fusion.fused"  # beyond its frames is the caller of the fused function
 _MAX_CODES = 4096
 

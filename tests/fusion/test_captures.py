@@ -9,7 +9,6 @@ import weakref
 
 import numpy as np
 import pytest
-import torch
 
 import fastops
 from tests.fusion.support import X, Y, assert_alike, check
@@ -61,17 +60,6 @@ def test_more_numbers_than_a_kernel_has_ports(backend):
         return x
 
     check(series, X[0], [i / 7 for i in range(150)] + list(np.float32(range(150))), backend=backend)
-
-
-def test_a_tensor_whose_memory_has_moved(backend):
-    tensor = torch.arange(4.0)
-    fused = fastops.fuse(lambda x: x + tensor)
-    planned = fastops.plan(fused, ONES, backend=backend)
-    fused(ONES, backend=backend)
-    tensor.share_memory_()
-    tensor += 10
-    assert fused(ONES, backend=backend).tolist() == [11, 12, 13, 14]
-    assert planned(ONES).tolist() == [1, 2, 3, 4]
 
 
 def test_out_overlaps_a_captured_array(backend):
@@ -138,7 +126,6 @@ WRITES = [
     lambda array: fastops.fuse(lambda x: x * 7)(array[:1], out=array[5:6]),
     lambda array: operator.setitem(array, 5, 7),
     lambda array: _by_subscript(memoryview(array).obj),
-    lambda array: torch.from_numpy(array)[5].fill_(7),
 ]
 
 
@@ -155,16 +142,6 @@ def test_a_write_to_one_element_of_a_large_array(write):
     large[5] = 1
     before, after = fastops.fuse(function)(large)  # the argument, under another name
     assert (before == 1).all() and after[4:7].tolist() == [1, 49, 1]
-
-
-def test_a_write_to_a_large_tensor():
-    def function(x):
-        before = x * large
-        large[5].add_(6)
-        return before
-
-    large = torch.ones(10**5)
-    assert (fastops.fuse(function)(ONES[:1]) == 1).all() and large[5] == 7
 
 
 def test_a_write_in_a_constructor():

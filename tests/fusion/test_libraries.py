@@ -12,6 +12,7 @@ import fastops
 from tests.fusion.support import X, Y, strict
 from tests.support import assert_same_bits, refused
 
+ONES = np.ones(4, np.float32)
 COUNTS = np.int32([[7, 8, 0], [1, -5, 2]])
 
 
@@ -53,6 +54,30 @@ def test_a_tensor_is_updated_and_state_stays_a_tensor():
     strict(function)(w, state)
     assert type(state["m"]) is torch.Tensor and w._version == 1
     assert_same_bits(w.numpy(), X - (Y * 0.5 + 1))
+
+
+def test_a_tensor_whose_memory_has_moved(backend):
+    tensor = torch.arange(4.0)
+    fused = fastops.fuse(lambda x: x + tensor)
+    planned = fastops.plan(fused, ONES, backend=backend)
+    fused(ONES, backend=backend)
+    tensor.share_memory_()
+    tensor += 10
+    assert fused(ONES, backend=backend).tolist() == [11, 12, 13, 14]
+    assert planned(ONES).tolist() == [1, 2, 3, 4]
+
+
+def test_a_write_to_a_large_tensor():
+    def function(x):
+        before = x * large
+        large[5].add_(6)
+        return before
+
+    large = torch.ones(10**5)
+    assert (fastops.fuse(function)(ONES[:1]) == 1).all() and large[5] == 7
+    array = np.ones(10**5, np.float32)
+    shares = fastops.fuse(lambda x: (x * array, torch.from_numpy(array)[5].fill_(7))[0])
+    assert (shares(ONES[:1]) == 1).all() and array[5] == 7
 
 
 @pytest.mark.parametrize(
