@@ -5,12 +5,13 @@ import numbers
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 from fastops._dispatch.elementwise import Elementwise
 from fastops._dispatch.operation import Options
 from fastops._dispatch.schedule import Arguments
-from fastops._errors import FastopsAxisError, FastopsTypeError, FastopsValueError
+from fastops._errors import FastopsAxisError, FastopsRangeError, FastopsTypeError, FastopsValueError
 from fastops._formats.scalars import BOOL, INT64, Format, format_of
 from fastops._ir.loop import Shape
 from fastops._ir.reductions import Reducer
@@ -208,11 +209,22 @@ def _without_nan(over: Over) -> Over:
     return replace(over, wanted=~missing if over.wanted is None else over.wanted & ~missing)
 
 
+def _check_whole(start: Scalar, format: Format, name: str, numbers: Arguments) -> None:
+    """A float `initial` is truncated to an integer type, which must be able to hold it."""
+    number = start.get(numbers)
+    if not format.min - 1 < number < format.max + 1:
+        raise FastopsRangeError(f"{name}: initial={number} does not fit {format}; pass an integer")
+
+
 def _initial(start: Operand, format: Format) -> Traced:
     """`initial`, converted as NumPy does."""
     if isinstance(start, Traced) and start.ndim:
         raise FastopsTypeError(f"initial must be one number, not an array of {start.ndim} axes")
     if isinstance(start, Scalar) and not (format.is_float or start.kind.__name__ == format.kind):
+        if format.kind == "int":
+            start.trace.value_checks.append(
+                partial(_check_whole, start, format, start.trace.current)
+            )
         start = start.as_array()
     return combine(format, convert(start, format), start)
 

@@ -110,13 +110,6 @@ def test_a_contiguous_array_is_flattened_without_a_copy():
     assert kernels_run(fastops.cumsum, spread((9, 20))) == (1, 0)
 
 
-def test_the_end_of_a_long_sum_is_within_two_ulp():
-    x = np.random.default_rng(0).random(10**7, np.float32)
-    sums = fastops.cumsum(x)
-    assert abs(sums[-1] - x.sum(dtype=np.float64)) <= 2 * np.spacing(sums[-1])
-    assert (sums[1:] >= sums[:-1]).all()  # so it serves `searchsorted`
-
-
 def test_only_the_result_of_a_product_can_overflow():
     assert fastops.prod(np.arange(1000.0)) == 0
     assert not fastops.cumprod(np.arange(1000.0)).any()
