@@ -80,3 +80,13 @@ def test_an_update_in_place_and_then_an_overlap(library, long_ways):
     fastops.add(there[:128], there[128:], out=there[32:160])
     x[32:160] = x[:128] + x[128:]
     assert_same_bits(library.get(there), x)
+
+
+def test_one_array_in_layouts_that_take_turns(library, long_ways):
+    inputs = samples(8, 64)
+    for x in inputs:
+        there = library.put(x)
+        for index in (np.s_[:4], np.s_[4:], np.s_[:4, 1:], np.s_[:4]):
+            found = fastops.cast(there[index], np.float16)
+            assert_same_bits(library.get(found), x[index].astype(np.float16))
+    assert len(long_ways) < 3 * len(inputs)

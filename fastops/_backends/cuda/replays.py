@@ -13,7 +13,7 @@ from fastops._interop.cuda.arrays import ALIGNMENT, Maker
 from fastops._ir.loop import span
 from fastops._ir.sizes import Measure, Sizes
 
-_MAX_LAYOUTS = 256
+MAX_LAYOUTS = 256
 _BYTE = np.dtype(np.uint8)
 
 
@@ -86,6 +86,12 @@ class Replay:
         known |= self._outline.host_values([*map(known.get, range(self._outline.arguments))])
         return [self._start(step, known) for step in self._steps]
 
+    def is_simple(self, starts: Sequence[Start]) -> bool:
+        """Whether one kernel that needs no tuning reads the first array, and writes one new one."""
+        if self.tunable or self.written or len(starts) != 1 or len(self.makers) != 1:
+            return False
+        return [array for array, _ in starts[0].buffers] == [0, 1]
+
     def _start(self, step: Step, known: Any) -> Start:
         piece, bound = step.piece, step.piece.kernel.bound
         layout = bound.layout(step.numbers, piece.values_in(known)) if piece.values else step.layout
@@ -145,6 +151,6 @@ class Replays(dict[tuple[Hashable, ...], Replay]):
         written = (by_slot[x.slot] for x in self.work.footprints if x.written)
         if sizes is None or not all(x.writeable for x in written):
             return None
-        if len(self) >= _MAX_LAYOUTS:
+        if len(self) >= MAX_LAYOUTS:
             self.clear()
         return self.setdefault(key, Replay(self, sizes, by_slot))

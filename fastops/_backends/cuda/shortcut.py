@@ -9,10 +9,11 @@ from numpy import ndarray
 from fastops import _profile
 from fastops._backends.cuda import driver
 from fastops._backends.cuda.launcher import Launcher, is_tuning_due
-from fastops._backends.cuda.replays import Replays
+from fastops._backends.cuda.replays import MAX_LAYOUTS, Replays, Start
 from fastops._backends.interface import MISS, CallPattern, Work
 from fastops._errors import FastopsError, naming
 from fastops._interop.cuda import CudaArray
+from fastops._interop.cuda.arrays import Maker
 
 
 def can_replay(launcher: Launcher, work: Work, pattern: CallPattern) -> bool:
@@ -35,6 +36,12 @@ def prepare(replays: Replays, pattern: CallPattern) -> Callable[..., Any]:
     identify, is_eager, current_stream = home.identify, home.is_eager, home.stream
     fixed, finish = tuple(pattern.fixed.values()), outline.finish
 
+    # A cast or another call of one array, one kernel and one new result is the commonest, and the
+    # loops below would add a fifth to its time. Such calls are kept here, by the array's key.
+    simple: dict[Any, tuple[Maker, Start]] = {}
+    count = len(pattern.given)
+    is_unary = 1 <= count <= 2 and all(x is None for x in (*pattern.given[1:], *fixed, pattern.out))
+
     def shortcut(
         given: tuple[Any, ...], out: Any, these: Any = (), asked: Any = None, active: Any = None
     ) -> Any:
@@ -42,6 +49,21 @@ def prepare(replays: Replays, pattern: CallPattern) -> Callable[..., Any]:
             return MISS
         if (these and not all(map(is_, these, options))) or recording or formulas.expired:
             return MISS
+        if simple and out is None and len(given) == count and (count == 1 or given[1] is None):
+            found = identify(given[0])
+            if (
+                found
+                and (known := simple.get(found[0]))
+                and is_eager(given[0])
+                and not driver.forked
+            ):
+                make, (launch, blocks, threads, layout, ((_, at), _)) = known
+                try:
+                    result, address = make()
+                    launch(current_stream(), blocks, threads, layout, found[1] + at, address)
+                except FastopsError:
+                    return MISS
+                return result
         key: tuple[Any, ...] = ()
         number_key: tuple[Any, ...] = ()
         arrays, addresses, numbers = [], [], []
@@ -103,6 +125,10 @@ def prepare(replays: Replays, pattern: CallPattern) -> Callable[..., Any]:
                 raise
         if finish:
             return finish(replay.sizes, [arrays[i] for i in replay.results])
+        if is_unary and replay.is_simple(starts) and (found := identify(given[0])):
+            if len(simple) >= MAX_LAYOUTS:
+                simple.clear()
+            simple[found[0]] = replay.makers[0], starts[0]
         return arrays[replay.results[0]]
 
     return shortcut
