@@ -8,13 +8,14 @@ import numpy as np
 
 from fastops._errors import FastopsAxisError, FastopsTypeError, FastopsValueError
 from fastops._formats.blocks import BLOCK_FORMATS
-from fastops._formats.scalars import Format, format_of
+from fastops._formats.scalars import FLOAT32, Format, format_of
 from fastops._ir.loop import Shape
 from fastops._ir.program import Port
 from fastops._ir.values import U32, Value
 from fastops._lowering.blocks import codec_of
 from fastops._lowering.blocks.codec import Codec, Part, Task
 from fastops._lowering.blocks.elements import as_float32, as_weight, widened
+from fastops._lowering.floats import decode, encode
 from fastops._lowering.memory import store, stored_lane
 from fastops._lowering.rounding import NEAREST, Rounding
 from fastops._ops.importance import checked_importance, rule_with_importance
@@ -22,7 +23,7 @@ from fastops._ops.options import rounding_of
 from fastops._ops.tensor_scale import given_tensor_scale, tensor_scale_of
 from fastops._settings import one_of
 from fastops._trace.coded import Output, Packer, Term, packed, unpacked
-from fastops._trace.trace import Scalar, Traced
+from fastops._trace.trace import Scalar, Traced, combine
 
 
 def codec_named(name: Any) -> Codec:
@@ -173,7 +174,12 @@ def round_trip_rule(*arguments: Any) -> Traced:
     encoder = _Encoder(arguments[:4], arguments[4:])
     if not encoder.x.format.is_float:
         raise FastopsTypeError(f"x must be of a float type, not {encoder.x.format}")
-    return encoder.round_trip()
+    result = encoder.round_trip()
+    format = result.format
+    if format.max_exponent >= FLOAT32.max_exponent:
+        return result
+    # The level nearest to a large element may lie just past the range of its type, as past 65,504.
+    return combine(format, encode(decode(result.value, format), format, saturate=True), result)
 
 
 def dequantize_rule(*arguments: Any) -> Traced:

@@ -48,3 +48,11 @@ def test_options_of_the_other_kind_of_format_are_refused():
         fastops.fake_quantize(X, "float16", tensor_scale=2.0)
     with refused(TypeError, "fake_quantize: ", "'mxfp5'", "mxfp4", "FloatFormat"):
         fastops.fake_quantize(X, "mxfp5")
+
+
+@pytest.mark.parametrize("format", ["q8_0", "q4_1", "q6_k"])
+def test_the_largest_float16_stays_finite(format):
+    x = np.resize(np.float16([-65504, 0, 300, 65504]), 256)
+    levels = fastops.dequantize_blocks(fastops.quantize_blocks(x, format))
+    assert abs(levels).max() >= 65520
+    assert_same_bits(fastops.fake_quantize(x, format), levels.clip(-65504, 65504).astype(x.dtype))
