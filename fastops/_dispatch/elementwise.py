@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastops._dispatch import operands
 from fastops._dispatch.independence import is_independent
 from fastops._dispatch.layout import View, group_by_shape, order_of_copy, order_of_result
 from fastops._dispatch.operation import Operation, Options
@@ -23,7 +22,6 @@ from fastops._trace.trace import (
     Scalar,
     Trace,
     Traced,
-    Tracer,
 )
 
 
@@ -50,7 +48,7 @@ def make_results(schedule: Schedule, wanted: list[Wanted]) -> list[View]:
     return [schedule.result(*result) for result in wanted]
 
 
-class _Graph:
+class _Lowered:
     """A finished trace. Results that have one shape share a program."""
 
     def __init__(self, trace: Trace, results: list[Traced], several: bool) -> None:
@@ -93,30 +91,15 @@ class _Graph:
         return sources.map(program, targets[members[0]].shape, [targets[i] for i in members])
 
 
-def trace_of(args: Arguments) -> Trace:
-    traces = {arg.trace for arg in args if isinstance(arg, Tracer)}
-    trace = traces.pop()
-    if traces or not trace.open:
-        raise FastopsValueError(
-            "a traced value has left its fused function; return it, or pass it as an argument"
-        )
-    return trace
-
-
 def lift(trace: Trace, given: Any) -> Traced | Scalar | None:
-    """Any operand, as a traced one."""
+    """An operand of a rule as a traced one. It may also be a Python number or a NumPy scalar."""
     if isinstance(given, Scalar) and given.kind is bool:
         return given.as_array()
     if given is None or isinstance(given, Traced | Scalar):
         return given
-    operand = operands.adopt(given)
-    if isinstance(operand, int | float):
-        return Scalar(trace, type(operand), literal=operand)
-    if not isinstance(operand, np.ndarray):
-        raise FastopsTypeError(
-            f"a {type(given).__name__} must be an argument of the fused function, not captured"
-        )
-    return trace.capture(given, operand)
+    if type(given) in (int, float):
+        return Scalar(trace, type(given), literal=given)
+    return trace.constant(given)
 
 
 class Elementwise(Operation):
@@ -127,14 +110,10 @@ class Elementwise(Operation):
         self.rule = rule
         self.required = required
 
-    def inline(self, args: Arguments, options: Options) -> Any:
-        return self.run_traced(trace_of(args), args, options, None)
-
     def run_traced(
         self, trace: Trace, args: Arguments, options: Options, into: Format | None
     ) -> Any:
         """`into` is the format of the caller's `out`, for operations that convert to it."""
-        trace.count_operator()
         if any(arg is None for arg in args[: self.required]):
             raise FastopsTypeError("an operand is None; pass an array or a number")
         trace.current = self.name + trace.location
@@ -147,7 +126,7 @@ class Elementwise(Operation):
         return order_of_result(views, rank)
 
     def operand_views(self, schedule: Schedule, options: Options) -> Arguments:
-        """What the rule is traced on: the call's arguments, which views of them may follow."""
+        """What the rule is traced on: the call's arguments, or views of them."""
         return schedule.arguments
 
     def result_views(
@@ -158,11 +137,11 @@ class Elementwise(Operation):
 
     def build(self, schedule: Schedule, options: Options) -> None:
         args, outs = self.operand_views(schedule, options), schedule.outs
-        graph = _graph(self, _types(args), options, format_of(outs[0].dtype) if outs else None)
-        trace = graph.trace
+        lowered = _lowered(self, _types(args), options, format_of(outs[0].dtype) if outs else None)
+        trace = lowered.trace
         schedule.derive = trace.derive if trace.steps else None
         schedule.checks = [*trace.value_checks]
-        schedule.finish = tuple if graph.several else None
+        schedule.finish = tuple if lowered.several else None
 
         sources = Sources(schedule, args)
         for extent, name in trace.extents.items():
@@ -174,19 +153,19 @@ class Elementwise(Operation):
                     schedule.checks.append(of_values)
 
         wanted = []
-        for i, result in enumerate(graph.results):
+        for i, result in enumerate(lowered.results):
             out = outs[i] if outs and i < len(outs) else None
             shape = self.result_shape(sources.shape_of(result.extent), out)
             order = self.result_order(sources.views(result.extent), len(shape), options)
             wanted.append(Wanted(result.dtype, shape, order))
-        moved = graph.schedule(sources, self.result_views(schedule, wanted, options))
+        moved = lowered.schedule(sources, self.result_views(schedule, wanted, options))
         schedule.in_place = set(range(len(args))) - moved
 
     def add_step(
         self, schedule: Schedule, args: Sequence[View], options: Options, targets: list[View]
     ) -> None:
         """Compute the rule's results as part of another operation, which has checked the call."""
-        _graph(self, _types(args), options, None).schedule(Sources(schedule, args), targets)
+        _lowered(self, _types(args), options, None).schedule(Sources(schedule, args), targets)
 
 
 class Conversion(Elementwise):
@@ -201,9 +180,9 @@ def _types(args: Arguments) -> tuple[Any, ...]:
 
 
 @lru_cache(1024)
-def _graph(
+def _lowered(
     operation: Elementwise, types: tuple[Any, ...], options: Options, into: Format | None
-) -> _Graph:
+) -> _Lowered:
     trace = Trace(operation.name, len(types))
     args: list[Any] = []
     for position, kind in enumerate(types):
@@ -211,15 +190,9 @@ def _graph(
             args.append(trace.array(position, *kind))
         else:
             args.append(kind and Scalar(trace, kind, position))
-    try:
-        returned = operation.run_traced(trace, args, options, into)
-        several = isinstance(returned, tuple)
-        results = []
-        for item in returned if several else [returned]:
-            result = lift(trace_of([item, Scalar(trace, int)]), item)
-            if result is None:
-                raise FastopsTypeError("the function must return an array or a tuple of arrays")
-            results.append(result.as_array() if isinstance(result, Scalar) else result)
-    finally:
-        trace.open = False
-    return _Graph(trace, results, several)
+    returned = operation.run_traced(trace, args, options, into)
+    several = isinstance(returned, tuple)
+    results = [
+        x.as_array() if isinstance(x, Scalar) else x for x in (returned if several else [returned])
+    ]
+    return _Lowered(trace, results, several)

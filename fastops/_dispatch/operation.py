@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 from fastops._backends.interface import no_shortcut
 from fastops._dispatch.schedule import Arguments, Schedule
-from fastops._errors import FastopsTypeError
 
 Options = tuple[Any, ...]
 
@@ -47,10 +46,6 @@ class Operation:
     def only(self, results: Sequence[int], args: Arguments) -> tuple[Operation, Arguments]:
         """The call that gives just these results. It gets None for what it does not read."""
         return self, args
-
-    def inline(self, args: Arguments, options: Options) -> Any:
-        """Apply the operation to traced values."""
-        raise FastopsTypeError("this is not elementwise; call it outside the fused function")
 
 
 def _registered(name: str) -> Operation:

@@ -22,7 +22,7 @@ from fastops._trace.promotion import promote_formats
 MAX_NODES = 100_000
 # Stands for a length that dask does not know yet. It is a prime, so no reshape splits it.
 UNKNOWN_LENGTH = 2**31 - 1
-_MAX_INFERRED = 8192
+_MAX_INFERRED = 512
 
 # By a node's kind, options, operation and input types: its type, and whether it may be shared.
 _inferred: dict[tuple[Any, ...], tuple[Any, bool]] = {}

@@ -14,7 +14,6 @@ import numpy as np
 
 from fastops._errors import (
     FastopsOverflowError,
-    FastopsValueError,
     naming,
 )
 from fastops._formats.scalars import BOOL, FLOAT32, FLOAT64, INT64, Format, format_of
@@ -27,7 +26,6 @@ from fastops._lowering.memory import lane_of, load, stored_lane
 
 Arguments = Sequence[Any]
 
-MAX_OPERATORS = 1000
 _MAX_EXPANSIONS = 4  # of one function; its later uses are calls, which compile far sooner
 # Mixed into every seed, so that each chunk of a lazy array has noise of its own.
 stream: ContextVar[str] = ContextVar("stream", default="")
@@ -41,7 +39,7 @@ Axes = tuple[tuple[int, int], ...]
 
 @dataclass(frozen=True, eq=False)
 class HostValue:
-    """An operand that is not an argument: a number worked out at each call, or a captured array."""
+    """An operand that is not an argument: a number or a table that the host supplies."""
 
     like: np.ndarray[Any, Any]
     compute: Callable[[Arguments], np.ndarray[Any, Any]]
@@ -77,8 +75,6 @@ class Trace:
         self.name = name
         self.current = name  # the function being applied, for errors that come later
         self.location = ""  # the user's line that applies it, as it follows the name in errors
-        self.open = True
-        self.operators = 0
         self.extents: dict[Extent, str] = {}
         # A check of shapes may return a check of values that those shapes call for.
         self.shape_checks: list[tuple[str, Callable[[Callable[[Extent], Shape]], Any]]] = []
@@ -91,15 +87,6 @@ class Trace:
         self.floats: dict[tuple[int, Lane], HostValue] = {}
         self._expansions: Counter[Callable[..., Any]] = Counter()
         self._argument_count = argument_count
-        self._captured: dict[int, tuple[Any, Traced]] = {}
-
-    def count_operator(self) -> None:
-        self.operators += 1
-        if self.operators > MAX_OPERATORS:
-            raise FastopsValueError(
-                f"{self.name} has more than {MAX_OPERATORS} operators; split it into several"
-                " fused functions"
-            )
 
     def expand(self, function: Callable[..., Any], *args: Value) -> Any:
         """`function(*args)`, but for which NaN it gives. It must depend on its arguments alone."""
@@ -122,19 +109,13 @@ class Trace:
         operand = None if isinstance(origin, Derived) else origin
         return Traced(self, format, value, frozenset([origin]), ndim, operand)
 
-    def capture(self, given: Any, array: np.ndarray[Any, Any]) -> Traced:
-        """An array that the function uses without getting it as an argument."""
-        if id(given) not in self._captured:
-            if isinstance(given, np.generic | bool):
-                format = format_of(array.dtype)
-                raw = const(array.view(f"u{array.itemsize}").item(), stored_lane(format))
-                origin = HostValue(array, lambda numbers: array)
-                traced = Traced(self, format, load(raw, format), frozenset(), 0, origin)
-            else:
-                view = array.view()  # its shape stays, whatever becomes of the original's
-                traced = self.array(HostValue(view, lambda numbers: view), view.dtype, view.ndim)
-            self._captured[id(given)] = given, traced
-        return self._captured[id(given)][1]
+    def constant(self, scalar: Any) -> Traced:
+        """A NumPy scalar that is compiled in. Its origin serves the checks of values."""
+        array = np.asarray(scalar)
+        format = format_of(array.dtype)
+        raw = const(array.view(f"u{array.itemsize}").item(), stored_lane(format))
+        origin = HostValue(array, lambda numbers: array)
+        return Traced(self, format, load(raw, format), frozenset(), 0, origin)
 
     def host_bits(self, lane: Lane, compute: Callable[[Arguments], int]) -> Value:
         """A value that the host works out at each call."""
@@ -173,11 +154,9 @@ class Tracer:
     trace: Trace
 
     def apply(self, operation: Any, args: Arguments, options: Any, out: Any, backend: Any) -> Any:
-        """What a public function returns when this is one of its operands."""
+        """What a public function returns for this operand. A rule may so call other operators."""
         with naming(operation.name):
-            if out is not None or backend is not None:
-                raise FastopsValueError("pass out and backend to the fused function, not inside it")
-            return operation.inline(args, options)
+            return operation.run_traced(self.trace, args, options, None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import fastops
 from fastops import _settings
 from fastops._dispatch.dispatcher import COPY, launch_for, run
 from fastops._dispatch.request import Request
@@ -34,3 +35,8 @@ def test_a_kernel_takes_only_arrays(other):
 def test_a_request_that_was_not_adopted_is_refused():
     with refused(TypeError, "other than a NumPy array"):
         run(copy_of(np.int64(1)))
+
+
+def test_a_table_beside_the_transpose_of_an_array_without_axes():
+    table = np.arange(8) * 10
+    assert fastops.fuse(lambda x: table[x.T])(np.array(1)) == 10
