@@ -8,11 +8,11 @@ import numpy as np
 
 from fastops._dispatch.independence import is_independent
 from fastops._dispatch.layout import View, group_by_shape, order_of_copy, order_of_result
+from fastops._dispatch.nest_programs import NestPrograms
+from fastops._dispatch.nests import schedule_nests
 from fastops._dispatch.operation import Operation, Options
 from fastops._dispatch.schedule import Arguments, Schedule
 from fastops._dispatch.sources import Sources, count_arrays_read, fits_kernel
-from fastops._dispatch.stage_programs import StagePrograms
-from fastops._dispatch.stages import schedule_stages
 from fastops._errors import FastopsTypeError, FastopsValueError, naming
 from fastops._formats.scalars import Format, format_of
 from fastops._ir.loop import Shape
@@ -54,7 +54,7 @@ class _Lowered:
     def __init__(self, trace: Trace, results: list[Traced], several: bool) -> None:
         self.trace, self.results, self.several = trace, results, several
         self.program = lru_cache(64)(self._program)
-        self.stages = StagePrograms(trace.name)
+        self.nests = NestPrograms(trace.name)
 
     def _program(self, outputs: tuple[tuple[int, bool], ...]) -> Program:
         stored = []
@@ -75,7 +75,7 @@ class _Lowered:
                 results.append(flag)
                 targets.append(sources.schedule.temporary(flag.dtype, ()))
                 sources.schedule.faults.append((targets[-1].slot, message))
-            return schedule_stages(sources, self.stages, self.trace.derived, results, targets)
+            return schedule_nests(sources, self.nests, self.trace.derived, results, targets)
         moved = set()
         for members in group_by_shape(targets):
             moved |= self._map(sources, members, targets)

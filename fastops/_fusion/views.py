@@ -57,7 +57,7 @@ def reshaped(graph: Graph, node: int, shape: Shape) -> int:
         lengths[kept] = AxisOf(kept)
         kept += 1
     if shape and 0 not in shape:
-        lengths[kept] = -1
+        lengths[shape.index(max(shape[kept:]), kept)] = -1  # the longest is the likeliest to vary
     return graph.reshape(node, lengths)
 
 

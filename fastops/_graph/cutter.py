@@ -32,6 +32,7 @@ from fastops._graph.arrays import (
 )
 from fastops._graph.costs import Costs
 from fastops._graph.maps import IndexMap
+from fastops._graph.nodes import Kind, Node
 from fastops._graph.patchwork import Cut, Part, Patchwork, Updated
 from fastops._ir.sizes import size_class
 
@@ -192,11 +193,10 @@ class Cutter:
         if isinstance(array, Whole | Reshaped) and not self._whole_fits(array, demands, uses):
             return False
         reads = len(array_inputs(array)) - isinstance(array, Pointwise)
-        numbers = array.traits.number_ports if isinstance(array, Computed) else 0
+        numbers = _count_numbers(array)
         for kernel, count in uses.items():
-            if kernel.steps > _LONGEST_KERNEL or (
-                kernel.steps > _LONG_KERNEL and _is_same_step(array, kernel.root)
-            ):
+            is_long = kernel.steps > _LONG_KERNEL or 4 * kernel.numbers > 3 * _MAX_NUMBERS
+            if kernel.steps > _LONGEST_KERNEL or (is_long and _is_same_step(array, kernel.root)):
                 kernel.is_full = True
             if (
                 kernel.is_full
@@ -265,7 +265,7 @@ class Cutter:
         for kernel in kernels:
             kernel.steps += 1
             kernel.volume = max(kernel.volume, demand.map.volume)
-            kernel.numbers += array.traits.number_ports if isinstance(array, Computed) else 0
+            kernel.numbers += _count_numbers(array)
             kernel.tables.update(array.inputs[i] for i in tables)
             if not isinstance(array, Pointwise):
                 kernel.has_whole = True
@@ -282,6 +282,15 @@ class Cutter:
                     broadcast = array.broadcasts[i]
                     map = demand.map.through(broadcast.concrete()) if broadcast else demand.map
                 self._demand(x, demand.level, map, kernels)
+
+
+def _count_numbers(array: Array) -> int:
+    """The most numbers that a kernel is given for this step. Literals are compiled in."""
+    if not isinstance(array, Computed):
+        return 0
+    kinds = {x.kind for x in array.inputs if isinstance(x, Node)}
+    is_plain = isinstance(array, Pointwise) and not array.traits.tables
+    return 0 if is_plain and kinds == {Kind.LITERAL} else array.traits.number_ports
 
 
 def _count_cells(edges: set[tuple[int, int]]) -> int:

@@ -1,7 +1,7 @@
-"""Schedules a trace that has reductions or reshapes, in as few stages as its shapes allow.
+"""The layout planner's part for a trace that reduces: lays it out on as few loop nests as it can.
 
-A stage is one loop. It computes the derived arrays that fit its axes, and reads the others from
-temporaries, which earlier stages fill.
+A nest computes the derived arrays that fit its axes, and reads the others from temporaries, which
+earlier nests fill. It never computes less to save work: `_graph` decides what a trace holds.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ import numpy as np
 
 from fastops._dispatch import coded
 from fastops._dispatch.layout import View, order_of_copy
+from fastops._dispatch.nest_programs import NestPrograms
 from fastops._dispatch.passes import reduce_in_passes, row_loop, run_length, with_rows
 from fastops._dispatch.placement import (
     Count,
@@ -28,7 +29,6 @@ from fastops._dispatch.placement import (
 from fastops._dispatch.reduced_blocks import block_views, cut_blocks
 from fastops._dispatch.schedule import MAX_ARRAYS
 from fastops._dispatch.sources import Sources, check_ports, fits_kernel
-from fastops._dispatch.stage_programs import StagePrograms
 from fastops._dispatch.sweeps import SweepPlanner, fits_sweep, reads_in_place
 from fastops._ir.loop import Loop, Shape
 from fastops._ir.program import Program, inputs_of
@@ -45,8 +45,8 @@ class _Output(NamedTuple):
     view: View
 
 
-class _Stage(NamedTuple):
-    """The outputs that share a loop, with their placements, and those left for later stages."""
+class _Nest(NamedTuple):
+    """The outputs that share a loop, with their placements, and those left for later nests."""
 
     space: Space
     program: Program
@@ -54,14 +54,14 @@ class _Stage(NamedTuple):
     others: list[_Output]
 
 
-def _count_arrays_read(stage: _Stage) -> int:
-    leaves = [stage.space.leaves[i] for i in stage.program.sources]
+def _count_arrays_read(nest: _Nest) -> int:
+    leaves = [nest.space.leaves[i] for i in nest.program.sources]
     return sum(bool(flat(leaf.placement)) for leaf in leaves)
 
 
-def schedule_stages(
+def schedule_nests(
     sources: Sources,
-    programs: StagePrograms,
+    programs: NestPrograms,
     derived: Sequence[Derived],
     results: Sequence[Traced],
     targets: Sequence[View],
@@ -76,7 +76,7 @@ def schedule_stages(
 
 
 class _Scheduler:
-    def __init__(self, sources: Sources, programs: StagePrograms, derived: Sequence[Derived]):
+    def __init__(self, sources: Sources, programs: NestPrograms, derived: Sequence[Derived]):
         self._sources, self._programs, self._schedule = sources, programs, sources.schedule
         self._reductions = {x for x in derived if isinstance(x, Reduced)}
         self._derived = derived
@@ -110,23 +110,23 @@ class _Scheduler:
             if done := self._end_sweep_with(outputs):
                 outputs = [output for i, output in enumerate(outputs) if i not in done]
                 continue
-            stage = self._plan(outputs)
-            if stage is None:
+            nest = self._plan(outputs)
+            if nest is None:
                 self._map(outputs.pop(0))
                 continue
-            wanted = self._wanted([leaf.origin for leaf in stage.space.leaves])
+            wanted = self._wanted([leaf.origin for leaf in nest.space.leaves])
             if any(x in wanted for x in own):
                 self._reduce_apart(own)
                 return
             if wanted:
                 self._store(wanted)
             else:
-                self._emit(stage)
+                self._emit(nest)
                 homes = self._sources.homes.items()
                 self._stored.update(
-                    x for x, home in homes if any(home is view for view, _ in stage.outputs)
+                    x for x, home in homes if any(home is view for view, _ in nest.outputs)
                 )
-                outputs = stage.others
+                outputs = nest.others
 
     def _origins(self, values: Sequence[Value]) -> list[Derived]:
         """The derived arrays that these values read, and that are not stored yet."""
@@ -180,35 +180,35 @@ class _Scheduler:
 
         return Space(shape, self._sources.shape_of, shape_of_origin, excluded | self._stored)
 
-    def _plan(self, outputs: list[_Output]) -> _Stage | None:
-        """The stage of the first output; None if blocks with a short end need several loops."""
+    def _plan(self, outputs: list[_Output]) -> _Nest | None:
+        """The nest of the first output; None if blocks with a short end need several loops."""
         excluded: set[Derived] = set()
         while True:
             try:
-                stage = self._place(outputs, excluded)
+                nest = self._place(outputs, excluded)
             except MisfitError as error:
                 if error.within:
                     excluded.add(error.within)
                     continue
                 return self._plan_first(1, outputs) if len(outputs) > 1 else None
-            axes = [*stage.space.kept, *stage.space.row]
-            if stage.space.fused and len(stage.space.row) != 1:
+            axes = [*nest.space.kept, *nest.space.row]
+            if nest.space.fused and len(nest.space.row) != 1:
                 axes = []  # a row of several axes would be merged, as if it had no codes
-            if misfits := coded.misfits(self._sources, stage.space, axes):
+            if misfits := coded.misfits(self._sources, nest.space, axes):
                 # Passes of their own may let the reductions unpack what one loop cannot.
-                excluded.update([x for x, _ in stage.space.fused] or misfits)
+                excluded.update([x for x, _ in nest.space.fused] or misfits)
                 continue
-            if len(outputs) > 1 and not fits_kernel(stage.program, _count_arrays_read(stage)):
+            if len(outputs) > 1 and not fits_kernel(nest.program, _count_arrays_read(nest)):
                 return self._plan_first(len(outputs) // 2, outputs)
-            if not stage.space.fused or self._row_loop(stage):
-                return stage
-            excluded.update(x for x, _ in stage.space.fused)
+            if not nest.space.fused or self._row_loop(nest):
+                return nest
+            excluded.update(x for x, _ in nest.space.fused)
 
-    def _plan_first(self, count: int, outputs: list[_Output]) -> _Stage | None:
-        stage = self._plan(outputs[:count])
-        return stage and stage._replace(others=stage.others + outputs[count:])
+    def _plan_first(self, count: int, outputs: list[_Output]) -> _Nest | None:
+        nest = self._plan(outputs[:count])
+        return nest and nest._replace(others=nest.others + outputs[count:])
 
-    def _place(self, outputs: list[_Output], excluded: set[Derived]) -> _Stage:
+    def _place(self, outputs: list[_Output], excluded: set[Derived]) -> _Nest:
         shape = outputs[0].view.shape
         space, steps, placed, others = self._space(shape, excluded), [], [], []
         for value, view in outputs:
@@ -222,7 +222,7 @@ class _Scheduler:
             steps.append(space.place(value, placement))
             placed.append((view, placement))
         program = self._programs.placed(tuple(space.steps), tuple(steps))
-        return _Stage(space, program, placed, others)
+        return _Nest(space, program, placed, others)
 
     def _leaf_views(self, space: Space, axes: Any) -> list[View]:
         views = []
@@ -237,36 +237,36 @@ class _Scheduler:
             views.append(view_over(view, placement, axes, port.group))
         return views
 
-    def _port_views(self, stage: _Stage) -> tuple[list[View], Shape]:
-        axes = [*stage.space.kept, *stage.space.row]
-        leaves = self._leaf_views(stage.space, axes)
-        views = [leaves[i] for i in stage.program.sources]
-        check_ports(stage.program, _count_arrays_read(stage))
-        views += [view_over(view, placement, axes) for view, placement in stage.outputs]
+    def _port_views(self, nest: _Nest) -> tuple[list[View], Shape]:
+        axes = [*nest.space.kept, *nest.space.row]
+        leaves = self._leaf_views(nest.space, axes)
+        views = [leaves[i] for i in nest.program.sources]
+        check_ports(nest.program, _count_arrays_read(nest))
+        views += [view_over(view, placement, axes) for view, placement in nest.outputs]
         return views, tuple(axis.length for axis in axes)
 
-    def _row_loop(self, stage: _Stage) -> Loop | None:
-        """The loop of a stage that reduces, if its rows are one axis, and not too long."""
-        space = stage.space
+    def _row_loop(self, nest: _Nest) -> Loop | None:
+        """The loop of a nest that reduces, if its rows are one axis, and not too long."""
+        space = nest.space
         ordered, kept = any(is_ordered(x.value.lane) for x, _ in space.fused), len(space.kept)
-        views, shape = with_rows(*self._port_views(stage), kept, ordered)
+        views, shape = with_rows(*self._port_views(nest), kept, ordered)
         if len(shape) > kept + 1 or not space.sums_in_order():
             return None
-        loop = row_loop(stage.program, shape, views)
+        loop = row_loop(nest.program, shape, views)
         return None if run_length(loop) else loop
 
-    def _emit(self, stage: _Stage) -> None:
-        whole = flat(stage.space.root)
-        for origin, _, placement in stage.space.leaves:
-            if not isinstance(origin, Count) and (stage.others or flat(placement) != whole):
+    def _emit(self, nest: _Nest) -> None:
+        whole = flat(nest.space.root)
+        for origin, _, placement in nest.space.leaves:
+            if not isinstance(origin, Count) and (nest.others or flat(placement) != whole):
                 self._moved.add(self._sources.view(origin).slot)
-        if stage.space.fused:
-            loop = self._row_loop(stage)
+        if nest.space.fused:
+            loop = self._row_loop(nest)
             assert loop
             self._schedule.loops.append(loop)
         else:
-            views, shape = self._port_views(stage)
-            self._schedule.map(stage.program, shape, views)
+            views, shape = self._port_views(nest)
+            self._schedule.map(nest.program, shape, views)
 
     def _map(self, output: _Output) -> None:
         """Compute a value from stored arrays alone."""

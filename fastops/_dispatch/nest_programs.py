@@ -1,4 +1,4 @@
-"""Writes the program of a stage, from the steps that were placed on its loop."""
+"""Writes the program of a nest, from the steps that were placed on its loop."""
 
 from functools import lru_cache
 
@@ -30,7 +30,7 @@ def _values(steps: tuple[Step, ...]) -> list[Value]:
     return values
 
 
-class StagePrograms:
+class NestPrograms:
     """The programs of one trace. Each keeps its compiled kernels, so it is made only once."""
 
     def __init__(self, name: str) -> None:
