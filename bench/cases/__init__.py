@@ -22,6 +22,7 @@ from bench.cases import (
     quantization,
     reductions,
     shapes,
+    statistics,
     tosa,
     training,
 )
@@ -35,6 +36,7 @@ _MODULES = (
     quantization,
     gguf,
     reductions,
+    statistics,
     everyday,
     kept,
     checkpoints,

@@ -8,6 +8,7 @@ from fastops._backends.cpu.costs import share_out
 from fastops._backends.cpu.kernel import PREFETCH_BYTES
 from fastops._backends.cpu.rows.frame import job_record
 from fastops._backends.cpu.rows.kernel import Storage, Variant, kernel_source, longest, storage_of
+from fastops._backends.cpu.rows.totals import is_count
 from fastops._backends.cpu.rows.writer import FAR, spacing_of
 from fastops._backends.cpu.runtime import records as r
 from fastops._backends.cpu.staging import common_power
@@ -39,7 +40,9 @@ class _Kernel(NamedTuple):
 
 def _lanes(phase: Phase) -> int:
     """Several registers a value hide latency, but multiply the time to compile."""
-    steps = [*phase.each, *phase.reductions]
+    # A count needs no wide lanes along a row, and across rows it is added up in memory.
+    counts = {x.name for step in phase.reductions if is_count(step) for x in (step, step.args[0])}
+    steps = [step for step in (*phase.each, *phase.reductions) if step.name not in counts]
     widest = max([step.lane.size for step in steps], default=4)
     narrows = any(step.op == "to_half" for step in steps)
     registers = 8 if len(steps) < 8 or narrows else 4

@@ -9,7 +9,7 @@ from fastops._backends.cpu.emit import shuffle_mask
 from fastops._backends.cpu.rows.writer import RowWriter, Word
 from fastops._ir.program import Instruction
 from fastops._ir.reductions import is_ordered
-from fastops._ir.values import Lane
+from fastops._ir.values import U32, U64, Lane
 
 _MAX_DEPTH = 32
 _SHUFFLE_BYTES = 16  # x86 shuffles fastest within such parts of a register
@@ -95,6 +95,14 @@ def _subtrees(out: RowWriter, lane: Lane, x: str) -> str:
     return vectors[0]
 
 
+def is_count(step: Instruction) -> bool:
+    """Whether a reduction adds up ones and zeros that a mask chooses, as 64-bit integers."""
+    terms = step.args[0]
+    if (step.attr, step.lane, terms.op) != ("add", U64, "select"):
+        return False
+    return [(x.op, x.attr) for x in terms.args[1:]] == [("const", 1), ("const", 0)]
+
+
 class Total:
     """The total of one row, whose vectors lie along it. Make it where the row starts."""
 
@@ -103,6 +111,8 @@ class Total:
         self._out, self._step = out, step
         self._subtrees: list[str] = []
         self._count = _SHUFFLE_BYTES // step.lane.size if is_ordered(step.lane) else lanes
+        if is_count(step):
+            self._count = min(lanes, target.register_bytes() // U64.size)
         self._vector = out.vector(step.lane, self._count)
         self._total = out.variable(self._vector, "zeroinitializer")
         if is_ordered(step.lane):
@@ -112,11 +122,30 @@ class Total:
     def add(self, left: str) -> None:
         """Take in a vector or the next slice of one, from which on the row has `left` elements."""
         out, step, vector = self._out, self._step, self._vector
-        x = out.padded(step.args[0], left)
+        x = self._narrow_count(left) if is_count(step) else out.padded(step.args[0], left)
         if is_ordered(step.lane):
             self._subtrees.append(_subtrees(out, step.lane, x))
+        elif is_count(step):
+            out.put(
+                vector, out.let(f"add {vector} {out.take(vector, self._total)}, {x}"), self._total
+            )
         else:
             out.put(vector, _combine(out, step, out.take(vector, self._total), x), self._total)
+
+    def _narrow_count(self, left: str) -> str:
+        """Add a vector's ones on 32-bit lanes, and widen only the few sums that are left."""
+        out, terms = self._out, self._step.args[0]
+        narrow = terms._replace(name=~terms.name, lane=U32)
+        out.define(
+            narrow, out.let(f"trunc {out.vector(U64)} {out.get(terms)} to {out.vector(U32)}")
+        )
+        x, count = out.padded(narrow, left), out.lanes
+        while count > self._count:
+            halves = range(count // 2), range(count // 2, count)
+            a, b = (out.shuffle(out.vector(U32, count), x, half) for half in halves)
+            count //= 2
+            x = out.let(f"add {out.vector(U32, count)} {a}, {b}")
+        return out.let(f"zext {out.vector(U32, count)} {x} to {self._vector}")
 
     def end_vector(self, index: str, left: str) -> None:
         """The vector at `index` has been added, and from there on the row has `left` elements."""
