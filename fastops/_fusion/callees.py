@@ -363,6 +363,8 @@ def _module_of_any(callee: Any) -> str:
 def _for_function(tape: Tape, callee: FunctionType) -> Any:
     if hasattr(callee, "_dispatched") and _module_of(callee).startswith("fastops._"):
         return partial(_own, tape, callee)
+    if _module_of(callee).startswith("fastops.torch.") and hasattr(callee, "_counterpart_of"):
+        return for_call(tape, callee._counterpart_of)
     if _is_followed(callee):
         return watched(tape, callee)
     if _module_of(callee) == __name__:  # made by `_callback` or `_shown_result`

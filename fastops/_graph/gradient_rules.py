@@ -296,8 +296,9 @@ class _Groups(NamedTuple):
 
 
 def _of_quantize(step: Step) -> Gradients:
-    """Only a float result has a gradient, and its zero point is 0."""
-    x, scale = step.inputs[:2]
+    if not format_of(step.y.dtype).is_float:
+        raise _refusal(f"codes of {step.y.dtype} have no gradient")
+    x, scale = step.inputs[:2]  # a float type's zero point is 0
     groups, dtype = _Groups.of(step.y, step.node.options), step.g.dtype
     divisor = groups.spread(scale, dtype)
     of_x = step.g / divisor

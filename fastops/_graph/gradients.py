@@ -34,11 +34,23 @@ def _values_read(node: Node) -> tuple[Any, ...]:
     return node.inputs[:1] if node.kind is Kind.BROADCAST else node.inputs
 
 
+def _gives_codes(graph: Graph, node: Node) -> bool:
+    """Whether the node is quantized data. Decoding that is refused, rather than taken as flat."""
+    source = graph.nodes[node.inputs[0]] if node.kind is Kind.ITEM else node
+    return source.operation is not None and source.operation.name in (
+        "quantize",
+        "requantize",
+        "quantize_blocks",
+    )
+
+
 def _dependents(graph: Graph, sources: Collection[int]) -> set[int]:
-    """The float nodes that vary with the sources."""
+    """The nodes that vary with the sources, and are floats or their codes."""
     found = set(sources)
     for number, node in enumerate(graph.nodes):
-        if found.intersection(_values_read(node)) and is_differentiable(graph.types[number]):
+        if not found.intersection(_values_read(node)):
+            continue
+        if is_differentiable(graph.types[number]) or _gives_codes(graph, node):
             found.add(number)
     return found
 

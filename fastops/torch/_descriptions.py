@@ -43,10 +43,7 @@ def encoded(given: Any, index_of: Callable[[Any], int]) -> Any:
     if isinstance(given, BlockQuantized):
         parts = given.data, given.scales, given.tensor_scale, given.shape, given.format, given.axis
         return "BlockQuantized", *[encoded(part, index_of) for part in parts]
-    raise FastopsTypeError(
-        f"a traced graph cannot hold a {type(given).__name__} ; use tensors, numbers,"
-        " text and formats, alone or in tuples, lists and dicts"
-    )
+    return "other", type(given).__name__  # which `decoded` refuses, outside Dynamo
 
 
 def blocks_of(*parts: Any) -> BlockQuantized:
@@ -80,6 +77,11 @@ def decoded(code: Any, tensors: Any, integers: Any) -> Any:
             return FloatFormat(**dict(zip(_FIELDS, items, strict=True)))
         case "BlockQuantized":
             return blocks_of(*items)
+        case "other":
+            raise FastopsTypeError(
+                f"a traced graph cannot hold a {items[0]}; use tensors, numbers, text and formats,"
+                " alone or in tuples, lists and dicts"
+            )
         case "dict":
             return dict(items)
     return items if kind == "list" else tuple(items)

@@ -10,7 +10,6 @@ import torch
 from fastops._errors import FastopsError, naming
 from fastops._fusion import fused
 from fastops._interop.autograd import mode
-from fastops._interop.dynamo import one_graph_break
 from fastops._interop.tensors import is_being_traced
 from fastops._ops.blocks import BlockQuantized
 from fastops.torch._calls import new_seed
@@ -60,10 +59,10 @@ def _as_tensors(result: Any) -> Any:
     return getattr(type(result), "_make", type(result))(new)
 
 
-@one_graph_break
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _eager_call(inner: _Function, key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if _is_traced(args) or _is_traced(kwargs):
-        return traced_call(key, args, kwargs)
+        return traced_call(key, args, kwargs, may_refuse=False)[1]
     if "." not in key and kwargs.get("rounding") == "stochastic" and kwargs.get("seed") is None:
         kwargs["seed"] = new_seed()
     before, mode.gives_tensors = mode.gives_tensors, True
@@ -81,9 +80,15 @@ def _eager_call(inner: _Function, key: str, args: tuple[Any, ...], kwargs: dict[
 def _for_tensors(inner: _Function, key: str) -> _Function:
     def function(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            return traced_call(key, args, kwargs)
+            refusal, result = traced_call(key, args, kwargs, may_refuse=True)
+            if refusal is None:
+                return result
+            torch._dynamo.graph_break(msg=refusal)
         return _eager_call(inner, key, args, kwargs)
 
+    # Dynamo limits how often it compiles one code object, so each function has its own.
+    function.__code__ = function.__code__.replace()
+    function._counterpart_of = inner  # type: ignore[attr-defined]  # what `fuse` records instead
     return function
 
 
@@ -104,8 +109,8 @@ def fuse(function: _Function | None = None, /, *, strict: bool = False) -> Any:
     computes the rest again. A step that has no gradient rule, such as a break, is refused by name
     when a gradient is needed.
 
-    Under `torch.compile`, every tensor that the function uses must be an argument, and a break is
-    refused.
+    Under `torch.compile`, the call is a graph break if the function has a break of its own, or
+    uses a tensor that is not among its arguments.
 
     Args:
         function: Takes and returns arrays, alone or in tuples, lists and dicts.

@@ -95,7 +95,8 @@ def record(
         stand_ins.extend(results)
         return returned([old or new for old, new in zip(targets, results, strict=True)])
 
-    args, kwargs = decoded(arguments, stand_ins, integers)
+    with naming(key):
+        args, kwargs = decoded(arguments, stand_ins, integers)
     before = thread.recorder, thread.seeds, mode.gives_tensors
     thread.recorder, thread.seeds, mode.gives_tensors = take, seeds, True
     try:
@@ -106,4 +107,5 @@ def record(
         if not found:
             raise _refusal("must compute something from a tensor")
         code = encoded(returned, index_of)
+        decoded(code, stand_ins, ())  # refuses what cannot leave a graph
     return Recording(*found[0], _with_relative_shapes(code, list(shapes)))

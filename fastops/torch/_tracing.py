@@ -86,9 +86,10 @@ def _without_symbols(code: Any, integers: list[Any]) -> Any:
     return float(code) if isinstance(code, torch.SymFloat) else code
 
 
-@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _add_to_graph(key: str, code: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
-    """Dynamo does not look inside this function. PyTorch's later stages see its operators."""
+def _analysed(
+    key: str, code: Any, tensors: Sequence[Tensor]
+) -> tuple[_Outcome, list[Any], list[Any]]:
+    """The call at the present sizes, its dynamic integers, and the lengths of its results."""
     integers: list[Any] = []
     arguments = _without_symbols(code, integers)
     shapes = [tuple(map(example_of, x.shape)) for x in tensors]
@@ -112,33 +113,47 @@ def _add_to_graph(key: str, code: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
         [x.shape for x in tensors],
         found.lengths,
     )
-
-    targets, inputs = found.recording.targets, list(tensors)
     with naming(key):
-        for target in targets:
+        for target in found.recording.targets:
             if target is not None:
                 check_writable(tensors[target])
-    for i, is_saved in enumerate(found.description.saved):
-        if is_saved and any(
-            at is not None and may_overlap(tensors[at], tensors[i]) for at in targets
-        ):
-            inputs[i] = inputs[i].clone()  # the backward pass needs its old values
+    return found, integers, lengths
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _add_to_graph(key: str, code: Any, may_refuse: bool, *tensors: Tensor) -> tuple[Tensor, ...]:
+    """Dynamo does not look inside this function. PyTorch's later stages see its operators."""
+    try:
+        found, integers, lengths = _analysed(key, code, tensors)
+    except FastopsError as error:
+        if not may_refuse:
+            raise
+        _latest.outcome = str(error), None
+        return ()
+    targets = found.recording.targets
+    written = [tensors[target] for target in targets if target is not None]
+    # The backward pass needs the old values of the tensors that it reads.
+    inputs = [
+        x.clone() if is_saved and any(may_overlap(x, other) for other in written) else x
+        for x, is_saved in zip(tensors, found.description.saved, strict=True)
+    ]
     seed = torch.randint(1 << 62, (), device="cpu") if found.is_random else None
     results = call_operator(found.description.text(), inputs, integers, lengths, seed)
     for target, result in zip(targets, results, strict=False):
         if target is not None:
             tensors[target].copy_(result)
-    _latest.returned = found.recording.returned
+    _latest.outcome = None, found.recording.returned
     return tuple(results[: len(targets)])
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _latest_returned() -> Any:
-    """Only tensors can leave a node of Dynamo's graph, so their containers are fetched apart."""
-    return _latest.returned
+def _latest_outcome() -> Any:
+    """Only tensors can leave a node of Dynamo's graph, so all else is fetched apart."""
+    return _latest.outcome
 
 
-def traced_call(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def traced_call(key: str, args: Any, kwargs: Any, may_refuse: bool) -> tuple[str | None, Any]:
+    """None and the call's result; or, with `may_refuse`, why the graph cannot hold the call."""
     tensors: list[Tensor] = []
 
     def index_of(tensor: Tensor) -> int:
@@ -148,5 +163,6 @@ def traced_call(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tensors.append(tensor)
         return len(tensors) - 1
 
-    results = _add_to_graph(key, encoded((args, kwargs), index_of), *tensors)
-    return decoded(_latest_returned(), [*tensors, *results], ())
+    results = _add_to_graph(key, encoded((args, kwargs), index_of), may_refuse, *tensors)
+    refusal, returned = _latest_outcome()
+    return refusal, decoded(returned, [*tensors, *results], ())

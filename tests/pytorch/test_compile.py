@@ -99,6 +99,7 @@ CALLS = {
     "formats": lambda x: ft.fake_quantize(ft.cast(x, fastops.bfloat16), FORMAT, saturate=True),
     "dtypes": lambda x: ft.sum(ft.cast(x, np.dtype("f2")), (0, 1), dtype=np.float64),
     "numbers": lambda x: ft.clip(x, -float("inf"), 1, dtype=torch.half),
+    "nested": ft.fuse(lambda x: swiglu(ft.fake_quantize(ft.exp(x), "mxfp4"))),
     "two results": lambda x: ft.modf(x)[0],
     "same tensor twice": lambda x: ft.add(x, x),
     "containers": lambda x: _both([x, x * 2], k=3)["sum"],
@@ -139,11 +140,30 @@ def test_what_a_function_reads_from_outside_is_never_stale():
 
 
 @pytest.mark.parametrize("needs_gradient", [False, True])
-def test_a_tensor_that_is_no_argument_is_refused(needs_gradient):
+def test_a_tensor_that_is_no_argument_is_a_graph_break(needs_gradient):
     weight = torch.ones(3, requires_grad=needs_gradient)
     function = ft.fuse(lambda x: x * weight)
     with pytest.raises(RuntimeError, match="tensors that are its arguments"):
         compiled(lambda x: function(x))(single(3))
+    run = torch.compile(lambda x: function(x + 1) + 1, backend="aot_eager")
+    for value in (2, 3):
+        weight.detach().fill_(value)
+        assert (found := run(torch.zeros(3))).tolist() == [value + 1] * 3
+        assert found.requires_grad == needs_gradient
+
+
+def test_a_break_and_a_method_are_graph_breaks():
+    class Layer(torch.nn.Module):
+        @ft.fuse
+        def forward(self, x):
+            return np.sort(x) * 2
+
+    x, ordered = torch.tensor([2.0, 1.0]), ft.fuse(lambda x: np.sort(x) * 2)
+    for function, reason in ((Layer(), "cannot hold a Layer"), (ordered, "sort")):
+        torch.compiler.reset()
+        with pytest.raises(RuntimeError, match=reason):
+            compiled(function)(x)
+        assert torch.compile(function, backend="aot_eager")(x).tolist() == [2, 4]
 
 
 def test_noise_is_new_at_each_call_and_the_same_in_the_backward_pass():

@@ -155,6 +155,8 @@ def test_a_step_without_a_rule_is_refused_by_name_in_the_backward_pass():
         (ft.cummax(x), "cummax"),
         (ft.dequantize_blocks(ft.quantize_blocks(x, "mxfp8_e4m3")), "dequantize_blocks"),
         (ft.choose_scale(x, torch.int8, scale_rule="search")[0], "choose_scale"),
+        (ft.fuse(lambda x: ft.dequantize(ft.quantize(x, "int8", 0.1), 0.1))(x), "quantize"),
+        (ft.fuse(lambda x: ft.dequantize_blocks(ft.quantize_blocks(x, "q4_0")))(x), "blocks"),
     ]:
         with refused(TypeError, name, "gradient"):
             result.sum().backward()
