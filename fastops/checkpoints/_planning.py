@@ -78,12 +78,11 @@ class Planner:
         checkpoint, self._size = self._checkpoint, size
         menus = menus_of(checkpoint, self._request, None if calibrator else self.vectors)
         fitter = Fitter(checkpoint, menus, size, self._bytes_of)
-        has_head = checkpoint.container is not GGUF or "output.weight" in checkpoint.tensors
         if calibrator:
             measured = calibrator.sensitivities(fitter.tensors)
-            found = weightings.by_sensitivity(fitter.tensors, has_head, measured)
+            found = weightings.by_sensitivity(checkpoint, fitter.tensors, measured)
         else:
-            found = weightings.by_role(fitter.tensors, has_head, self.vectors)
+            found = weightings.by_role(checkpoint, fitter.tensors, self.vectors)
         self.choices = fitter.best(found, progress)
         if checkpoint.container is not GGUF:
             self.choices = compressed_tensors.with_shared_scales(Model(checkpoint), self.choices)

@@ -127,6 +127,15 @@ def test_the_bytes_go_where_the_error_is():
         assert (schemes[f"blk.{easy}.ffn_up"], schemes[f"blk.{hard}.ffn_up"]) == ("q4_0", "q8_0")
 
 
+@pytest.mark.parametrize(("gain", "format"), [(1, "q5_0"), (100, "q8_0")])
+def test_a_head_with_large_inputs_gets_more_bits(gain, format):
+    tensors = {f"blk.0.{role}.weight": weights(32, 256) for role in ("ffn_up", "ffn_down")}
+    tensors["output_norm.weight"] = np.where(np.arange(256) == 7, gain, 1).astype(np.float32)
+    write_gguf("in.gguf", tensors | {"token_embd.weight": weights(256, 256)})
+    report = checkpoints.quantize("in.gguf", "out.gguf", size=81_000, dry_run=True)
+    assert schemes_in(report)["token_embd"] == format
+
+
 def test_an_unreachable_size_is_refused_with_the_least_that_can_be_reached():
     write_layers()
     with pytest.raises(fastops.FastopsError, match="--calibrate") as refusal:

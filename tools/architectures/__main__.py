@@ -110,7 +110,8 @@ class Sweep:
         # vLLM also runs language models that it has no class for, through transformers' own.
         registered, causal = vllm_on_cpu.classes(), tiny.classes("CAUSAL_LM")
         for model_type, names in classes_by_type(tiny.all_classes(), types).items():
-            candidates = [name for name in names if name in registered or name in causal]
+            candidates = [name for name in names if name in registered]
+            candidates = candidates or [name for name in names if name in causal]
             if not (candidates and facts_of(model_type)):
                 continue
             name, found = self._first_in_vllm(model_type, candidates)

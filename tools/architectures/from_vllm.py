@@ -1,5 +1,6 @@
 """The layer of vLLM's model that each tensor of a folder is loaded into."""
 
+import re
 from collections import defaultdict
 
 import torch
@@ -7,6 +8,7 @@ from safetensors.torch import load_file
 
 from fastops.checkpoints._architectures import vllm_names
 from fastops.checkpoints._architectures.templates import NUMBER, template_of
+from fastops.checkpoints._recipes.linear_layers import VISION_OR_AUDIO_WORD
 from tools.architectures import vllm_on_cpu
 
 # It quantizes nothing, but every layer that could be quantized asks it for a scheme.
@@ -60,6 +62,8 @@ def _shared_numbers(name, other):
 
 def _has_same_end(usual, theirs, prefix):
     """Patterns match by the words from a layer's number on, and vLLM renames the start itself."""
+    if (part := re.search(VISION_OR_AUDIO_WORD, usual)) and part[0] not in theirs.split("."):
+        return False  # such a part is matched by this word alone
     if not (number := NUMBER.search(usual)):
         return f".{theirs}".endswith(f".{usual.removeprefix(f'{prefix}.')}")
     return theirs.endswith(f".{usual[number.start() :]}")

@@ -76,6 +76,7 @@ VARIANTS = {
     "granitemoehybrid": [{"layer_types": ["mamba", "attention"], "mamba_d_head": 32}],
     "lfm2": [_LFM2 | {"block_dim": 128, "block_ff_dim": 256}],
     "lfm2_moe": [_LFM2],
+    "qwen3_vl_moe": [{"text_config": {"norm_topk_prob": True}}],
     "hy_v3": [{"first_k_dense_replace": 1}],
     "minimax_m2": [{"rotary_dim": 16, "scoring_func": "sigmoid", "use_routing_bias": True}],
     "llama4": [{"vision_config": _LLAMA4_VISION}],

@@ -38,13 +38,14 @@ class Patterns:
         self._words = {word for name in others for word in name.split(".")}
 
     def of_name(self, name: str) -> set[str]:
-        for word in name.split(".")[:-1]:
+        # vLLM renames the start of a whole name, but not the same words later in a pattern.
+        words = name.split(".")
+        for count, word in enumerate(words[:-1], 1):
             if word not in self._words and re.fullmatch(VISION_OR_AUDIO_WORD, word):
-                return {pattern_of(f"{word}.*")}
+                return {pattern_of(f"{word}.*"), _whole(".".join([*words[:count], "*"]))}
         end = next((end for end in reversed([*suffixes(name)]) if end not in self._ends), None)
         if end is None:
             return {_whole(name)}
-        # vLLM renames the start of an exact name, but not the same words inside a pattern.
         reaches_start = NUMBER.search(end) and not NUMBER.search(name.removesuffix(end))
         if (reaches_start and not end[0].isdigit()) or name == "lm_head":
             return {pattern_of(end), _whole(name)}

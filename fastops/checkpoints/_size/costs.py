@@ -45,6 +45,11 @@ def _sampled_rows(tensor: Tensor, outputs: Array | None) -> tuple[Array, float]:
     return np.searchsorted(totals, steps * totals[-1]), totals[-1] / count
 
 
+def mean_square(tensor: Tensor) -> float:
+    rows, _ = _sampled_rows(tensor, None)
+    return float(np.square(_read_rows(tensor, rows), dtype=np.float64).mean())
+
+
 def _errors(x: Array, layout: WritableLayout, importance: Array | None) -> Array:
     constants = layout.constants(x.shape, lambda: float(abs(x).max()))
     parts = {**layout.encode(x, importance, constants), **constants}

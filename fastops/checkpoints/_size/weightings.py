@@ -9,26 +9,43 @@ import numpy as np
 
 from fastops.checkpoints._architectures.templates import NUMBER
 from fastops.checkpoints._calibration.results import Sensitivity
+from fastops.checkpoints._containers.checkpoint import Checkpoint
 from fastops.checkpoints._containers.tensor import Array, Tensor
 from fastops.checkpoints._importance import read_vector
-from fastops.checkpoints._size.costs import Weighting
+from fastops.checkpoints._size.costs import Weighting, mean_square
 
 _HEAD = r"(^|\.)(output|lm_head)\.weight$"
-_EMBEDDING = r"token_embd|embed_tokens"
+_EMBEDDING = r"token_embd"
+_LAST_NORMS = ("output_norm.weight", "model.norm.weight")
 # The KL divergence for each unit of squared relative error, when all tensors of a role have that
-# error. `python -m tools.role_costs` measures these. A name has the first role that it matches.
+# error: between what `tools.role_costs` measures on SmolLM2-135M and on GPT-2. A name has the first
+# role that it matches.
 _COSTS = {
-    _HEAD: 10.0,
+    _HEAD: 10.0,  # at least; see `_cost_of_head`
     _EMBEDDING: 1.0,
-    r"attn_qkv|qkv_proj|query_key_value": 9.0,
-    r"attn_v|v_proj|value|kv_[ab]": 6.0,
-    r"attn_[kq]|[kq]_proj|q_[ab]|key|query": 2.0,
-    r"attn_output|o_proj|out_proj": 2.0,
-    r"gate_up|ffn_down|down_proj|\.w2|fc2": 8.0,
-    r"gate|\.w1": 2.5,
-    r"": 6.0,
+    r"attn_qkv|qkv_proj|query_key_value": 6.0,
+    r"attn_v|v_proj|value|kv_[ab]": 4.0,
+    r"attn_[kq]|[kq]_proj|q_[ab]|key|query|attn_output|o_proj|out_proj": 1.3,
+    r"gate_up|ffn_down|down_proj|\.w2|fc2": 4.5,
+    r"gate|\.w1": 1.8,
+    r"": 4.0,
 }
-_AT_THE_ENDS = 2.5  # times as much for the first and the last layer
+_AT_THE_ENDS = 1.5  # times as much for the first and the last layer
+
+
+def _cost_of_head(checkpoint: Checkpoint, head: Tensor) -> float:
+    """The head's errors grow with its inputs, which are 30 times as costly in GPT-2 as in SmolLM2.
+
+    The last norm sets their size. Its inputs tend to be large where its gains are, so the mean
+    square of the gains is weighted by that square again.
+    """
+    norm = next(filter(None, map(checkpoint.tensors.get, _LAST_NORMS)), None)
+    if norm is None or not (squares := np.square(norm.read_all(), dtype=np.float64)).any():
+        return _COSTS[_HEAD]
+    energy = squares.size * (squares * squares).sum() / squares.sum()
+    # The divergence is half the variance of the logits' errors, and this overstates it twofold.
+    cost = float(energy * mean_square(head) / 4)
+    return max(cost, _COSTS[_HEAD]) if math.isfinite(cost) else _COSTS[_HEAD]
 
 
 def _role(tensor: Tensor) -> str:
@@ -47,9 +64,8 @@ def _inputs(tensor: Tensor, vectors: Tensor | None) -> Array | None:
 
 
 def by_role(
-    tensors: Sequence[Tensor], has_head: bool, importance: Mapping[str, Tensor]
+    checkpoint: Checkpoint, tensors: Sequence[Tensor], importance: Mapping[str, Tensor]
 ) -> dict[str, Weighting]:
-    """Without `has_head`, the embedding serves as the output head too."""
     layers = {layer for tensor in tensors if (layer := _layer(tensor)) is not None} or {0}
     # The experts of a layer share the cost of one dense matrix, by their sizes.
     sizes: Counter[tuple[str, int | None]] = Counter()
@@ -59,9 +75,9 @@ def by_role(
     for tensor in tensors:
         role, layer = _role(tensor), _layer(tensor)
         share = _COSTS[role] * tensor.size / sizes[re.sub(r"\d+", "", tensor.name), layer]
-        if role == _EMBEDDING and not has_head:
-            share += _COSTS[_HEAD]
-        elif role not in (_HEAD, _EMBEDDING):
+        if role == _HEAD or (role == _EMBEDDING and "output.weight" not in checkpoint.tensors):
+            share = _cost_of_head(checkpoint, tensor)
+        elif role != _EMBEDDING:
             share *= (_AT_THE_ENDS if layer in (min(layers), max(layers)) else 1) / len(layers)
         weightings[tensor.name] = Weighting(
             _inputs(tensor, importance.get(tensor.name)), None, share
@@ -70,10 +86,10 @@ def by_role(
 
 
 def by_sensitivity(
-    tensors: Sequence[Tensor], has_head: bool, measured: Mapping[str, Sensitivity]
+    checkpoint: Checkpoint, tensors: Sequence[Tensor], measured: Mapping[str, Sensitivity]
 ) -> dict[str, Weighting]:
     """A tensor that the sample never reached goes by its role."""
-    weightings = by_role(tensors, has_head, {})
+    weightings = by_role(checkpoint, tensors, {})
     for name, (inputs, outputs) in measured.items():
         if math.isfinite(float(outputs.sum())):
             weightings[name] = Weighting(inputs, outputs / 2)
