@@ -1,8 +1,9 @@
 """Reductions that skip NaN, scans and moving windows, on float32 series with 1% of gaps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ class _Call(NamedTuple):
     arguments: tuple[int, ...]
     idioms: dict[str, Callable[..., Any]]
     exact: Callable[[Array], Array]
+    options: Mapping[str, int] = MappingProxyType({})
 
     @property
     def reduces(self) -> bool:
@@ -58,8 +60,10 @@ def _checked(result: Array, axis: int, reduces: bool) -> Array:
 
 
 def _reduction(name: str) -> _Call:
+    options = {"ddof": 0} if name == "nanstd" else {}  # numbagg's default is 1
+
     def by_name(library: Any, x: Any, axis: int, out: Any) -> Any:
-        return getattr(library, name)(x, axis=axis)
+        return getattr(library, name)(x, axis=axis, **options)
 
     idioms = dict.fromkeys(("bottleneck", "numbagg"), by_name)
     return _Call(name, (), idioms, lambda x: getattr(np, name)(x, keepdims=True))
@@ -76,10 +80,11 @@ def _scan(name: str, ufunc: np.ufunc) -> _Call:
 def _window(name: str, window: int) -> _Call:
     least = (window + 1) // 2
 
+    options = {"ddof": 1} if name == "move_std" else {}  # which is all that numbagg has
+
     def by_bottleneck(library: Any, x: Any, axis: int, out: Any) -> Any:
-        return getattr(library, name)(
-            x, min(window, x.shape[axis]), min(least, x.shape[axis]), axis
-        )
+        lengths = (min(n, x.shape[axis]) for n in (window, least))
+        return getattr(library, name)(x, *lengths, axis, **options)
 
     def by_numbagg(library: Any, x: Any, axis: int, out: Any) -> Any:
         own = {"window": min(window, x.shape[axis]), "min_count": min(least, x.shape[axis])}
@@ -90,13 +95,13 @@ def _window(name: str, window: int) -> _Call:
         views = sliding_window_view(padded, window)[-min(_CHECKED, len(x)) :]
         enough = np.sum(~np.isnan(views), 1) >= min(least, len(x))
         result = np.full(len(views), np.nan)
-        result[enough] = getattr(np, name.replace("move_", "nan"))(views[enough], 1)
+        result[enough] = getattr(np, name.replace("move_", "nan"))(views[enough], 1, **options)
         return result
 
     idioms = {"bottleneck": by_bottleneck}
-    if name != "move_max":  # numbagg lacks it. Its deviation has ddof=1, which takes no longer.
+    if name != "move_max":  # numbagg lacks it
         idioms["numbagg"] = by_numbagg
-    return _Call(name, (window, least), idioms, exact)
+    return _Call(name, (window, least), idioms, exact, options)
 
 
 def _work(call: _Call, layout: str, on_gpu: bool, size: int) -> Work:
@@ -105,7 +110,8 @@ def _work(call: _Call, layout: str, on_gpu: bool, size: int) -> Work:
     out, read = None if call.reduces else scratch(x.dtype, *x.shape), partial(_checked, axis=axis)
     read = partial(read, reduces=call.reduces)
     arguments = [min(n, x.shape[axis]) for n in call.arguments]  # as a shrunk case needs
-    function, traffic = getattr(fastops, call.name), x.nbytes * (1 if call.reduces else 2)
+    function = partial(getattr(fastops, call.name), **call.options)
+    traffic = x.nbytes * (1 if call.reduces else 2)
 
     def subject() -> Contender:
         if not on_gpu:

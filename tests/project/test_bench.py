@@ -19,7 +19,18 @@ from bench.model import Case, Contender, Target, UnavailableError, Work, speed
 from fastops._backends.cpu import recycling
 
 ROOT = Path(__file__).parents[2]
-PEERS = ("torch*", "*:torch", "*:cuda", "jax", "onnx*", "opencv", "numexpr", "numkong", "cupy")
+PEERS = (
+    "numbagg",
+    "torch*",
+    "*:torch",
+    "*:cuda",
+    "jax",
+    "onnx*",
+    "opencv",
+    "numexpr",
+    "numkong",
+    "cupy",
+)
 SMALL = Options(quick=True, shrink=28, without=PEERS)
 VALUES = np.arange(8.0)
 
@@ -164,7 +175,7 @@ def test_selection(capsys):
         "kept/bf16-nvfp4",
         "statistics/nanstd-first-axis",
         "statistics/cumsum-vector",
-        "gpu-statistics/move_mean-5000-last-axis",
+        "gpu-statistics/move_std-5000-last-axis",
         "gpu-cast/f32-f16",
         "gpu-small/plan",
         "gpu-transfer/to_host",
