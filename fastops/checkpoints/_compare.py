@@ -121,7 +121,7 @@ def _total(parts: Iterable[_Sums]) -> _Sums:
     return _Sums(sum(signal), sum(noise), max(largest), sum(different), sum(not_finite))
 
 
-@fastops.fuse
+@fastops.fuse(strict=True)
 def _sums(a: Any, b: Any) -> tuple[Any, ...]:
     a, b = fastops.cast(a, np.float64), fastops.cast(b, np.float64)
     finite = fastops.isfinite(a) & fastops.isfinite(b)

@@ -46,7 +46,7 @@ class _InfError(Exception):
     """A tensor holds inf, which the new type lacks."""
 
 
-@fastops.fuse
+@fastops.fuse(strict=True)
 def _cast(x: Any, dtype: str, saturate: bool, rounding: Mode, seed: int) -> tuple[Any, ...]:
     """The result, whether it lost an inf, and the sums of a `Tally`."""
     unsaturated = fastops.cast(x, dtype, rounding=rounding, seed=seed)
@@ -63,7 +63,7 @@ def _cast(x: Any, dtype: str, saturate: bool, rounding: Mode, seed: int) -> tupl
     return result, lost_infs, *energies(*pair), *(fastops.sum(f, dtype=np.int32) for f in fates)
 
 
-@fastops.fuse
+@fastops.fuse(strict=True)
 def _any_inf(x: Any) -> Any:
     return fastops.any(fastops.isinf(x))
 

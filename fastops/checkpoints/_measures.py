@@ -7,7 +7,7 @@ import numpy as np
 import fastops
 
 
-@fastops.fuse
+@fastops.fuse(strict=True)
 def energies(x: Any, stored: Any) -> tuple[Any, Any]:
     """The sums of the squares of `x`, and of its errors."""
     x = fastops.cast(x, np.float32)
@@ -15,6 +15,6 @@ def energies(x: Any, stored: Any) -> tuple[Any, Any]:
     return fastops.sum(x * x), fastops.sum(error * error)
 
 
-@fastops.fuse
+@fastops.fuse(strict=True)
 def amax(x: Any) -> Any:
     return fastops.max(abs(fastops.cast(x, np.float32)))

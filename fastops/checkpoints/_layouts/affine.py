@@ -218,7 +218,7 @@ class Gptq(_Transposed):
         return _by_group(codes, scale, zero, self.group, parts.get("groups"), dtype)
 
 
-@fastops.fuse
+@fastops.fuse(strict=True)
 def _nibbles(words: Any, shifts: Any) -> Any:
     return fastops.cast((words >> shifts) & 15, np.uint8)
 

@@ -18,12 +18,12 @@ _FP4_LEVELS = np.concatenate([_FP4_MAGNITUDES, 0 - _FP4_MAGNITUDES])
 _FP4_PAIRS = np.stack([_FP4_LEVELS.repeat(16), np.tile(_FP4_LEVELS, 16)], 1)  # by byte
 
 
-@fastops.fuse
+@fastops.fuse(strict=True)
 def _times(levels: Any, scale: Any, dtype: Any) -> Any:
     return fastops.cast(levels * scale, dtype)
 
 
-@fastops.fuse
+@fastops.fuse(strict=True)
 def _int8_values(codes: Any, largest: Any, dtype: Any) -> Any:
     return fastops.cast(fastops.cast(codes, np.float32) * largest * np.float32(1 / 127), dtype)
 
