@@ -4,7 +4,7 @@
 
 The rule looks only at the plain functions. Take every public Python function of the modules. Give
 each required parameter a float64 array with values from 0.05 to 0.95, in the first of `SHAPES` for
-which the function returns within two seconds. It counts if it returns only numbers and arrays of
+which the function returns within twenty seconds. It counts if it returns only numbers and arrays of
 them, in any containers, and gives the same at a second call.
 
 Exits with 1 if a fused function gives another answer, or leaves its arguments otherwise.
@@ -99,7 +99,7 @@ def arguments(function):
     count = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
     for shape in SHAPES if count else ():
         args = list(np.random.default_rng(0).uniform(0.05, 0.95, (count, *shape)))
-        signal.setitimer(signal.ITIMER_PROF, 2)
+        signal.setitimer(signal.ITIMER_PROF, 20)
         try:
             first, second = observed(function, args), observed(function, args)
         except Exception:

@@ -11,6 +11,7 @@ from typing import Any
 
 from fastops._fusion import attributes, callees, operations
 from fastops._fusion.containers import ATOMS
+from fastops._fusion.steps import usual_step
 from fastops._fusion.tape import recording
 
 
@@ -30,7 +31,8 @@ class _Operator(_Hook):
         if function is operator.getitem:
             return callees.get_item(tape, *operands)
         if type(operands[0]) not in ATOMS or type(operands[-1]) not in ATOMS:
-            return operations.operate(tape, function, operands)
+            result = usual_step(tape, function, operands)
+            return operations.operate(tape, function, operands) if result is None else result
         result = function(*operands)
         if tape.reads:
             tape.reads.note_arithmetic(function, operands, result)

@@ -14,7 +14,7 @@ from fastops._fusion.containers import ATOMS, leaves
 from fastops._fusion.numpy_moves import MAKERS
 from fastops._fusion.overloads import ufunc_step
 from fastops._fusion.recorded import Lazy
-from fastops._fusion.steps import RULES, method, step
+from fastops._fusion.steps import RULES, method, step, usual_step
 from fastops._fusion.tape import SMALL_BYTES, Tape
 from fastops._ops.blocks import BlockQuantized
 
@@ -88,6 +88,8 @@ def _is_made_lazily(tape: Tape, shape: Any = None, *args: Any, **kwargs: Any) ->
 
 
 def _call(tape: Tape, watched: _Watched, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not kwargs and (result := usual_step(tape, callee, args)) is not None:
+        return result
     given = [x if type(x) in ATOMS else with_lazy_parts(tape, x) for x in args]
     if kwargs:
         kwargs = {name: with_lazy_parts(tape, x) for name, x in kwargs.items()}
@@ -120,13 +122,17 @@ def _python_code(tape: Tape, callee: Any) -> Any:
 def for_call(tape: Tape, callee: Any, watched: _Watched) -> Any:
     """None if the callee is not NumPy's. A ufunc of any library counts as NumPy's."""
     kind: Any = type(callee)
+    if kind is _DISPATCHER:
+        return partial(_call, tape, watched, callee)
     if kind is FunctionType and hasattr(callee, "__wrapped__"):  # `np.errstate` as a decorator
         is_wrapper = is_numpy(callee) and not is_numpy(callee.__wrapped__)
         if is_wrapper and callee.__closure__:
             tape.has_effect()
             return watched(tape, callee)
     if kind is np.ufunc:
-        if "O" in "".join(callee.types[:1]):  # `np.frompyfunc`, which calls Python code
+        if callee not in RULES and "O" in "".join(
+            callee.types[:1]
+        ):  # `np.frompyfunc`, which calls Python code
             return None
     elif kind is BuiltinFunctionType:
         owner = callee.__self__

@@ -14,7 +14,15 @@ from fastops._fusion.numpy_views import as_array, astype, complex_part
 from fastops._fusion.recorded import Lazy, Recorded, RecordedScalar, new_array
 from fastops._fusion.selections import Position, Selection, select, snapshot
 from fastops._fusion.sites import current_site
-from fastops._fusion.steps import RULES, Gives, Rule, method, stands_for
+from fastops._fusion.steps import (
+    DEFAULT_OPTIONS,
+    OPERATIONS,
+    RULES,
+    Gives,
+    Rule,
+    method,
+    stands_for,
+)
 from fastops._fusion.tape import Tape
 from fastops._fusion.views import Unrecordable
 from fastops._fusion.writes import assign_where, assigned, into, update
@@ -25,7 +33,6 @@ from fastops._ops.operator_table import NUMPY, OPERATORS
 
 _Function = Callable[..., Any]
 
-_DEFAULT_OPTIONS = (None, False, "K")  # of an operator
 _MAX_MEMBERS = 32  # the most values that `np.isin` compares with, one by one
 _OPERATOR_NAMES = {
     operator.add: "add",
@@ -59,7 +66,7 @@ def _operator(name: str) -> _Function:
         kinds = set(map(type, args))
         if RecordedScalar in kinds and (list in kinds or tuple in kinds) and name == "multiply":
             raise Unrecordable("a number may repeat a list")
-        return record(tape, operation, _DEFAULT_OPTIONS, args)
+        return record(tape, operation, DEFAULT_OPTIONS, args)
 
     return handler
 
@@ -97,7 +104,7 @@ def _power_operator(tape: Tape, base: Any, exponent: Any) -> Any:
     # NumPy's operator squares, which for bools gives another type than a power does.
     squares = type(exponent) is int and exponent == 2
     if squares and (base.dtype == bool or id(exponent) in current_site().literals):
-        return record(tape, OPERATORS["square"].operation, _DEFAULT_OPTIONS, (base,))
+        return record(tape, OPERATORS["square"].operation, DEFAULT_OPTIONS, (base,))
     return _checked_power(tape, internal.power_operator(base, exponent), exponent)
 
 
@@ -113,6 +120,9 @@ def in_place(handler: _Function) -> Rule:
 
 
 _HANDLERS = {function: _operator(name) for function, name in _OPERATOR_NAMES.items()}
+OPERATIONS |= {
+    x: OPERATORS[name].operation for x, name in _OPERATOR_NAMES.items() if x is not divmod
+}
 _HANDLERS |= {operator.pow: _power_operator, operator.abs: _absolute}
 RULES |= {function: Rule(handler, Gives.POINTWISE) for function, handler in _HANDLERS.items()}
 RULES |= {own: in_place(_HANDLERS[x]) for own, x in libraries.IN_PLACE.items() if x in _HANDLERS}
@@ -160,6 +170,8 @@ def _computed_by(function: _Function) -> _Function:
 for _ufunc, _function in NUMPY.items():
     if isinstance(_ufunc, np.ufunc):
         enter_ufunc(_ufunc, _computed_by(_function))
+        if _ufunc.nout == 1 and _ufunc is not np.power:
+            OPERATIONS[_ufunc] = OPERATORS[_function.__name__].operation
 enter_ufunc(np.power, _power)
 enter_ufunc(np.absolute, _absolute)
 
@@ -239,7 +251,7 @@ def _nonzero(tape: Tape, a: Any) -> Any:
 def _where(tape: Tape, condition: Any, /, *choices: Any) -> Any:
     if not choices:
         return _nonzero(tape, condition)
-    return record(tape, OPERATORS["where"].operation, _DEFAULT_OPTIONS, (condition, *choices))
+    return record(tape, OPERATORS["where"].operation, DEFAULT_OPTIONS, (condition, *choices))
 
 
 def in_common_type(tape: Tape, given: Any) -> tuple[list[Any], np.dtype[Any]]:

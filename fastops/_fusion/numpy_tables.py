@@ -71,7 +71,7 @@ def _take(
     if mode not in ("raise", "wrap", "clip"):
         raise FastopsValueError(f'the mode must be "raise", "wrap" or "clip", not {mode!r}')
     if axis is None:
-        table, axis = np.ravel(table), 0
+        table, axis = ravel(tape, table), 0
     axis = range(table.ndim)[axis]
     if type(indices) is int and mode == "raise":
         part = table[(slice(None),) * axis + (indices,)]

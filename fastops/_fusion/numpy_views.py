@@ -36,8 +36,7 @@ def as_array(tape: Tape, given: Any) -> Recorded:
 
 def sliced(x: Recorded, key: indexes.Index) -> Recorded:
     key = indexes.expanded(key, x.ndim)
-    shape = indexes.indexed_shape(x.shape, key)
-    return x.view(views.Sliced(key), shape, shadow(x)[indexes.as_key(key)].strides)
+    return x.view(views.Sliced(key), *_layout(shadow(x)[indexes.as_key(key)]))
 
 
 def transposed(x: Recorded, order: Sequence[int]) -> Recorded:
@@ -148,6 +147,7 @@ def _set_shape(tape: Tape, x: Any, name: str, shape: Any) -> None:
         raise Unrecordable("the array is not the function's own")
     view = _reshape(tape, x, shape, copy=False)
     x.path, x.shape, x.strides, x.ndim = view.path, view.shape, view.strides, view.ndim
+    x.is_usual = view.is_usual
 
 
 def _flat(tape: Tape, a: Any, order: Any, copy: bool) -> Recorded:
@@ -336,6 +336,8 @@ def _array(
         x = _converted(tape, x, dtype, order)
     elif is_foreign and not (subok and isinstance(x.like, np.ndarray)):
         x = copied(x) if libraries.is_immutable(x.like) else sliced(x, (...,))
+    elif dtype is not None and np.dtype(dtype) is not x.dtype and isinstance(x, Recorded):
+        x = sliced(x, (...,))  # NumPy gives a view for a dtype that is equal but another object
     return sliced(x, (None,) * (ndmin - x.ndim)) if ndmin > x.ndim else x
 
 

@@ -27,6 +27,7 @@ from fastops._fusion.containers import (
 from fastops._fusion.overloads import ITERATORS, in_place_step, watched_items
 from fastops._fusion.recorded import Lazy, Recorded, RecordedScalar
 from fastops._fusion.steps import step
+from fastops._fusion.subscripts import usual_slice
 from fastops._fusion.tape import Tape
 
 _Function = Callable[..., Any]
@@ -160,6 +161,8 @@ def _used_key(tape: Tape, array: Any, key: Any) -> Any:
 
 def get_item(tape: Tape, owner: Any, key: Any, followed: _Function) -> Any:
     """`followed(owner, name)` gives a special method that can be rewritten, or else None."""
+    if (view := usual_slice(tape, owner, key)) is not None:
+        return view
     kind = type(owner)
     if tape.reads:
         tape.reads.pin(key)

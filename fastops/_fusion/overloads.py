@@ -174,6 +174,20 @@ def _number(function: _Function, reason: str) -> _Function:
     return read
 
 
+_BRANCHES = "Python branches on the array's values; use np.where"
+_truth_after_flush = _number(bool, _BRANCHES)
+
+
+def _truth(x: Lazy) -> bool:
+    tape = x.tape
+    is_number = isinstance(x, Recorded) and not x.ndim and x.memory.is_derived and x.like is None
+    if is_number and recording.tape is tape and not tape.depth and tape.can_test(x):  # type: ignore[arg-type]
+        if tape.log:
+            tape.log.note_break(_BRANCHES)
+        return tape.test(x, _BRANCHES)  # type: ignore[arg-type]
+    return _truth_after_flush(x)  # type: ignore[no-any-return]
+
+
 def _as_array(x: Lazy, dtype: Any = None, copy: Any = None) -> Any:
     reason = "the array goes to compiled code, or is stored in a real array"
     return run_plain(lambda x: [np.asarray(x, dtype, copy=copy)], (x,), {}, reason)[0]
@@ -269,12 +283,13 @@ def _install() -> None:
         "__deepcopy__": lambda x, memo: copy.copy(x),
         "__reduce_ex__": _reading(method("__reduce_ex__"), "the array is pickled"),
         "__buffer__": _reading(lambda x, _: memoryview(x), "the array is used as a buffer"),
-        "__bool__": _number(bool, "Python branches on the array's values; use np.where"),
+        "__bool__": _truth,
         "__hash__": _number(hash, "the array's value is looked up in a set or dict"),
         "__index__": _number(operator.index, to_number),
         **{f"__{x.__name__}__": _number(x, to_number) for x in (int, float, complex, round)},
         **{f"__{x.__name__}__": _reading(x, to_text) for x in (str, format)},
         "__repr__": _described,
+        "__dir__": lambda x: dir(x.plain_type()),
     }
     for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert"):
         methods[f"__{name}__"] = forward(getattr(operator, name))

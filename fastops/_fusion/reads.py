@@ -47,6 +47,7 @@ class Reads:
         self.arrays: list[Any] = []  # those from outside
         self.contents: dict[int, tuple[Any, bytes]] = {}  # of the arrays that NumPy has read
         self.launches: list[tuple[Any, tuple[Any, ...]]] = []
+        self.outcomes: list[bool] = []  # of the first launches, each of which tests a value
         self.is_complete = True  # whether the lines cover all that the call has read
         self._kept: list[Any] = []  # holding each object keeps its `id` taken
         self._literals: set[int] = set()

@@ -77,6 +77,7 @@ class Recorded(Lazy):
     """An array or a NumPy scalar whose shape is known: the end of a `path` of views of `memory`."""
 
     real_array: Any = None  # what `values` has given
+    is_usual = False  # whether it is known to have axes in C's order, and the machine's byte order
 
     def __init__(
         self,
@@ -132,7 +133,9 @@ class Recorded(Lazy):
     ) -> RecordedArray:
         path, dtype = (*self.path, view), self.dtype if dtype is None else dtype
         writeable = writeable and self.writeable
-        return RecordedArray(self.tape, self.memory, path, dtype, shape, strides, writeable)
+        x = RecordedArray(self.tape, self.memory, path, dtype, shape, strides, writeable)
+        x.is_usual = shape != () and dtype.isnative and layouts.is_in_c_order(shape, strides)
+        return x
 
     def overwrite(self, new: int) -> None:
         """Take the values of a node of the same type and shape. All views of the memory see it."""
@@ -171,11 +174,14 @@ def new_array(
     order: tuple[int, ...] | None = None,
     dtype: np.dtype[Any] | None = None,
     kind: type[Recorded] = RecordedArray,
+    is_derived: bool | None = None,
 ) -> Recorded:
     """An array with memory of its own. `dtype` may differ from the node's in byte order."""
     own, shape = tape.graph.types[node]
     if dtype is None:
         dtype = own if own.isnative else own.newbyteorder()
-    memory = Memory(dtype, shape, tape.is_deriving)
+    memory = Memory(dtype, shape, tape.is_deriving if is_derived is None else is_derived)
     memory.node, memory.order = node, order
-    return kind(tape, memory, (), dtype, shape, layouts.dense_strides(shape, dtype.itemsize, order))
+    x = kind(tape, memory, (), dtype, shape, layouts.dense_strides(shape, dtype.itemsize, order))
+    x.is_usual = order is None and shape != () and dtype.isnative
+    return x

@@ -191,11 +191,11 @@ def shortcut_of(
     writer = _Writer(tape, reads, new, written)
     try:
         writer.guard_writes()
-        checks = reads.launches[:-1] if new or written or finish else reads.launches
         launches = []
-        for operation, args in checks:
-            launches += [*writer.launch(operation, args, "None"), "if r: return MISS"]
-        for operation, args in reads.launches[len(checks) :]:
+        for (operation, args), outcome in zip(reads.launches, reads.outcomes, strict=False):
+            launches += writer.launch(operation, args, "None")
+            launches.append(f"if bool(r) is not {outcome}: return MISS")
+        for operation, args in reads.launches[len(reads.outcomes) :]:
             launches += writer.launch(operation, args, "out")
         result = f"{reads.constant(finish)}(r)" if finish else writer.result(returned)
     except _NoShortcut:

@@ -74,6 +74,36 @@ def stands_for(*functions: Any, gives: Gives = Gives.NEW) -> Callable[[_Handler]
     return enter
 
 
+# The functions that are just one of fastops' operations, which take the same operands.
+OPERATIONS: dict[Any, Any] = {}
+DEFAULT_OPTIONS = (None, False, "K")  # of an operator
+
+
+def usual_step(tape: Tape, function: Any, args: Sequence[Any]) -> Recorded | None:
+    """`step` for the commonest case, in a fifth of its time. None if this is another.
+
+    That is one of the `OPERATIONS`, on NumPy's arrays in C order and numbers that fit any type.
+    """
+    operation, graph = OPERATIONS.get(function), tape.graph
+    if operation is None or tape.has_libraries or error_state() is not _quiet_state:
+        return None
+    is_derived = None
+    for x in args:
+        kind = type(x)
+        if kind is RecordedArray and x.is_usual and x.tape is tape and x.successor is None:
+            is_derived = is_derived or x.memory.is_derived
+        elif not (kind is float or (kind is int and 0 <= x < 128)):
+            return None
+    if is_derived is None or len(args) != operation.arity or len(graph.nodes) > _MAX_NODES:
+        return None
+    try:
+        inputs = [x.node if type(x) is RecordedArray else tape.number(x) for x in args]
+        node = graph.apply(operation, inputs, DEFAULT_OPTIONS)
+    except (FastopsError, FlushFirst):
+        return None
+    return new_array(tape, node, is_derived=is_derived)
+
+
 def step(
     function: Any, args: Sequence[Any], kwargs: dict[str, Any], rule: Rule | None = None
 ) -> Any:

@@ -10,13 +10,15 @@ from fastops._fusion.nodes import as_lazy, as_recorded, values_of
 from fastops._fusion.numpy_moves import stack
 from fastops._fusion.numpy_tables import MAX_CHANNELS, look_up
 from fastops._fusion.numpy_views import as_array, copied, sliced
-from fastops._fusion.recorded import Lazy, Recorded, RecordedScalar, new_array
+from fastops._fusion.recorded import Lazy, Recorded, RecordedArray, RecordedScalar, new_array
 from fastops._fusion.selections import Position, Selection, select
 from fastops._fusion.steps import Gives, method, stands_for
 from fastops._fusion.tape import Tape
 from fastops._fusion.views import Sliced, Unrecordable
 from fastops._fusion.writes import assign_where, assigned
 from fastops._graph import indexes
+
+_BOUNDS = frozenset([int, type(None)])
 
 
 def _basic(key: Any) -> indexes.Index | None:
@@ -63,6 +65,24 @@ def _listed_channels(tape: Tape, array: Recorded, key: Any) -> Recorded | None:
     node = stack(tape, [sliced(array, (..., i)) for i in chosen.tolist()], -1).node
     model = layouts.miniature(array, array.dtype)[..., [0] * len(chosen)]
     return new_array(tape, node, layouts.order_of(model.shape, model.strides), array.dtype)
+
+
+def usual_slice(tape: Tape, array: Any, key: Any) -> Recorded | None:
+    """`array[key]` for the commonest case, slices of a NumPy array, or None if this is another."""
+    if type(array) is not RecordedArray or tape.has_libraries or array.successor is not None:
+        return None
+    index: list[Any] = []
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is slice:
+            step = item.step
+            item = item.start, item.stop, 1 if step is None else step
+            if not _BOUNDS.issuperset(map(type, item)) or step == 0:
+                return None
+        elif item is not None and item is not ...:
+            return None
+        index.append(item)
+    is_valid = len(index) - index.count(None) <= array.ndim and index.count(...) < 2
+    return sliced(array, tuple(index)) if is_valid and array.tape is tape and index else None
 
 
 @stands_for(operator.getitem, gives=Gives.MOVED)

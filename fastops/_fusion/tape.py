@@ -10,6 +10,7 @@ import math
 import threading
 import weakref
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from fastops._fusion.recorded import Lazy, Memory, Recorded, RecordedArray
 from fastops._fusion.sites import current_site, refusal
 from fastops._fusion.views import Unrecordable
 from fastops._graph.graph import UNKNOWN_LENGTH, Graph, type_of_operand
-from fastops._graph.nodes import Result
+from fastops._graph.nodes import Kind, Node, Result
 from fastops._interop.autograd import as_lent, mark_written
 
 if TYPE_CHECKING:
@@ -60,6 +61,18 @@ def overlap(a: Any, b: Any) -> bool:
         return np.shares_memory(a, b, _MAX_OVERLAP_WORK)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
+
+
+@lru_cache(512)
+def _operation_of(
+    name: str, nodes: tuple[Node, ...], results: tuple[Result, ...]
+) -> tuple[Any, tuple[int, ...]]:
+    """The operation for only what these results need, and the positions of its operands."""
+    whole = Graph()
+    whole.nodes, whole.types = list(nodes), [None] * len(nodes)
+    whole.operands = list(range(sum(node.kind is Kind.OPERAND for node in nodes)))
+    part, renumbered = whole.extract(results)
+    return part.operation(name, renumbered), tuple(part.operands)
 
 
 class Tape:
@@ -171,6 +184,7 @@ class Tape:
         writeable = getattr(flags, "writeable", True)
         x = RecordedArray(self, memory, (), array.dtype, memory.shape, tuple(strides), writeable)
         x.real_array = given
+        x.is_usual = x.ndim > 0 and x.dtype.isnative and layouts.is_in_c_order(x.shape, x.strides)
         if like is not None:
             x.like, self.has_libraries = like, True
         self.known[id(given)] = weakref.ref(x)
@@ -250,8 +264,8 @@ class Tape:
         self, results: list[Result], cause: str, out: Any = None, backend: Any = None
     ) -> Any:
         """Run the graph for these results. It gives the new arrays as a graph's operation does."""
-        graph, results = self.graph.extract(results)
-        operation, arguments = graph.operation(self.name, results), tuple(graph.operands)
+        operation, positions = _operation_of(self.name, tuple(self.graph.nodes), tuple(results))
+        arguments = tuple(map(self.graph.operands.__getitem__, positions))
         # Autograd must follow a write to a tensor, so the dispatcher is shown the tensors.
         shown = tuple(map(as_lent, arguments)) if self.has_libraries and self.written else arguments
         found = call(operation, shown, (), out, backend or self.backend)
@@ -322,8 +336,21 @@ class Tape:
             return
         if self.is_random:
             raise FlushFirst("it checks values that are rounded stochastically")
-        if self.launch([Result(condition.any().node)], "it checks values"):
+        if self.test(condition.any(), "it checks values"):
             raise Unrecordable(reason)
+
+    def test(self, x: Recorded, cause: str) -> bool:
+        """The truth of one value, without a flush. A shortcut tests it again at each call."""
+        outcome = bool(self.launch([Result(x.node)], cause))
+        if self.reads:
+            self.reads.outcomes.append(outcome)
+        return outcome
+
+    def can_test(self, x: Recorded) -> bool:
+        """Whether `test` would compute nothing that the function may go on to use."""
+        if not self.can_break or self.written or self.is_random or x.memory.array is not None:
+            return False
+        return all(y is x or y.memory.array is not None for y in self.live())
 
     def close(self) -> None:
         """Let go of all arrays: a lazy one that could not be replaced still holds this."""

@@ -204,7 +204,7 @@ def test_a_repeated_call_is_not_dispatched_again(name, request, monkeypatch):
 def test_reductions_alone_and_fused(library):
     @fastops.fuse
     def normalized(x):
-        return x / np.sqrt((x * x).mean(-1, keepdims=True)), abs(x).max(0)
+        return x / np.sqrt((x * x).mean(-1, keepdims=True)), np.max(abs(x), 0)
 
     x = library.put(FINITE)
     assert_same_bits(library.get(fastops.sum(x)), fastops.sum(FINITE, backend="cpu"))

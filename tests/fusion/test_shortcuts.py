@@ -145,6 +145,20 @@ def test_nothing_goes_stale(function, change):
         assert_alike(fused(X, ours), function(X, theirs))
 
 
+def test_a_branch_on_the_input_is_tested_at_each_call(recordings):
+    def function(x):
+        if x.min() < -100:
+            raise ValueError("too small")
+        return x / 255 if x.max() > 1 else x + 1
+
+    fused = fastops.fuse(function)
+    for x in [X, X * 0] * 5:
+        assert_alike(fused(x), function(x))
+    assert len(recordings) == 3
+    with pytest.raises(ValueError, match="too small"):
+        fused(X - 1000)
+
+
 def test_an_index_that_goes_out_of_range_later():
     fused = fastops.fuse(lambda x: TABLE[x])
     for _ in range(3):
