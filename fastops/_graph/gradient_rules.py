@@ -59,8 +59,8 @@ def summed_to(g: Term, whole: Shape, shape: Shape) -> Term:
     g, extra = g.broadcast(whole), len(whole) - len(shape)
     stretched = tuple(extra + axis for axis, n in enumerate(shape) if n != whole[extra + axis])
     if stretched:
-        g = reductions.sum(g, stretched, keepdims=True)  # type: ignore[assignment]
-    return reductions.sum(g, tuple(range(extra))) if extra else g  # type: ignore[return-value]
+        g = reductions.sum(g, stretched, keepdims=True)
+    return reductions.sum(g, tuple(range(extra))) if extra else g
 
 
 def _refusal(reason: str = "this step has no gradient rule") -> FastopsTypeError:
@@ -109,6 +109,11 @@ def _of_operator(step: Step) -> Gradients:
         g = tuple(g.get(i) or y[0].zeros(()) for i in range(len(y)))
     found = operation.gradient(g, y, *operands)
     found = [*found] if isinstance(found, tuple) else [found]
+    for position, gradient in enumerate(found):
+        if gradient is NotImplemented:
+            if step.wanted[position]:
+                raise _refusal(f"this step has no gradient rule for its operand {position + 1}")
+            found[position] = None
 
     if masking := step.inputs[operation.arity :]:  # the mask of `where`, and what `out` held
         found = [x and op.where(masking[0], x, 0) for x in found]
@@ -128,7 +133,7 @@ def _of_take(step: Step) -> Gradients:
         raise _refusal(f"a table has a gradient only up to {_LONGEST_TABLE} entries, not {length}")
     entries = table.supplied(np.arange(length).reshape(length, *[1] * len(shape)))
     is_taken = op.equal(indices, entries) | op.equal(indices, entries - table.supplied(length))
-    return [reductions.sum(op.where(is_taken, step.g, 0), tuple(range(1, len(shape) + 1)))]  # type: ignore[list-item]
+    return [reductions.sum(op.where(is_taken, step.g, 0), tuple(range(1, len(shape) + 1)))]
 
 
 def _passed_on(step: Step) -> Gradients:
@@ -143,7 +148,8 @@ class _Reduced:
     """A reduction, with its gradient and its result in the shape that `keepdims` gives."""
 
     def __init__(self, step: Step) -> None:
-        x, mask, self.start = [*step.inputs, None, None][:3]
+        x, *others = step.inputs
+        mask, self.start = [*others, None, None][:2]
         axis, keepdims, *self.options = step.node.options
         self.axes, self.x = axes_of(axis, x.ndim), x.astype(step.g.dtype)
         kept = tuple(None if axis in self.axes else indexes.ALL for axis in range(x.ndim))
@@ -270,7 +276,7 @@ def _group_sum(x: Traced, grouping: Grouping) -> Traced:
 
 _SPREAD = Elementwise("gradient of a scale", spread).registered()
 _GROUP_SUM = Elementwise("gradient of the groups", _group_sum).registered()
-_GROUP_REACH = Elementwise("gradient of the reach", lambda *given: reaches(*given, True)[0])
+_GROUP_REACH = Elementwise("gradient of the reach", lambda x, by: reaches(x, by, True)[0])
 
 
 class _Groups(NamedTuple):

@@ -6,6 +6,9 @@ NumPy's function of that name in fused code, and adds it to `fastops check`.
 `ufunc.Gradient` describes a gradient rule. At ties and kinks, the rules give what PyTorch gives.
 """
 
+# A gradient rule may call an operator that is defined below it.
+# mypy: disable-error-code="has-type"
+
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -549,12 +552,17 @@ poch = binary(
     rules.in_float64(gammas.pochhammer),
     "The rising factorial, `gamma(a + b) / gamma(a)`.",
     transcendental=True,
+    gradient=lambda g, y, a, b: (g * y * (digamma(a + b) - digamma(a)), g * y * digamma(a + b)),
 )
 binom = binary(
     "binom",
     rules.in_float64(gammas.binomial),
     "The binomial coefficient, `a` choose `b`, for any real numbers.",
     transcendental=True,
+    gradient=lambda g, y, a, b: (
+        g * y * (digamma(a + 1) - digamma(a - b + 1)),
+        g * y * (digamma(a - b + 1) - digamma(b + 1)),
+    ),
 )
 zeta = unary("zeta", rules.in_float64(zetas.riemann), "Riemann's zeta function.", True)
 hurwitz_zeta = binary(
@@ -562,6 +570,7 @@ hurwitz_zeta = binary(
     rules.in_float64(zetas.hurwitz),
     "Hurwitz's zeta function: the sum of `(b + k) ** -a` over `k` from 0.",
     transcendental=True,
+    gradient=lambda g, y, a, b: (NotImplemented, -g * a * hurwitz_zeta(a + 1, b)),
 )
 
 # Other names, NumPy's and the array API's

@@ -76,8 +76,8 @@ def _graph_of(signature: Signature, seeds: Sequence[int] = ()) -> tuple[Graph, l
             numbers[number] = graph.add(node.kind, tuple(inputs), *node[2:])
         results = [numbers[result.node] for result in operation.results]
     else:
-        node = graph.apply(operation, given, options)
-        results = [node] if type(graph.types[node]) is ArrayType else [*graph.items(node)]
+        found = graph.apply(operation, given, options)
+        results = [found] if type(graph.types[found]) is ArrayType else [*graph.items(found)]
     for i, out in enumerate(outs or ()):
         results[i] = graph.convert(results[i], out.dtype)
         if graph.types[results[i]].shape != out.shape:

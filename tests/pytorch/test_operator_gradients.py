@@ -16,7 +16,7 @@ from tests.support import refused
 # Where an operator is smooth, if not from 0.2 to 0.9.
 DOMAINS = {"arccosh": (1.2, 3)}
 OPERAND_COUNTS = {"clip": 3, "leaky_relu": 2}
-TESTED_APART = ("take", "ldexp", "where")
+TESTED_APART = ("take", "ldexp", "where", "zeta", "hurwitz_zeta")
 
 
 def operands_of(name):
@@ -50,6 +50,7 @@ def test_gradcheck(name):
 def test_gradcheck_of_operators_with_operands_of_other_kinds():
     x, y, mask = uniform(2, 3), uniform(3), uniform(2, 3, seed=5) > 0
     gradcheck(lambda x: ft.ldexp(x, torch.tensor([-2, 0, 5])), x)
+    gradcheck(lambda x: ft.hurwitz_zeta(3, x + 3) + ft.digamma(x), x)
     gradcheck(lambda x, y: ft.where(mask, x, y), x, y)
     gradcheck(lambda table: ft.take(table, torch.tensor([[0, 2, -1], [2, 2, -3]])), y)
     gradcheck(lambda x, y: ft.multiply(x, y, where=mask), x, y)
@@ -153,6 +154,8 @@ def test_a_step_without_a_rule_is_refused_by_name_in_the_backward_pass():
     x = uniform(2, 32, dtype=torch.float32)
     for result, name in [
         (ft.cummax(x), "cummax"),
+        (ft.zeta(x), "zeta"),
+        (ft.hurwitz_zeta(x, 2), "hurwitz_zeta"),
         (ft.dequantize_blocks(ft.quantize_blocks(x, "mxfp8_e4m3")), "dequantize_blocks"),
         (ft.choose_scale(x, torch.int8, scale_rule="search")[0], "choose_scale"),
         (ft.fuse(lambda x: ft.dequantize(ft.quantize(x, "int8", 0.1), 0.1))(x), "quantize"),
