@@ -63,6 +63,8 @@ def get(tape: Tape, for_call: _ForCall, owner: Any, name: str) -> Any:
                 value = getattr(owner, name)
                 if tape.reads and isinstance(owner, enum.Enum):
                     tape.reads.note(f"{tape.reads.constant(owner)}.{name}", value)
+                elif tape.reads and name not in getattr(kind, "_fields", [name]):
+                    tape.reads.note_of_class(kind, name)
                 return value
         owner = tape.use(owner)
         if isinstance(owner, Lazy):

@@ -16,6 +16,7 @@ from fastops._errors import FastopsError, FastopsTypeError
 from fastops._fusion import libraries
 from fastops._fusion.containers import Replacer, leaves
 from fastops._fusion.recorded import Lazy, Memory, Recorded, RecordedArray, RecordedScalar
+from fastops._fusion.sites import refusal
 from fastops._fusion.tape import SMALL_BYTES, Tape, overlap, recording
 from fastops._fusion.views import Unrecordable
 from fastops._ops.transfers import to_host
@@ -84,6 +85,10 @@ def after_access(tape: Tape, saved: _Saved) -> None:
 
 def _permit(tape: Tape, arrays: list[Lazy], reason: str, kind: type[FastopsError]) -> None:
     """Note the break, or refuse it."""
+    if tape.is_closed:
+        if all(part.memory.array is not None for x in arrays for part in x.parts()):
+            return
+        raise refusal(tape.name, "this array has left a plan, and so has no values")
     if tape.is_valueless:
         raise tape.refusal(f"{reason}. {tape.why_no_values}", kind)
     if tape.strict:
@@ -105,8 +110,11 @@ def _permit(tape: Tape, arrays: list[Lazy], reason: str, kind: type[FastopsError
 
 def _fetched(x: Recorded) -> Any:
     """A read-only copy, since a write to it would not reach the device."""
-    array = x.memory.array
-    array = np.array(array.compute()) if operands.is_lazy(array) else to_host(array)
+    array, tape, recording.tape = x.memory.array, recording.tape, None
+    try:  # dask may call other fused functions in this thread
+        array = np.array(array.compute()) if operands.is_lazy(array) else to_host(array)
+    finally:
+        recording.tape = tape
     array.flags.writeable = False
     return array[()] if type(x) is RecordedScalar else array
 

@@ -167,7 +167,7 @@ def _reading(tape: Tape, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
         expose(tape, (given, kwargs))
         return callee(*given, **kwargs)
     result = callee(*given)
-    if tape.reads:
+    if tape.reads and not (callee is float and any(result is x for x in given)):
         tape.reads.note_arithmetic(callee, given, result)
     return result
 
@@ -278,8 +278,10 @@ def _bound(own: _Function, callee: Any) -> _Function:
 
 
 _READERS = (bool, int, float, complex, str, repr, format, round, hash, range, slice, chr, ord)
-_LOOPERS = (list, tuple, zip, enumerate, iter, next, itertools.chain, itertools.product)
-_LOOPERS += (itertools.islice, itertools.pairwise, itertools.zip_longest, itertools.combinations)  # type: ignore[assignment]
+_LOOPERS = (
+    *(list, tuple, zip, enumerate, iter, itertools.chain, itertools.product, itertools.islice),
+    *(itertools.pairwise, itertools.zip_longest, itertools.combinations),
+)
 _OPERATORS = (*libraries.OPERATORS, *libraries.IN_PLACE)
 # Each takes the tape, and then the arguments.
 _SUBSTITUTES: dict[Any, _Function] = {
@@ -299,6 +301,9 @@ _SUBSTITUTES: dict[Any, _Function] = {
     reversed: lambda tape, x: reversed(x if is_container(type(x)) else operations.shown(tape, x)),
     dict: lambda tape, /, *args, **kwargs: dict(
         *map(partial(operations.opened, tape), args), **kwargs
+    ),
+    next: lambda tape, items, *default: next(
+        iterated(tape, items) if hasattr(items, "__next__") else items, *default
     ),
     sum: _sum,
     len: _len,
@@ -401,7 +406,9 @@ def _for_built_in(tape: Tape, callee: Any) -> Any:
 
 
 def _for_class(tape: Tape, kind: type[Any]) -> Any:
-    is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
+    is_named_tuple = str(getattr(kind.__new__, "__globals__", {}).get("__name__")).startswith(
+        "namedtuple_"
+    )
     if issubclass(kind, BaseException) or is_named_tuple:
         return kind
     is_usual = type(kind).__call__ is type.__call__ and kind.__new__ is object.__new__  # type: ignore[comparison-overlap]

@@ -92,6 +92,9 @@ class Fused:
     def _record(self, tape: Tape, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         try:
             box = [self._run(tape, args, kwargs)]  # so that `_finish` can hold the only reference
+            if tape.refused:  # the function has caught it
+                raise tape.refused
+            results.check_selections(tape)
         except Exception as error:
             self._fail(tape, error, args, kwargs)
             raise
@@ -112,9 +115,6 @@ class Fused:
             recording.tape = outer
 
     def _finish(self, tape: Tape, box: list[Any], out: Any) -> Any:
-        if tape.refused:
-            raise tape.refused
-        results.check_selections(tape)
         shortcut = None
         if tape.is_planning or out is not None:
             nesting, arrays = results.flattened(tape, box.pop())
@@ -138,12 +138,14 @@ class Fused:
     def _fail(self, tape: Tape, error: Exception, args: Any, kwargs: Any) -> None:
         """Make the writes that came before an error. Raise a refusal if that is the cause."""
         try:
-            if tape.refused and tape.refused is not error:
-                raise tape.refused from error
-            if not (tape.refused or tape.is_valueless):
+            if tape.is_valueless:
+                results.abandon(tape)
+            else:
                 results.compute_all(tape, after_error=True)
                 error.args = results.with_real_arrays(error.args)
                 results.release(tape, error.args, search=False)
+            if tape.refused and tape.refused is not error:
+                raise tape.refused from error
         finally:
             tape.close()
         # A built-in without a signature has checked its arguments itself.

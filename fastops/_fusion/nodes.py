@@ -100,7 +100,10 @@ def same_values(a: Recorded, b: Recorded) -> bool:
         seen.add(pair)
         first, second = (graph.nodes[node] for node in pair)
         if first.kind is second.kind is Kind.OPERAND:
-            is_same = _same_number(graph.operands[first.options], graph.operands[second.options])
+            numbers = graph.operands[first.options], graph.operands[second.options]
+            is_same = _same_number(*numbers)
+            if a.tape.reads and numbers[0] is not numbers[1]:
+                a.tape.reads.pin(numbers)
         else:
             steps = [(x.kind, len(x.inputs), x.options, x.operation) for x in (first, second)]
             is_same = steps[0] == steps[1] and not graph.is_random(pair[0])

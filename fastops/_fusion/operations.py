@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from fastops._fusion import libraries
-from fastops._fusion.breaks import before_access, run_plain
+from fastops._fusion.breaks import before_access, is_standard, run_plain
 from fastops._fusion.containers import (
     ATOMS,
     CONTAINERS,
@@ -38,6 +38,7 @@ _STANDARD = ("builtins", "collections", "itertools")
 # A class that has no other special methods runs no code when it is tested, compared or shown.
 _INERT_METHODS = {"init", "new", "call", "post_init", "setattr", "delattr", "init_subclass"}
 _INERT_METHODS |= {"repr", "eq", "hash", "replace", "getstate", "setstate", "annotate_func"}
+_INERT_METHODS |= {"getattribute", "reduce", "lt", "le", "gt", "ge", "ne"}
 MARK = "rewritten by fastops"  # the last constant of such code
 
 
@@ -55,13 +56,7 @@ def is_inert(kind: type[Any]) -> bool:
         for name, member in vars(base).items()
         if name.startswith("__") and callable(member)
     )
-    return {*special} - {"getattribute", "reduce"} <= _INERT_METHODS | {
-        "lt",
-        "le",
-        "gt",
-        "ge",
-        "ne",
-    }
+    return _INERT_METHODS.issuperset(special)
 
 
 @cached_by_type
@@ -80,9 +75,11 @@ def expose(tape: Tape, value: Any) -> None:
         tape.reads.pin(value)
     found = []
     for item in leaves(value):
-        if isinstance(item, Lazy) or _is_own_iterator(tape, item):
+        if isinstance(item, Lazy):
             continue
-        if not is_inert(type(item)):
+        if _is_own_iterator(tape, item):
+            tape.has_effect()  # what it yields goes unseen
+        elif not is_inert(type(item)):
             found.append(item)
         elif not callable(item):
             tape.has_effect()  # its `__eq__` or `__repr__` may read attributes
@@ -117,7 +114,8 @@ def operate(tape: Tape, function: _Function, operands: tuple[Any, ...]) -> Any:
     if tape.sequences and any(id(x) in tape.sequences for x in args):
         args = _as_arrays(tape, function, args)
     first, is_in_place = type(args[0]), function in libraries.IN_PLACE
-    if is_in_place and issubclass(first, _MUTABLE):
+    is_array = isinstance(args[-1], Lazy | np.ndarray | np.generic)
+    if is_in_place and issubclass(first, _MUTABLE) and not is_array:
         note_change(tape, args[0])
         tape.escapes.note(args[0])
         return function(args[0], iterated(tape, args[1]))
@@ -171,6 +169,8 @@ def get_item(tape: Tape, owner: Any, key: Any, followed: _Function) -> Any:
     if is_container(kind) or is_atom(kind):
         if type(key) not in ATOMS:
             expose(tape, key)
+        if tape.reads and issubclass(kind, dict):
+            tape.reads.pin(list(owner))
         if hasattr(kind, "__missing__"):
             note_change(tape, owner)
         return owner[key]
@@ -315,8 +315,5 @@ def entered(tape: Tape, manager: Any) -> Any:
     if kind is np.errstate or not hasattr(kind, "__exit__"):
         return manager
     tape.has_effect()
-    is_quiet = kind.__module__ in ("warnings", "_py_warnings") or kind.__name__ in (
-        "suppress",
-        "nullcontext",
-    )
-    return manager if is_quiet else _Manager(manager)
+    is_quiet = kind.__name__ in ("catch_warnings", "suppress", "nullcontext")
+    return manager if is_quiet and is_standard(kind.__module__) else _Manager(manager)

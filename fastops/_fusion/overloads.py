@@ -131,7 +131,8 @@ def _items_of_array(x: Any, length: int) -> Iterator[Any]:
 
 
 def _items_of_iterator(iterator: Any) -> Iterator[Any]:
-    while (item := run_plain(next, (iterator, ...), {})) is not ...:
+    end = object()
+    while (item := run_plain(next, (iterator, end), {})) is not end:
         yield item
 
 

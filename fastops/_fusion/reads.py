@@ -12,13 +12,14 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastops._dispatch import operands
-from fastops._fusion.containers import CONTAINERS, NUMBERS
+from fastops._fusion.containers import CONTAINERS, NUMBERS, is_atom
 from fastops._fusion.tape import SMALL_BYTES
 from fastops._interop import tensors
 
@@ -30,6 +31,7 @@ _MAX_ITEMS = 256
 _OWN = ("fastops._ops", "fastops._fusion", "fastops._dispatch", "fastops.torch")
 _SINGLETONS = (type(None), type(...), bool, type, ModuleType, np.ufunc, enum.Enum, type(np.sum))
 _BY_EQUALITY = (int, str, bytes, range, np.dtype)
+_VALUES = (*_BY_EQUALITY, float, complex, np.generic, Fraction)
 
 
 def is_library_function(function: Any) -> bool:
@@ -96,9 +98,12 @@ class Reads:
             self.require(f"{expression} is {(name := self.constant(value))}")
             if value is not None and kind is not bool:
                 self.names[id(value)] = name
-        elif issubclass(kind, (*_BY_EQUALITY, float, complex, np.number, np.bool_)):
+        elif issubclass(kind, _VALUES) and kind is not np.void:
             self.pin(value)
             self._require_equal(expression, value)
+        elif is_atom(kind):  # no hook will tell when the function looks into it
+            self.require(f"{expression} is {self.constant(value)}")
+            self.is_complete = kind.__module__.startswith("numpy")
         else:
             self.names[id(value)] = name = self._bind(expression, value)
             self.require(f"type({name}) is {self.constant(kind)}")
@@ -231,12 +236,12 @@ class Reads:
         else:
             self.is_complete = False
 
-    def pin(self, value: Any) -> None:
+    def pin(self, value: Any, spared: Sequence[Any] = ()) -> None:
         """The call depends on the values of the floats in `value`, and not just by arithmetic."""
         pending, seen = [value], set()
         while pending and self.free:
             item = pending.pop()
-            if type(item) is float:
+            if type(item) is float and not any(item is x for x in spared):
                 if (name := self.free.pop(id(item), None)) is not None:
                     self._require_equal(name, item)
                     self._literals.add(id(item))

@@ -99,6 +99,23 @@ def release(tape: Tape, result: Any, search: bool = True) -> None:
         replace_everywhere(left, plain_or_values)
 
 
+def abandon(tape: Tape) -> None:
+    """End a call that computes nothing. What it has cached, such as `np.ones(n)`, must be real."""
+    if not tape.escapes:
+        return
+    live = tape.live()
+    if pending := {
+        x.memory: None for x in live if x.memory.array is None and not x.memory.is_derived
+    }:
+        tape.compute(list(pending), _END, alone=True)
+
+    def if_known(x: Lazy) -> Any:
+        is_known = all(type(part.memory.array) is np.ndarray for part in x.parts())
+        return plain_or_values(x) if is_known else x
+
+    tape.escapes.replace(if_known, in_objects=True)
+
+
 def _survivors(tape: Tape) -> list[Lazy]:
     references: list[Any] = [*tape.arrays, *tape.deferred]
     return [x for reference in references if (x := reference()) is not None]
@@ -247,5 +264,6 @@ def intercept(tape: Tape, nesting: Any, results: list[Recorded], out: Any) -> No
     except Intercepted as intercepted:
         fixed = frozenset(range(len(args))) - taken
         intercepted.request = intercepted.request._replace(scalars=fixed)
+        abandon(tape)
         raise
     raise AssertionError("the dispatcher runs no intercepted call")

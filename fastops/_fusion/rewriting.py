@@ -34,9 +34,11 @@ _UNARY = {"UNARY_NEGATIVE": "neg", "UNARY_POSITIVE": "pos", "UNARY_INVERT": "inv
 # The instructions that look into an object, the hook that sees it first, and how deep it lies.
 _LOOKS = {
     **dict.fromkeys(["TO_BOOL", "UNARY_NOT"], ("tested", 1)),
-    **dict.fromkeys(["GET_ITER", "GET_YIELD_FROM_ITER", "UNPACK_SEQUENCE"], ("iterated", 1)),
+    **dict.fromkeys(["GET_ITER", "UNPACK_SEQUENCE"], ("iterated", 1)),
     **dict.fromkeys(["UNPACK_EX", "LIST_EXTEND", "SET_UPDATE"], ("iterated", 1)),
-    **dict.fromkeys(["FORMAT_SIMPLE", "CONVERT_VALUE", "SET_ADD"], ("shown", 1)),
+    **dict.fromkeys(
+        ["FORMAT_SIMPLE", "CONVERT_VALUE", "SET_ADD", "GET_YIELD_FROM_ITER"], ("shown", 1)
+    ),
     **dict.fromkeys(["DICT_MERGE", "DICT_UPDATE"], ("opened", 1)),
     "FORMAT_WITH_SPEC": ("shown", 2),
     "BEFORE_WITH": ("entered", 1),
@@ -167,6 +169,8 @@ def _before(items: list[Any], place: int, hooks: _Hooks) -> list[_Step]:
     name, arg = items[place].name, items[place].arg
     if _starts_call(items, place):
         return _through(hooks("call", None), _depth_of_callee(items, place))
+    if name == "GET_ITER" and type(arg) is int and arg:  # `yield from`, since 3.15
+        return _through(hooks("shown", None))
     if name in _LOOKS and not (name == "UNARY_NOT" and _CALLEE_IS_LOWER):
         kind, depth = _LOOKS[name]
         return _through(hooks(kind, None), depth)

@@ -5,6 +5,7 @@ outside, launches that call's kernel on the new arrays, and builds the result. I
 or the launch raises, it gives MISS and has done nothing.
 """
 
+import sys
 from collections.abc import Callable
 from functools import lru_cache
 from types import CodeType, FunctionType
@@ -203,6 +204,9 @@ def shortcut_of(
     if any(map(tensors.is_tensor, reads.arrays)):
         reads.require(f"mode.gives_tensors is {autograd.mode.gives_tensors}")
     for tensor in filter(tensors.is_tensor, reads.arrays):
+        if not tensor.is_floating_point():  # dividing it gives the default type
+            default = sys.modules["torch"].get_default_dtype
+            reads.require(f"{reads.constant(default)}() is {reads.constant(default())}")
         if tensor.requires_grad or autograd.mode.gives_tensors:
             reads.require(f"is_tracked({reads.names[id(tensor)]}) is {autograd.is_tracked(tensor)}")
     if not reads.finish():

@@ -63,9 +63,6 @@ def attribute(name: str) -> libraries.Property:
     return libraries.Property(name)
 
 
-_FREE_OF_VALUES = (np.where, np.clip, method("clip"))
-
-
 def stands_for(*functions: Any, gives: Gives = Gives.NEW) -> Callable[[_Handler], _Handler]:
     def enter(handler: _Handler) -> _Handler:
         RULES.update(dict.fromkeys(functions, Rule(handler, gives)))
@@ -122,12 +119,14 @@ def step(
     args = [x if type(x) in ATOMS else tape.use(x) for x in args]
     if kwargs:
         kwargs = {name: tape.use(x) for name, x in kwargs.items()}
-    if tape.reads:
-        _pin_numbers(tape, function, args, kwargs)
     while True:
         tape.depth, must_flush = 1, False
         try:
-            return _recorded(tape, function, rule, args, kwargs)
+            count = len(tape.graph.operands)
+            result = _recorded(tape, function, rule, args, kwargs)
+            if tape.reads:  # a float that has not become an operand has gone into the steps
+                tape.reads.pin((args, kwargs), spared=tape.graph.operands[count:])
+            return result
         except Exception as error:
             # The error itself is not kept, since its frames hold arrays that would be computed.
             must_flush = isinstance(error, FlushFirst)
@@ -138,16 +137,6 @@ def step(
         if not must_flush:
             return run_plain(function, args, kwargs, reason, kind)
         tape.flush(reason)
-
-
-def _pin_numbers(tape: Tape, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    """These steps make a node of a float whatever its value. Any other may depend on the value."""
-    is_arithmetic = function in libraries.OPERATORS or function in libraries.IN_PLACE
-    is_free = is_arithmetic or isinstance(function, np.ufunc) or function in _FREE_OF_VALUES
-    if tape.reads:
-        tape.reads.pin([kwargs, [x for x in args if not (is_free and type(x) is float)]])
-        if tape.has_libraries and function in _FREE_OF_VALUES:
-            tape.reads.pin(args)
 
 
 def _kind_of(error: Exception) -> type[FastopsError]:

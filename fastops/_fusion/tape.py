@@ -85,6 +85,7 @@ class Tape:
     has_libraries = False  # whether any operand is of a library with rules of its own
     is_random = False  # whether the graph draws random numbers
     has_only_sequences = False  # whether lists of numbers are the only arrays among the arguments
+    is_closed = False
     indexings = 0  # how often the function has indexed an array
     lengths: frozenset[int] = frozenset()  # the longest of each shape that the function has seen
     refused: FastopsError | None = None
@@ -177,6 +178,8 @@ class Tape:
             self._place(memory, array, given)
         if self.reads:
             self.lifted.append(memory)
+            if not any(given is x for x in self.reads.arrays) and type(given) is not np.ndarray:
+                self.has_effect()  # a shortcut has no check for this library's arrays
         strides = getattr(array, "strides", None)
         if strides is None or operands.is_lazy(array):
             strides = layouts.dense_strides(memory.shape, array.dtype.itemsize, None)
@@ -355,5 +358,6 @@ class Tape:
     def close(self) -> None:
         """Let go of all arrays: a lazy one that could not be replaced still holds this."""
         self.restart()
+        self.is_closed = True
         self.arguments, self.lifted, self.sequences, self.escapes = [], [], {}, Escapes()
         self.refused = self.reads = self.log = None

@@ -130,7 +130,15 @@ def _evaluates(x):
     return eval("y*2"), y
 
 
+def _extends(x):
+    items = [1, 2, 3, 4]
+    items += x[0]
+    return items
+
+
 FUNCTIONS = [
+    _extends,
+    lambda x: next(iter(()), x),
     lambda x: list(_generator(x)),
     lambda x: asyncio.run(_coroutine(x)),
     lambda x: Derived(x).f(x),

@@ -1,7 +1,9 @@
 """A repeated call skips the recording, and never uses anything stale."""
 
 import dataclasses
+import decimal
 import enum
+import fractions
 import functools
 import gc
 import math
@@ -10,6 +12,7 @@ import types
 
 import numpy as np
 import pytest
+import scipy.special
 
 import fastops
 from fastops._fusion.fused import Fused
@@ -143,6 +146,24 @@ def test_nothing_goes_stale(function, change):
         if step == 4:
             change(ours), change(theirs)
         assert_alike(fused(X, ours), function(X, theirs))
+
+
+@pytest.mark.parametrize(
+    ("function", "values"),
+    [
+        (lambda x, t: x * t, [fastops.bfloat16(n) for n in (2, 3)]),
+        (lambda x, t: x * float(t), [fractions.Fraction(1, n) for n in (2, 3)]),
+        (lambda x, t: x * float(t), [decimal.Decimal(n) for n in (2, 3)]),
+        (lambda x, t: x * len(t), [bytearray(n) for n in (2, 3)]),
+        (lambda x, t: x * math.fsum(t for _ in range(2)), [0.75, 0.375]),
+        (lambda x, t: scipy.special.xlogy(t, x * 0 + 1) + np.clip(t, x, 9), [0.75, 0.375]),
+        (lambda x, t: np.full_like(x, t * 8, int) + np.round(x, int(t * 4)), [0.75, 0.375]),
+    ],
+)
+def test_no_argument_goes_stale(function, values):
+    fused = fastops.fuse(function)
+    for t in [values[0]] * 3 + [values[1]]:
+        assert_alike(fused(X, t), function(X, t))
 
 
 def test_a_branch_on_the_input_is_tested_at_each_call(recordings):

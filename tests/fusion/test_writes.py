@@ -1,6 +1,7 @@
 """Writes reach the caller, and results have NumPy's layouts and aliases."""
 
 import collections
+import contextlib
 import types
 
 import dask.array as da
@@ -135,6 +136,20 @@ def test_what_is_stored_outside_is_a_real_array():
     assert fastops.fuse(function)(X)() is X and box.pair[0] is X
     got = box.pair[1], last, kept, queue[0]["row"], box.unseen
     assert_alike(got, (X.T + 1, X * 2, X[0] - 1, X[1], X * 3))
+
+
+@pytest.mark.parametrize("call", [fastops.plan, fastops.validate, lambda f, x: f(x)])
+def test_a_cache_gets_real_arrays_even_from_a_plan_or_a_refused_call(call):
+    cache = {}
+
+    def function(x):
+        cache["window"] = np.ones(len(x))
+        return x * 2 if call is fastops.plan else np.sort(x)
+
+    with contextlib.suppress(fastops.FastopsError):
+        call(strict(function), X)
+    assert_same_bits(cache["window"], np.ones(9))
+    assert type(cache["window"]) is np.ndarray
 
 
 def test_a_list_that_is_dropped_keeps_nothing_alive():
