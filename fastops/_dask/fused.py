@@ -116,10 +116,25 @@ def _evaluated(node: Node, inputs: list[Any], backend: Any) -> Any:
 
 
 def _updated(base: Any, index: indexes.Index, value: Any, library: Any) -> Any:
-    if None in index:  # dask assigns to no new axes
-        value = library.broadcast_to(value, indexes.indexed_shape(base.shape, index))
-        value = value[tuple(0 if x is None else np.s_[:] for x in index if type(x) is not int)]
-    base[indexes.as_key(tuple(item for item in index if item is not None))] = value
+    """dask assigns wrongly where an integer precedes a reversed slice, so it gets rising slices."""
+    shape = indexes.indexed_shape(base.shape, index)
+    if 0 in shape:
+        return base
+    lengths, window, aligned = iter(base.shape), [], list[Any]()
+    for item in index:
+        if item is None:
+            aligned.append(0)
+        elif type(item) is int:
+            first = indexes.position(item, next(lengths))
+            window.append(slice(first, first + 1))
+            aligned.append(None)
+        else:
+            chosen = range(next(lengths))[slice(*item)]
+            window.append(
+                slice(min(chosen[0], chosen[-1]), max(chosen[0], chosen[-1]) + 1, abs(item[2]))
+            )
+            aligned.append(slice(None, None, 1 if item[2] > 0 else -1))
+    base[*window, ...] = library.broadcast_to(value, shape)[*aligned, ...]
     return base
 
 

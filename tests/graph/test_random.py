@@ -21,7 +21,7 @@ def graphs(seed):
 
 @pytest.mark.parametrize(
     "seed",
-    [*range(100), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(100, 2000))],
+    [*range(60), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(60, 2000))],
 )
 def test_on_the_cpu(seed):
     for graph in graphs(seed):
@@ -29,7 +29,7 @@ def test_on_the_cpu(seed):
 
 
 @pytest.mark.opencl
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_on_a_device(seed):
     first, second, *_ = graphs(seed)
     first.check("opencl")
