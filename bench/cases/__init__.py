@@ -10,6 +10,7 @@ from bench.cases import (
     checkpoints,
     cuda,
     cuda_functions,
+    cuts,
     everyday,
     formulas,
     functions,
@@ -25,6 +26,7 @@ from bench.cases import (
     statistics,
     tosa,
     training,
+    whole_functions,
 )
 from bench.model import Case
 
@@ -33,6 +35,8 @@ _MODULES = (
     operators,
     functions,
     formulas,
+    whole_functions,
+    cuts,
     quantization,
     gguf,
     reductions,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
 import time
@@ -12,7 +13,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench import cases, data, jobs, report, runner, timing, verdicts
+import fastops
+from bench import cases, data, fused_sweep, jobs, report, runner, timing, verdicts
 from bench.__main__ import main
 from bench.measure import Options, blank_record, measure
 from bench.model import Case, Contender, Target, UnavailableError, Work, speed
@@ -31,7 +33,7 @@ PEERS = (
     "numkong",
     "cupy",
 )
-SMALL = Options(quick=True, shrink=28, without=PEERS)
+SMALL = Options(quick=True, shrink=28, without=(*PEERS, "numba*"))
 VALUES = np.arange(8.0)
 
 
@@ -176,6 +178,10 @@ def test_selection(capsys):
         "statistics/nanstd-first-axis",
         "statistics/cumsum-vector",
         "gpu-statistics/move_std-5000-last-axis",
+        "whole-small/heat-step",
+        "whole-kept/adam-step",
+        "cuts/interp-jittered",
+        "first-call/scaling",
         "gpu-cast/f32-f16",
         "gpu-small/plan",
         "gpu-transfer/to_host",
@@ -188,6 +194,15 @@ def test_real_cases_give_the_expected_values(pattern, monkeypatch):
     assert (found["errors"], found["differs"]) == ({}, {})
     assert found["size"] <= 4096
     assert "fastops" in found["times"]
+
+
+@pytest.mark.parametrize("index", range(4))
+def test_the_sweeps_programs_are_valid_and_repeat(index):
+    (source, args), (again, _) = (fused_sweep.program(random.Random(index), 14) for _ in range(2))
+    scope = {"np": np}
+    exec(source, scope)
+    assert source == again
+    np.testing.assert_allclose(fastops.fuse(scope["f"])(*args), scope["f"](*args), 1e-3, 1e-3)
 
 
 def test_the_worker_is_replaced_after_a_crash_or_a_hang():
