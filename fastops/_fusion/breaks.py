@@ -19,6 +19,7 @@ from fastops._fusion.recorded import Lazy, Memory, Recorded, RecordedArray, Reco
 from fastops._fusion.sites import refusal
 from fastops._fusion.tape import SMALL_BYTES, Tape, overlap, recording
 from fastops._fusion.views import Unrecordable
+from fastops._interop import tensors
 from fastops._ops.transfers import to_host
 
 _FEW_NUMBERS = 64  # the most that a break fetches of a device or dask array
@@ -70,6 +71,8 @@ def before_access(tape: Tape, found: Sequence[Any], is_library: bool = True) -> 
             if tape.escapes and not tape.is_resident:
                 tape.escapes.replace(plain_or_values)
             return []
+        hosted = (x for x in tape.sources if type(x.array) is np.ndarray and any(x.array.strides))
+        return [(x, x.array.tobytes()) for x in hosted if not x.is_derived]
     return saved
 
 
@@ -98,6 +101,7 @@ def _permit(tape: Tape, arrays: list[Lazy], reason: str, kind: type[FastopsError
         for part in (part for x in arrays for part in x.parts() if part.memory.is_derived):
             size = math.prod(part.shape)
             is_few = size <= 1 or (size <= _FEW_NUMBERS and size < largest)
+            is_few = is_few and all(isinstance(x, Recorded) for x in arrays)
             if not is_few and type(part.memory.array) is not np.ndarray:
                 raise tape.refusal(
                     f"{reason}. That would move an array of shape {part.shape} to the host; do"
@@ -145,6 +149,11 @@ def plain(x: Lazy) -> Any:
         return plain(x.successor) if isinstance(x.successor, Lazy) else x.successor
     if isinstance(x, Recorded) and not x.path and type(x.memory.given) is not np.ndarray:
         return x.memory.given
+    if x.tape.has_gradients and tensors.is_tensor(x.like):
+        raise Unrecordable(
+            "PyTorch would get a tensor that has lost its gradient; use fastops.torch.fuse, detach"
+            " the arguments, or use torch.no_grad"
+        )
     values = x.values()
     return values if x.like is None or values is x.like else libraries.wrapped(x.like, values)
 

@@ -54,6 +54,7 @@ class Fused:
         self.__name__ = self.__qualname__ = "fused"
         functools.update_wrapper(self, function, updated=())
         self._function, self._strict, self._shortcuts = function, strict, _Shortcuts()
+        self._is_generator = inspect.isgeneratorfunction(function)
         # Any other function may be an attribute of a class without taking its instance.
         code = getattr(inspect.unwrap(function), "__code__", None)
         first = code.co_varnames[: min(code.co_argcount, 1)] if code else ()
@@ -109,6 +110,9 @@ class Fused:
         try:
             if not rewriting.IS_KNOWN and tape.can_break:
                 reason = "this Python's bytecode is not known"
+                return run_plain(self._function, given, keywords, reason, is_library=False)
+            if self._is_generator:
+                reason = "a generator runs after the call has ended"
                 return run_plain(self._function, given, keywords, reason, is_library=False)
             return for_call(tape, self._function)(*given, **keywords)
         finally:

@@ -226,7 +226,7 @@ def _windows(tape: Tape, x: Any, window_shape: Any, axis: Any = None) -> Any:
 
 @stands_for(method("view"), gives=Gives.MOVED)
 def _view(tape: Tape, a: Any, dtype: Any = None, type: Any = np.ndarray) -> Any:
-    if isinstance(a, Selection):
+    if isinstance(a, Selection) and not tape.can_break:  # a break would part it from its base
         return Selection(_view(tape, a.whole, dtype, type), a.mask)
     x = _not_scalar(tape, a)
     if type is not np.ndarray:

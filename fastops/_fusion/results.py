@@ -256,7 +256,8 @@ def intercept(tape: Tape, nesting: Any, results: list[Recorded], out: Any) -> No
     for memory in tape.sources:
         is_borrowed = type(memory.array) is np.ndarray and not isinstance(memory.given, np.ndarray)
         if is_borrowed and memory.position not in taken:
-            args[memory.position] = memory.array.copy()  # type: ignore[index]  # a tensor may give its memory up
+            # A tensor may give its memory up.
+            args[memory.position] = memory.array.copy()  # type: ignore[index]
     is_bare = nesting == _Leaf(False) or (type(nesting) is _Leaf and out is not None)
     options = () if is_bare else (Finish(nesting),)
     try:

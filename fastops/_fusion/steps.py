@@ -77,7 +77,7 @@ DEFAULT_OPTIONS = (None, False, "K")  # of an operator
 
 
 def usual_step(tape: Tape, function: Any, args: Sequence[Any]) -> Recorded | None:
-    """`step` for the commonest case, in a fifth of its time. None if this is another.
+    """`step` for the commonest case, without most of its checks. None if this is another.
 
     That is one of the `OPERATIONS`, on NumPy's arrays in C order and numbers that fit any type.
     """
@@ -287,11 +287,9 @@ def _on_miniatures(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     is_empty = any(type(x) is np.ndarray and not x.size for x in small)
     with np.errstate(all="ignore"):
         if not (is_empty or "where" in kwargs or "ddof" in kwargs):
-            model = function(*small, **keywords)
-        else:
-            with warnings.catch_warnings(action="ignore"):
-                model = function(*small, **keywords)
-    return model
+            return function(*small, **keywords)
+        with warnings.catch_warnings(action="ignore"):
+            return function(*small, **keywords)
 
 
 def _modelled(tape: Tape, x: Recorded, model: Any, arrays: list[Lazy]) -> Recorded:

@@ -28,6 +28,7 @@ from fastops._fusion.sites import current_site, refusal
 from fastops._fusion.views import Unrecordable
 from fastops._graph.graph import UNKNOWN_LENGTH, Graph, type_of_operand
 from fastops._graph.nodes import Kind, Node, Result
+from fastops._interop import tensors
 from fastops._interop.autograd import as_lent, mark_written
 
 if TYPE_CHECKING:
@@ -83,6 +84,7 @@ class Tape:
     is_planning = False  # whether `plan` or `validate` has made the call
     is_valueless = False  # whether no values can be computed before the end, as in a plan
     has_libraries = False  # whether any operand is of a library with rules of its own
+    has_gradients = False  # whether any operand is a tensor that needs its gradient
     is_random = False  # whether the graph draws random numbers
     has_only_sequences = False  # whether lists of numbers are the only arrays among the arguments
     is_closed = False
@@ -190,6 +192,7 @@ class Tape:
         x.is_usual = x.ndim > 0 and x.dtype.isnative and layouts.is_in_c_order(x.shape, x.strides)
         if like is not None:
             x.like, self.has_libraries = like, True
+            self.has_gradients |= tensors.is_tensor(given) and tensors.needs_gradient(given)
         self.known[id(given)] = weakref.ref(x)
         return x
 

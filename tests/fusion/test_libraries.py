@@ -45,6 +45,14 @@ def test_what_a_tensor_lacks_has_numpys_meaning():
         np.testing.assert_allclose(got, want, 1e-6, strict=True)
 
 
+def test_a_break_gives_pytorch_no_tensor_that_has_lost_its_gradient():
+    fused, w = fastops.fuse(lambda w: torch.add(w * 2, w)), torch.ones(3, requires_grad=True)
+    with refused(TypeError, "gradient"):
+        fused(w)
+    with torch.no_grad():
+        assert fused(w).tolist() == [3] * 3
+
+
 def test_a_tensor_is_updated_and_state_stays_a_tensor():
     def function(w, state):
         state["m"] = state["m"] * 0.5 + 1

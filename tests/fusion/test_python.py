@@ -223,6 +223,13 @@ FUNCTIONS = [
 ]
 
 
+def test_a_generator_yields_real_arrays():
+    def function(x):
+        yield x
+
+    assert next(fastops.fuse(function)(X)) is X
+
+
 def assert_same_text(function):
     fused, want = fastops.fuse(function), function(X.copy())
     for _ in range(3):
