@@ -1,7 +1,7 @@
 // What the skeletons of scans and moving windows share. `fastops/_ir/sweeps.py` defines their order.
 //
 // A position counts rows, and an `Index` runs along a row. A work-item takes STEPS elements that
-// follow each other. Where rows lie side by side (ACROSS), neighbouring work-items take neighbouring
+// follow each other. Where rows lie side by side (ACROSS), neighbouring teams take neighbouring
 // rows. Where a long row lies in order, a TEAM moves it through local memory, so that neighbouring
 // work-items still touch neighbouring addresses.
 

@@ -37,12 +37,17 @@ def lead_port(loop: Loop) -> int:
     return max(range(len(loop.accesses)), key=loop.bytes)
 
 
+def interleaves_rows(loop: Loop) -> bool:
+    """Whether neighbouring rows lie closer in memory than a row's own elements do."""
+    down, along = map(abs, loop.accesses[lead_port(loop)].strides[-2:])
+    return 0 < down < along
+
+
 def runs_across(loop: Loop) -> bool:
     """Whether a vector should hold one element of several rows, which lie side by side."""
-    if loop.program.group > 1:  # codes run along the row
+    if loop.program.reductions and loop.program.group > 1:  # codes run along the row
         return False
-    down, along = map(abs, loop.accesses[lead_port(loop)].strides[-2:])
-    return loop.shape[-2] >= _FEW_ROWS and (loop.shape[-1] == 1 or 0 < down < along)
+    return loop.shape[-2] >= _FEW_ROWS and (loop.shape[-1] == 1 or interleaves_rows(loop))
 
 
 class Phase(NamedTuple):

@@ -15,6 +15,7 @@ from tests.support import assert_same_bits, layouts, refused, shapes, writes_onl
 
 # Rows in order, side by side, tiny, and cut into runs, along them and across.
 KINDS_OF_ROWS = [((3, 1001), 1), ((301, 70), 0), ((70, 5), 1), ((150_001,), 0), ((4100, 33), 0)]
+KINDS_OF_ROWS += [((70_000, 3), 0)]  # too few to fill a vector
 
 
 def test_the_oracle_pairs_the_same_elements_as_sum():

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
 import fastops
+from fastops._ir.reductions import runs_across
 from tests.oracle import samples
 from tests.oracle import statistics as oracle
 from tests.oracle.formats import FORMATS
@@ -124,6 +125,11 @@ def test_the_work_does_not_grow_with_the_window():
         traffic.append(schedule_of(fastops.move_mean, x, window).traffic)
     assert max(traffic) < 1.05 * min(traffic)
     assert kernels_run(fastops.move_mean, x, 64) == (1, 0)
+
+
+def test_vectors_lie_across_rows_that_are_side_by_side():
+    x = fastops.Spec((5000, 100), np.float32)
+    assert all(map(runs_across, schedule_of(fastops.move_mean, x, 100, axis=0).loops))
 
 
 def test_errors():

@@ -13,7 +13,7 @@ from fastops._backends.opencl.geometry import (
     layout_format,
 )
 from fastops._ir.loop import Loop
-from fastops._ir.reductions import runs_across
+from fastops._ir.reductions import interleaves_rows, runs_across
 from fastops._ir.sizes import ceil_div
 from fastops._ir.sweeps import BLOCK, MOST_REACH, Sweep
 from fastops._ir.values import Lane
@@ -76,7 +76,7 @@ def lay_out_sweep(
     team = _team(loop, sweep, device, tuning.local)
     depth = _FEW_LEVELS if (sweep.run or length) <= (team * BLOCK << 11) else _LEVELS
     depth = depth if length < (1 << 30) else LEVELS_OF_HUGE_ROWS
-    rows = Rows(runs_across(loop), team, team if team > 1 else 0, False, depth, frozenset())
+    rows = Rows(interleaves_rows(loop), team, team if team > 1 else 0, False, depth, frozenset())
     rank, ports = len(outer) + 1, len(addressings)
     by_value = layout_format(ports, rank, rows).size + 8 * ports <= device.max_parameter_bytes
     variant = Variant(_WIDTH, 1, rank, False, misaligned, by_value, tuple(addressings), rows)

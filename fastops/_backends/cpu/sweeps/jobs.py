@@ -13,7 +13,7 @@ from fastops._backends.cpu.sweeps.kernel import Variant
 from fastops._backends.cpu.sweeps.scans import ScanKernel
 from fastops._backends.cpu.tiling import Job, ways_of
 from fastops._ir.loop import Loop
-from fastops._ir.reductions import lead_port, runs_across
+from fastops._ir.reductions import interleaves_rows, lead_port, runs_across
 from fastops._ir.sizes import at_least, at_most, ceil_div
 from fastops._ir.sweeps import BLOCK, Sweep
 
@@ -22,6 +22,7 @@ _FEW_ELEMENTS = 48  # one kernel serves every layout of so few, since compiling 
 _TILE_ELEMENTS = 8192  # along rows
 _STEP_BYTES = 4096  # across rows, the most that a tile has of one step
 _LEAST_SPAN = 512  # across rows; a shorter span of windows would mostly read what precedes it
+_LEAST_STREAMED = 1024  # elements in order, if a partial vector ends them
 _PAD = 16  # elements, so that the steps in the scratch memory do not share the cache's sets
 
 
@@ -80,6 +81,8 @@ def _tile(loop: Loop, sweep: Sweep, variant: Variant, threads: int) -> tuple[int
     """A tile's rows, and its span of their length."""
     *outer, rows, length = loop.shape
     span = sweep.run or length
+    if not variant.across and interleaves_rows(loop):  # these few rows share their cache lines
+        return rows, span if sweep.is_tree else windows.CHUNK
     if not variant.across:
         span = span if sweep.is_tree else _TILE_ELEMENTS
         return at_least(_TILE_ELEMENTS // at_most(span, length), 1), span
@@ -113,13 +116,18 @@ def sweep_job(loop: Loop, sweep: Sweep, threads: int) -> Job:
         reach = loop.accesses[sweep.reach].offset if sweep.kind == "window" else 0
         depth = next(steps for steps in (16, 32, 64, 128) if reach + BLOCK <= steps)
         scratch = windows.scratch_bytes(sweep, variant.across, pitch, depth)
+    # A partial vector is written through the caches, which is very slow in a line that is streamed.
+    filled = rows if variant.across else length
+    streams = (filled >= _LEAST_STREAMED or filled % variant.lanes == 0) and ways_of(
+        loop, threads
+    ) > 0
     header = {
         r.JOB_DRIVER: address,
         r.JOB_TILE_ROWS: height,
         r.JOB_TILES: tiles,
         r.JOB_TILES_ACROSS: down,
         r.JOB_BATCH: at_least(tiles // batches, 1),
-        r.JOB_STREAM: ways_of(loop, threads) > 0,
+        r.JOB_STREAM: streams,
         r.JOB_SCRATCH: scratch,
         r.JOB_THREADS: at_most(threads, tiles),
         r.JOB_NANOSECONDS: nanoseconds,

@@ -79,7 +79,8 @@ class SweepKernel:
         raise NotImplementedError
 
     def _place(self, port: int, where: Where) -> Place:
-        frame, own = self.frame, self.sweep.ports[port]
+        # A port with one element for each run is indexed by run, so its elements have no groups.
+        frame, own = self.frame, self.sweep.ports[port]._replace(group=1)
         if port in self.variant.fixed:  # saying so lets LLVM take it out of every loop
             return Place(own, frame.bases[port], "0", 0, where.left)
         stride = frame.down[port] if self.variant.across else frame.along[port]
