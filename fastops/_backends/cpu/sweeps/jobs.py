@@ -17,7 +17,7 @@ from fastops._ir.reductions import interleaves_rows, lead_port, runs_across
 from fastops._ir.sizes import at_least, at_most, ceil_div
 from fastops._ir.sweeps import BLOCK, Sweep
 
-_TINY_SCAN, _TINY_WINDOW = 8, 48  # shorter rows are gathered side by side
+_TINY_SCAN, _TINY_WINDOW = 8, 80  # shorter rows are gathered side by side
 _FEW_ELEMENTS = 48  # one kernel serves every layout of so few, since compiling takes far longer
 _TILE_ELEMENTS = 8192  # along rows
 _STEP_BYTES = 4096  # across rows, the most that a tile has of one step
