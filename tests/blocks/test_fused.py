@@ -43,7 +43,7 @@ def product(b, v):
 @pytest.mark.parametrize(
     ("format", "length"),
     [
-        ("q4_k", 768),
+        ("q4_k", 1536),
         ("q8_0", 96),
         ("mxfp4", 1280),
         ("nvfp4", 48),
@@ -56,6 +56,28 @@ def test_a_product_with_a_vector_is_one_kernel(format, length, backend):
     x = normal(21, length)
     x[3, 5] = np.nan
     check(product, quantize_blocks(x, format), normal(length), kernels=1, backend=backend)
+
+
+@pytest.mark.parametrize(
+    ("format", "length", "dtype"),
+    [
+        ("q5_1", 160, "float64"),
+        ("q6_k", 768, "bfloat16"),
+        ("iq4_nl", 64, "int8"),
+        ("mxfp8_e4m3", 96, "float32"),
+        ("mxint8", 1024, "float16"),
+    ],
+)
+def test_vectors_of_any_type_multiply_many_rows_or_few(format, length, dtype):
+    """With many rows, the CPU reorders the vector's lanes once for all of them."""
+    x, v = normal(150, length), fastops.cast(9 * normal(length), dtype)
+
+    def product_and_peak(b, v):
+        terms = fastops.multiply(dequantize_blocks(b), v)
+        return fastops.sum(terms, -1), fastops.max(terms, -1)
+
+    for rows in (150, 3):
+        check(product_and_peak, quantize_blocks(x[:rows], format), v, kernels=1)
 
 
 def softmax(b):

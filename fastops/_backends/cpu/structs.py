@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from fastops._backends.cpu import target, vectors
@@ -151,6 +151,8 @@ def pick(out: Writer, step: Instruction) -> tuple[str, int]:
     """
     (index, *tables), span, size, lanes = step.args, step.attr, step.lane.size, out.lanes
     apart = 32 if span == 32 and lanes > 32 else 16
+    if lanes == 16:  # both halves of the register take the one run
+        apart = 0
     pairs = [(first, first + apart) for first in range(0, lanes, 16) if not first & apart]
     found, planes = [], {}
     for pair in pairs:
@@ -174,9 +176,10 @@ def pick(out: Writer, step: Instruction) -> tuple[str, int]:
         for k in range(size)
     }
     order = (start + i for _, start in sorted(halves.items()) for i in range(16))
-    every_byte = out.vector(U8, lanes * size)
-    result = out.shuffle(every_byte, vectors.join(out, U8, 32, found), order)
-    return out.let(f"bitcast {every_byte} {result} to {out.vector(step.lane)}"), lanes
+    result = out.shuffle(out.vector(U8, 32 * len(found)), vectors.join(out, U8, 32, found), order)
+    return out.let(
+        f"bitcast {out.vector(U8, lanes * size)} {result} to {out.vector(step.lane)}"
+    ), lanes
 
 
 def _woven(out: Writer, planes: Sequence[str]) -> list[str]:
@@ -198,12 +201,39 @@ def _fenced(out: Writer, register: str) -> str:
     return out.let(f"bitcast {out.vector(F32, 8)} {floats} to {out.vector(U8, 32)}")
 
 
-def _is_shared(step: Instruction, shared: Container[int], lanes: int) -> bool:
-    """Whether long runs of lanes have one value of a step, given the earlier steps that do."""
-    if step.op in ("field", "by_lane"):
-        return bool(step.attr.run(lanes) >= _SHARING_LANES)
-    is_lanewise = step.op in LANEWISE or step.op in ("convert", "view", "select")
-    return is_lanewise and all(arg.op == "const" or arg.name in shared for arg in step.args)
+def is_lanewise(step: Instruction) -> bool:
+    return step.op in LANEWISE or step.op in ("convert", "view", "select")
+
+
+def shared_steps(
+    ports: Sequence[Port], inputs: Sequence[Instruction], steps: Sequence[Instruction], lanes: int
+) -> dict[int, Instruction]:
+    """By name, the structs and the steps that have one value for a long run of lanes."""
+    shared = {}
+    for step in (step for step in inputs if step.op == "input"):
+        if ports[step.attr].role == "struct" or ports[step.attr].group >= _SHARING_LANES:
+            shared[step.name] = step
+    for step in steps:
+        if step.op in ("field", "by_lane"):
+            if step.attr.run(lanes) >= _SHARING_LANES:
+                shared[step.name] = step
+        elif is_lanewise(step) and all(x.op == "const" or x.name in shared for x in step.args):
+            shared[step.name] = step
+    return shared
+
+
+def _on_the_stack(out: Writer, scales: Instruction) -> str:
+    """A scale is spread over a register by a load alone, but from a register by two shuffles."""
+    (x, count), place = out.compact(scales), out.fresh("%scales")
+    out.lines.insert(1, f"  {place} = alloca {out.vector(F32, count)}")
+    out.do(f"store volatile {out.vector(F32, count)} {x}, ptr {place}")
+    return place
+
+
+def _from_the_stack(out: Writer, place: str, indexes: range) -> str:
+    one = out.vector(F32, 1)
+    loads = [f"load volatile {one}, ptr {vectors.at(out, place, 4 * i)}, align 4" for i in indexes]
+    return vectors.join(out, F32, 1, list(map(out.let, loads)))
 
 
 def in_slices(
@@ -220,24 +250,26 @@ def in_slices(
     the lanes that the writer is set to.
     """
     lanes, width = out.lanes, min(out.lanes, slice_lanes())
-    shared = {}
+    shared = shared_steps(ports, inputs, instructions, lanes)
     for step in inputs:
-        if ports[step.attr].role == "struct" or ports[step.attr].group >= _SHARING_LANES:
-            shared[step.name] = step
+        if step.name in shared:
             load(step)
-    for step in instructions:
-        if _is_shared(step, shared, lanes):
-            shared[step.name] = step
     out.run(shared.values())
     kept = [step for step in shared.values() if step.name not in out.structs]
     whole = [out.compact(step) for step in kept]
+    others = [step for step in instructions if step.name not in shared]
+    factors = {x.name for step in others for x in step.args if x.lane == F32}
+    places = {x.name: _on_the_stack(out, x) for x in kept if x.name in factors}
     out.lanes = width
     for out.first in range(0, lanes, width):
         for step, (x, count) in zip(kept, whole, strict=True):
             own = range(out.first * count // lanes, -(-(out.first + width) * count // lanes))
-            out.define(step, out.shuffle(out.vector(step.lane, count), x, own), len(own))
+            if step.name in places:
+                out.define(step, _from_the_stack(out, places[step.name], own), len(own))
+            else:
+                out.define(step, out.shuffle(out.vector(step.lane, count), x, own), len(own))
         for step in inputs:
             if step.name not in shared:
                 load(step)
-        yield [step for step in instructions if step.name not in shared]
+        yield others
     out.lanes, out.first = lanes, 0

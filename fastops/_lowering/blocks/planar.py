@@ -5,14 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastops._formats.blocks import PlanarFormat
+from fastops._formats.blocks import E2M1, PlanarFormat
 from fastops._formats.scalars import FLOAT32, FLOAT64, UINT8, Format
 from fastops._ir.loop import Shape
 from fastops._ir.program import Port
+from fastops._ir.structs import pick
 from fastops._ir.values import (
     F32,
     I32,
     U8,
+    U16,
     U32,
     Value,
     canonicalize_nan,
@@ -32,6 +34,7 @@ from fastops._lowering.memory import lane_of, load, store
 from fastops._lowering.rounding import NEAREST, Rounding
 
 INT8_FRACTION = 6  # an MXINT8 element counts 64ths
+_E2M1_BY_CODE = [sign * size for sign in (1.0, -1.0) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
 
 
 def largest_in_block(x: Value, block: int) -> tuple[Value, Value]:
@@ -120,7 +123,12 @@ class PlanarCodec(Codec):
         codes, scale, *tensor_scale = parts
         compute_type, element = FLOAT64 if target is FLOAT64 else FLOAT32, self.format.element
         lane = lane_of(compute_type)
-        x = level_of(load(codes, element), element).to(lane)
+        x = level_of(load(codes, element), element)
+        if element is E2M1:
+            # The lower half of each of these float32 numbers is zero.
+            upper = pick(lambda level: (level.view(U32) >> 16).to(U16), _E2M1_BY_CODE, codes)
+            x = either("pick", (upper.to(U32) << 16).view(F32), x)
+        x = x.to(lane)
         x *= floats.decode(scale, self.format.scale).to(lane)
         if tensor_scale:
             x *= tensor_scale[0].view(F32).to(lane)

@@ -15,6 +15,7 @@ from fastops._ir.values import (
     Value,
     canonicalize_nan,
     either,
+    fma,
     larger,
     never_nan,
     rarely,
@@ -113,7 +114,10 @@ class StructCodec(Codec):
         scale, offset = self.scale_and_offset(scales)
 
         def scaled(level: Value) -> Value:
-            return level * scale if offset is None else level * scale + offset
+            if offset is None:
+                return level * scale
+            # The product is exact, so one instruction gives the same bits. AVX2 brings it along.
+            return either("pick", fma(level, scale, offset), level * scale + offset)
 
         def decoded(level: Value) -> Value:
             return cast(never_nan(scaled(level)), FLOAT32, target)

@@ -6,8 +6,16 @@ from typing import NamedTuple
 from fastops._backends.cpu import jit, target
 from fastops._backends.cpu.costs import share_out
 from fastops._backends.cpu.kernel import PREFETCH_BYTES
+from fastops._backends.cpu.rows.dealing import dealt_steps
 from fastops._backends.cpu.rows.frame import job_record
-from fastops._backends.cpu.rows.kernel import Storage, Variant, kernel_source, longest, storage_of
+from fastops._backends.cpu.rows.kernel import (
+    Storage,
+    Variant,
+    dealt_inputs,
+    kernel_source,
+    longest,
+    storage_of,
+)
 from fastops._backends.cpu.rows.totals import is_count
 from fastops._backends.cpu.rows.writer import FAR, spacing_of
 from fastops._backends.cpu.runtime import records as r
@@ -21,7 +29,8 @@ from fastops._ir.sizes import at_least, at_most, ceil_div
 _DEAR = 12  # instructions; a value that takes fewer is quicker computed again than kept
 _TINY_ROW = 8  # shorter rows are gathered side by side
 _LONG_ROW = 1024  # from here on, what is done once for a row needs no vectors
-_CODED_LANES = 256  # the longest block; shorter ones share the work on their scales
+_CODED_LANES = 512  # the blocks of one vector share the work on their scales
+_DEALT_ROWS = 64  # the rows of a tile that share a dealt input
 _FEW_THREADS = 4
 _TILE_BYTES = 16 << 10  # rows that are read again stay in the first-level cache
 _TILE_BYTES_ACROSS = 256 << 10  # or in the second, where longer runs matter more
@@ -79,7 +88,8 @@ def _compile(
             min(n for n, phase in zip(lanes, phases, strict=True) if phase.each or phase.reductions)
         ] * len(lanes)
     row_lanes = lanes[0] if across else max(target.register_bytes() // 4, 8) if short else 1
-    variant = Variant(across, row_lanes, tuple(lanes), varying, spacings, cached)
+    dealt = dealt_steps(program, phases, cached, most) if program.group > 1 else frozenset[int]()
+    variant = Variant(across, row_lanes, tuple(lanes), varying, spacings, cached, dealt)
     source = kernel_source(program, phases, results, variant)
     steps = [step for phase in phases for step in (*phase.each, *phase.reductions)]
     computed = sum(min(step.lane.size, 8) for step in steps if step.op != "view")
@@ -90,7 +100,7 @@ def _compile(
         jit.compile_ir(program.name, source),
         source,
         variant,
-        storage,
+        storage._replace(kept=storage.kept + dealt_inputs(phases, variant)),
         passes,
         fetches_outputs,
         cost + 20,
@@ -111,7 +121,7 @@ def _kernel_for(loop: Loop) -> _Kernel:
     cached: frozenset[int] = frozenset()
     if program.group > 1:
         most = common_power(_CODED_LANES, length)  # codes are never read past the end of a row
-        if rows > 1:
+        if rows >= _DEALT_ROWS // 4:
             cached = frozenset(i for i in varying if loop.accesses[i].strides[-2] == 0)
     key = across, short, most, varying, tuple(spacings), cached
     if key not in program.kernels:
@@ -125,7 +135,9 @@ def _tile_rows(loop: Loop, kernel: _Kernel, threads: int) -> int:
     ports = [loop.program.ports[i] for i in variant.varying if i < loop.program.inputs]
     sizes = [ceil_div(port.lane.size, port.group) for port in ports]
     row_bytes = length * max(sum(sizes) + sum(x.lane.size for x in kernel.storage.kept), 1)
-    if not variant.across:
+    if variant.dealt:  # the rows of a tile share the work of dealing
+        height = _DEALT_ROWS
+    elif not variant.across:
         height = at_most(_TILE_BYTES // row_bytes, _MOST_ROWS)
     elif kernel.passes > 1 or length < _TINY_ROW:
         budget = _TILE_BYTES if length < _TINY_ROW else _TILE_BYTES_ACROSS
@@ -155,7 +167,7 @@ def row_job(loop: Loop, threads: int) -> Job:
     kept_start, padded = (len(values) + depth * len(stacks)) * pitch, length
     if not variant.across:
         padded = ceil_div(length, variant.lanes[0]) * variant.lanes[0]
-    kept_count = height * padded + r.CACHE_LINE
+    kept_count = (padded if variant.dealt else height * padded) + r.CACHE_LINE
     run = at_most(height, rows) * program.ports[lead_port(loop)].lane.size
     # A few cores leave the bus room to fetch the outputs' lines while they compute.
     hidden = kernel.fetches_outputs and threads <= _FEW_THREADS

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from fastops._backends.cpu import structs
 from fastops._backends.cpu.kernel import PREFETCH_BYTES
-from fastops._backends.cpu.rows import totals
+from fastops._backends.cpu.rows import dealing, totals
 from fastops._backends.cpu.rows.frame import Frame
 from fastops._backends.cpu.rows.writer import Place, RowWriter, Word
 from fastops._ir.program import Instruction, Program
@@ -40,6 +40,7 @@ class Variant(NamedTuple):
     varying: frozenset[int]
     spacings: tuple[int, ...]
     cached: frozenset[int]  # the ports that all rows share, and that need no prefetching
+    dealt: frozenset[int]  # the names of the steps whose lanes are dealt: see `dealing`
 
 
 class Storage(NamedTuple):
@@ -70,6 +71,11 @@ def storage_of(
     return Storage(list(values.values()), stacks, kept)
 
 
+def dealt_inputs(phases: list[Phase], variant: Variant) -> list[Instruction]:
+    """The inputs of which the scratch memory holds one dealt row, where kept values would be."""
+    return [x for x in phases[0].each if x.op == "input" and x.name in variant.dealt]
+
+
 def _is_table(program: Program, x: Instruction) -> bool:
     return x.op == "input" and program.ports[x.attr].role == "table"
 
@@ -98,6 +104,7 @@ class _Kernel:
         self._share_scratch()
         with out.loop("%first", "%last") as tile:
             frame.locate(tile)
+            self._deal_inputs()
             for phase, lanes in zip(phases, variant.lanes, strict=True):
                 self._compute_once(phase)
                 out.lanes = lanes
@@ -114,7 +121,7 @@ class _Kernel:
         deep = out.word("mul", self.frame.own(STACK_DEPTH), self._pitch)
         self._homes |= {x.name: out.at(stacks, i, deep) for i, x in enumerate(storage.stacks)}
         self._kept, place = {}, out.at(scratch, self.frame.own(KEPT_START))
-        for x in storage.kept:
+        for x in [*storage.kept, *dealt_inputs(self._phases, self._variant)]:
             self._kept[x.name] = place
             place = out.at(place, self.frame.own(KEPT_COUNT), x.lane.size)
 
@@ -137,6 +144,16 @@ class _Kernel:
                 self.out.read(x, self._place(x.attr, row, 0, ""))
             elif x.name in self._homes:
                 self.out.restore(x, self._home(x, row), splat)
+
+    def _deal_inputs(self) -> None:
+        out = self.out
+        for x in dealt_inputs(self._phases, self._variant):
+            out.lanes = min(self._variant.lanes[0], structs.slice_lanes())
+            with out.loop(0, self.frame.length, out.lanes) as index:
+                left = out.word("sub", self.frame.length, index)
+                out.read(x, self._place(x.attr, "0", index, left))
+                out.define(x, dealing.deal(out, x.lane, *out.compact(x)))
+                out.save(x, out.at(self._kept[x.name], index, x.lane.size))
 
     def _compute_once(self, phase: Phase) -> None:
         out, outputs = self.out, {} if phase.reductions else self._once
@@ -175,7 +192,10 @@ class _Kernel:
         for x in self._borrowed(phase):
             if x.name in self._kept:
                 out.restore(x, out.at(self._kept[x.name], done, x.lane.size))
-        out.compute(steps)
+        if self._variant.dealt:
+            dealing.compute(out, steps, self._variant.dealt)
+        else:
+            out.compute(steps)
         for x in phase.kept:
             out.save(x, out.at(self._kept[x.name], done, x.lane.size))
         for port, x in ({} if phase.reductions else self._each).items():
@@ -194,7 +214,10 @@ class _Kernel:
             return out.word("add", index, out.first), str(out.lanes)
 
         def load(x: Instruction) -> None:
-            out.read(x, self._place(x.attr, row, *here()))
+            if x.name in self._variant.dealt:
+                out.restore(x, out.at(self._kept[x.name], here()[0], x.lane.size))
+            else:
+                out.read(x, self._place(x.attr, row, *here()))
 
         self._prefetch(phase, row, index)
         inputs = [x for x in phase.each if x.op == "input"]
@@ -233,7 +256,10 @@ class _Kernel:
             self._borrow(self._borrowed(phase), row, splat=True)
             has_codes = self._program.group > 1
             lanes = min(out.lanes, structs.slice_lanes()) if has_codes else out.lanes
-            running = [totals.Total(out, step, lanes) for step in phase.reductions]
+            running = [
+                totals.Total(out, step, lanes, step.args[0].name in self._variant.dealt)
+                for step in phase.reductions
+            ]
             with out.loop(0, self.frame.length, out.lanes) as index:
                 left = out.word("sub", self.frame.length, index)
                 slices: Iterable[str] = [left]

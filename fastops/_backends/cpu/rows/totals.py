@@ -4,8 +4,9 @@ The order is a balanced tree over the row, padded with zeros. Each vector is a s
 on a stack for its sibling: as in a binary counter, each trailing one in its number is a carry.
 """
 
-from fastops._backends.cpu import target
+from fastops._backends.cpu import target, vectors
 from fastops._backends.cpu.emit import shuffle_mask
+from fastops._backends.cpu.rows import dealing
 from fastops._backends.cpu.rows.writer import RowWriter, Word
 from fastops._ir.program import Instruction
 from fastops._ir.reductions import is_ordered
@@ -106,9 +107,9 @@ def is_count(step: Instruction) -> bool:
 class Total:
     """The total of one row, whose vectors lie along it. Make it where the row starts."""
 
-    def __init__(self, out: RowWriter, step: Instruction, lanes: int) -> None:
-        """`lanes` is the length of the slices that `add` takes."""
-        self._out, self._step = out, step
+    def __init__(self, out: RowWriter, step: Instruction, lanes: int, is_dealt: bool) -> None:
+        """`lanes` is the length of the slices that `add` takes. See `dealing` for `is_dealt`."""
+        self._out, self._step, self._is_dealt = out, step, is_dealt
         self._subtrees: list[str] = []
         self._count = _SHUFFLE_BYTES // step.lane.size if is_ordered(step.lane) else lanes
         if is_count(step):
@@ -123,7 +124,9 @@ class Total:
         """Take in a vector or the next slice of one, from which on the row has `left` elements."""
         out, step, vector = self._out, self._step, self._vector
         x = self._narrow_count(left) if is_count(step) else out.padded(step.args[0], left)
-        if is_ordered(step.lane):
+        if is_ordered(step.lane) and self._is_dealt:
+            self._subtrees.append(dealing.sums_of_four(out, step.lane, x))
+        elif is_ordered(step.lane):
             self._subtrees.append(_subtrees(out, step.lane, x))
         elif is_count(step):
             out.put(
@@ -152,6 +155,10 @@ class Total:
         out, step, vector = self._out, self._step, self._vector
         if not is_ordered(step.lane):
             return
+        if self._is_dealt:
+            lanes, out.lanes = out.lanes, out.lanes // dealing.HANDS
+            sums = vectors.join(out, step.lane, out.lanes // len(self._subtrees), self._subtrees)
+            self._subtrees, out.lanes = [_subtrees(out, step.lane, sums)], lanes
         # The stack holds short vectors, each to be summed as a tree. Adding pairs keeps that so.
         while len(self._subtrees) > 1:
             pairs = zip(self._subtrees[::2], self._subtrees[1::2], strict=True)
