@@ -149,6 +149,11 @@ def test_what_transformers_would_misread_is_written_only_for_vllm():
     assert "transformers" in run("quantize in out --scheme nvfp4 --for vllm").stderr
 
 
+def test_the_experts_of_an_unknown_architecture_are_taken_to_be_stacked():
+    write_folder("in", mixtral(), model_type="novel")
+    assert_refused("quantize in out --scheme nvfp4", "global scales", "--for vllm")
+
+
 def test_what_vllm_would_misread_is_written_only_for_transformers():
     write_folder("in", llama())
     line = "quantize in out --scheme int8 --set *.up_proj=fp8"

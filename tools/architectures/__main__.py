@@ -132,7 +132,7 @@ def main():
     parser.add_argument("types", nargs="*", help="by default, every model type")
     parser.add_argument("--record", action="store_true")
     parser.add_argument("--cache", help="a folder that keeps the tiny models for another run")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
     transformers.logging.disable_progress_bar()

@@ -56,6 +56,8 @@ _GEMMA4_EXPERTS = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 
 _GEMMA4_EXPERTS |= {"moe_intermediate_size": 128}
 _LLAMA4_VISION = {"projector_input_dim": 128, "projector_output_dim": 128, "vision_output_dim": 128}
 _LFM2 = {"layer_types": ["conv", "full_attention"], "conv_dim": 128}
+_QWEN4 = {"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 32}
+_QWEN4 |= {"indexer_budget": 16, "indexer_compress_ratio": 2}
 VARIANTS = {
     **dict.fromkeys(("t5", "mt5", "umt5", "longt5"), _GATED),
     "deepseek_v2": [{}, {"q_lora_rank": None}],
@@ -77,6 +79,14 @@ VARIANTS = {
     "lfm2": [_LFM2 | {"block_dim": 128, "block_ff_dim": 256}],
     "lfm2_moe": [_LFM2],
     "qwen3_vl_moe": [{"text_config": {"norm_topk_prob": True}}],
+    "qwen4_exp_text": [_QWEN4],
+    "qwen4_exp": [{"text_config": _QWEN4}],
+    "dbrx": [{"attn_config": {"rope_theta": 1e4, "clip_qkv": 8.0}}],
+    "chameleon": [{"vocabulary_map": {"<image>": 3}}],
+    "emu3": [{"vocabulary_map": {"<image>": 3, "<|extra_200|>": 4}}],
+    "deepseek_ocr2": [{"text_config": {"mlp_layer_types": ["dense", "sparse"]}}],
+    "hunyuan_vl": [{"text_config": {"head_dim": 32}}],
+    "qwen3_omni_moe": [{"talker_config": {"text_config": {"shared_expert_intermediate_size": 64}}}],
     "hy_v3": [{"first_k_dense_replace": 1}],
     "minimax_m2": [{"rotary_dim": 16, "scoring_func": "sigmoid", "use_routing_bias": True}],
     "llama4": [{"vision_config": _LLAMA4_VISION}],

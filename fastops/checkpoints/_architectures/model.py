@@ -33,6 +33,11 @@ class Layer(NamedTuple):
     def is_expert(self) -> bool:
         return self.kind == "expert" or self.vllm_name.endswith("*")
 
+    @property
+    def is_stacked(self) -> bool:
+        """transformers stacks the experts of nearly every model, so also of an unknown one."""
+        return self.kind == "expert" or (self.kind == "unknown" and self.is_expert)
+
 
 class _Match(NamedTuple):
     """A name is `head`, and then a template of the facts."""
@@ -122,8 +127,8 @@ class Model:
 
     def _vllm_name(self, name: str, is_stack: bool) -> str:
         bare = name.removeprefix(f"{self.facts.prefix}.")
-        for template in self.facts.vllm_names.get(template_of(bare), ()):
-            return filled(template, NUMBER.findall(bare))
+        if templates := self.facts.vllm_names.get(template_of(bare)):
+            return filled(min(templates), NUMBER.findall(bare))
         return vllm_names.usual_name(name, is_stack)
 
     def _look_up(self, tensor: Tensor) -> Layer:

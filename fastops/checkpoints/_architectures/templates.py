@@ -6,7 +6,7 @@ A set of templates is stored as one text, with the shell's braces: `layers.#.mlp
 import re
 from collections.abc import Iterator
 
-NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
+NUMBER = re.compile(r"(?<![^.])\d{1,9}(?![^.])")
 _BRACES = re.compile(r"([^{},]*)\{([^{}]*)\}")
 
 

@@ -102,7 +102,7 @@ def describe(description: Description, choices: list[Choice], request: Request) 
     if not any(name.endswith("lm_head") for group in names.values() for name in group):
         ignore.add("lm_head")
 
-    has_experts = any(c.layout and model.layer(c.tensor).kind == "expert" for c in choices)
+    has_experts = any(c.layout and model.layer(c.tensor).is_stacked for c in choices)
     is_float8 = all(c.layout.name in schemes.FLOAT8 for c in choices if c.layout)
     has_floats = request.loader != "vllm" and rearranged_floats(model, choices)
     groups = _groups(model, names, bool(has_floats) and not has_experts and not is_float8)

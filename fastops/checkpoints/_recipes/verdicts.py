@@ -89,7 +89,7 @@ def _of_transformers(model: Model, choices: list[Choice]) -> Iterator[Verdict]:
     if names := [name for name, layer, _ in quantized if layer.split]:
         yield Verdict("misreads", f"it rearranges {some(names)} as it loads")
 
-    experts = {layout for _, layer, layout in quantized if layer.kind == "expert"}
+    experts = {layout for _, layer, layout in quantized if layer.is_stacked}
     advice = "--set '*.experts.*=fp8' loads"
     if len(set(map(_scheme, experts))) > 1:
         yield Verdict("misreads", f"it decodes all experts by one scheme; {advice}")
@@ -138,8 +138,9 @@ def _of_vllm(model: Model, choices: list[Choice], request: Request) -> Iterator[
     if names := partial_tiles(model, tiled):
         yield Verdict("raises", f"it cannot fuse the tiles of {some(names)}; {advice}")
     yield from _of_either(model, choices, "vllm")
-    classes = model.config.get("architectures") or model.facts.vllm_classes
-    if not model.facts.vllm_tried or model.facts.vllm_classes.isdisjoint(map(str, classes)):
+    classes = model.config.get("architectures")
+    is_other = isinstance(classes, list) and model.facts.vllm_classes.isdisjoint(map(str, classes))
+    if is_other or not model.facts.vllm_tried:
         yield Verdict("unverified", "this class of model was not tried in it")
 
 

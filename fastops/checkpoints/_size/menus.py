@@ -80,7 +80,7 @@ def _for_compressed_tensors(checkpoint: Checkpoint, request: Request) -> Menus:
         if any(plan[index].layout for plan in plans):
             layer = model.layer(choice.tensor)
             # transformers decodes all experts by one scheme, and vLLM each fused layer.
-            together = layer.kind == "expert" and request.loader != "vllm"
+            together = layer.is_stacked and request.loader != "vllm"
             units["experts" if together else layer.vllm_name].append(index)
     menus = []
     for indexes in units.values():
