@@ -76,6 +76,7 @@ def size_of(axes: Iterable[Axis]) -> int:
 
 
 def is_power_of_two(length: int) -> bool:
+    """The usual `length & (length - 1)` would pin a symbolic length, where this only guards it."""
     return (1 << 48) % length == 0
 
 

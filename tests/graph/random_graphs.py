@@ -222,3 +222,11 @@ class RandomGraph:
         for x in self.inputs:
             got = back(operands[self.graph.nodes[x].options])
             np.testing.assert_array_equal(got, self.values[written.get(x, x)], note, strict=True)
+
+    def check_in_place(self, backend):
+        """Compute a node that has the first operand's shape, with that operand as `out`."""
+        out = self.graph.operands[0]
+        node = [x for x in self.recent if self.values[x].shape == out.shape][-1]
+        operation = self.graph.operation("random", [Result(node)])
+        assert call(operation, tuple(self.graph.operands), (), out, backend) is out
+        np.testing.assert_array_equal(out, self.values[node], "\n".join(map(str, self.log)))

@@ -34,3 +34,8 @@ def test_on_a_device(seed):
     first, second, *_ = graphs(seed)
     first.check("opencl")
     second.check(None, lambda x: fastops.to_device(np.array(x)), fastops.to_host)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_out_is_an_operand(seed):
+    RandomGraph(seed, (30, 30), 2 + seed % 5).check_in_place("cpu")

@@ -111,10 +111,11 @@ class Writer:
         count = count or self.lanes
         vector = self.vector(lane, count)
         callee = f"{vector} @llvm.{name}.v{count}{'f' if lane.kind == 'f' else 'i'}{lane.bits}"
-        self.declarations[
-            f"declare {callee}({', '.join([vector] * len(args) + ['i1'] * flag)})"
-        ] = None
-        typed = [f"{vector} {arg}" for arg in args] + ["i1 false"] * flag
+        types, typed = [vector] * len(args), [f"{vector} {arg}" for arg in args]
+        if flag:
+            types.append("i1")
+            typed.append("i1 false")
+        self.declarations[f"declare {callee}({', '.join(types)})"] = None
         return self.let(f"call {callee}({', '.join(typed)})")
 
     def get(self, value: Instruction) -> str:

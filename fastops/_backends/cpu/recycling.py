@@ -6,7 +6,6 @@ results that have been freed is kept for the next ones, up to `config(recycle=)`
 
 import math
 import weakref
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -39,12 +38,15 @@ _settings.on_change.append(_trim)
 
 
 def _give_back(block: _Array, lease: object) -> None:
-    with suppress(AttributeError, TypeError):  # the interpreter may be clearing this module
+    try:
         del _leases[id(block)]
         settings = _settings.current()
         if block.size <= settings.recycle:
             _idle[id(block)] = block
-            _trim(settings)
+            if len(_idle) > 1:
+                _trim(settings)
+    except (AttributeError, TypeError):  # the interpreter may be clearing this module
+        pass
 
 
 def is_large(layout: Layout) -> bool:

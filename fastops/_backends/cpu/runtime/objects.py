@@ -6,7 +6,7 @@ from fastops._backends.cpu.runtime.intrinsics import c_function, call_for_word, 
 from fastops._backends.cpu.runtime.translator import compiled
 
 new_bool, new_bytes = c_function("PyBool_FromLong"), c_function("PyBytes_FromStringAndSize")
-take, drop = c_function("Py_IncRef"), c_function("Py_DecRef")
+incref, decref = c_function("Py_IncRef"), c_function("Py_DecRef")
 set_error = c_function("PyErr_SetNone")
 call_object = c_function("PyObject_Vectorcall")
 
@@ -35,7 +35,7 @@ def new_array(record: int, sizes: int) -> int:
     fields = words(record)
     dtype, rank = fields[r.NEW_DTYPE], fields[r.NEW_RANK]
     shape = content(sizes) + 8 * fields[r.NEW_SHAPE]
-    take(dtype)  # NumPy keeps this reference
+    incref(dtype)  # NumPy keeps this reference
     function, kind = fields[r.NEW_FUNCTION], fields[r.NEW_TYPE]
     array: int = call_for_word(function, kind, dtype, rank, shape, shape + 8 * rank, 0, 0, 0)
     return array

@@ -7,7 +7,7 @@ from fastops._backends.cpu.runtime.intrinsics import (
     read_int,
     words,
 )
-from fastops._backends.cpu.runtime.objects import call_object, data, drop, new_array, take
+from fastops._backends.cpu.runtime.objects import call_object, data, decref, incref, new_array
 from fastops._backends.cpu.runtime.sizes import sizes_or
 from fastops._backends.cpu.runtime.translator import compiled
 
@@ -56,16 +56,16 @@ def _run_directly(at: int, items: int, count: int, out: int) -> int:
         if not result:
             return 0
     else:
-        take(result)
+        incref(result)
     words(items)[count + 1] = result
     safe: int = call_object(fields[r.SHORTCUT_KERNELS], items, count + 2, 0)
-    drop(safe)
+    decref(safe)
     if safe == fields[r.SHORTCUT_TRUE]:
         return result
-    drop(result)
+    decref(result)
     if not safe:  # an exception, such as KeyboardInterrupt
         return 0
-    take(fields[r.SHORTCUT_MISS])
+    incref(fields[r.SHORTCUT_MISS])
     return int(fields[r.SHORTCUT_MISS])
 
 
@@ -76,7 +76,7 @@ def shortcut(record: int, args: int, count: int) -> int:
     fields, fixed = words(at), at + 8 * r.SHORTCUT_HEADER
     arguments, miss = fields[r.SHORTCUT_ARGUMENTS], int(fields[r.SHORTCUT_MISS])
     if not _fits(fixed + 8 * arguments, args, count):
-        take(miss)
+        incref(miss)
         return miss
 
     # What `run` takes: the sizes, the arguments, and `out` if there is one.
@@ -94,5 +94,5 @@ def shortcut(record: int, args: int, count: int) -> int:
     else:
         length = arguments + 1 + (out != fields[r.SHORTCUT_NONE])
         result = call_object(fields[r.SHORTCUT_RUN], items, length, 0)
-    drop(sizes)
+    decref(sizes)
     return result

@@ -3,7 +3,7 @@
 from fastops._backends.cpu.runtime import abi
 from fastops._backends.cpu.runtime import records as r
 from fastops._backends.cpu.runtime.intrinsics import copy_bytes, product_overflows, read_int, words
-from fastops._backends.cpu.runtime.objects import content, data, drop, new_bytes, take
+from fastops._backends.cpu.runtime.objects import content, data, decref, incref, new_bytes
 from fastops._backends.cpu.runtime.translator import compiled
 
 
@@ -59,8 +59,8 @@ def sizes_or(at: int, operands: int, count: int, otherwise: int) -> int:
     sizes: int = new_bytes(0, 8 * words(at)[r.FORMULAS_WORDS])
     if not sizes or _evaluate(at, operands, count, content(sizes)):
         return sizes
-    drop(sizes)
-    take(otherwise)
+    decref(sizes)
+    incref(otherwise)
     return otherwise
 
 
