@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from bench.cases import (
     backends,
+    breaks,
     calibration,
     casts,
     checkpoints,
@@ -37,6 +38,7 @@ _MODULES = (
     formulas,
     whole_functions,
     cuts,
+    breaks,
     quantization,
     gguf,
     reductions,

@@ -211,6 +211,8 @@ def _tile(tape: Tape, a: Any, /, reps: Any) -> Any:
     counts = (1,) * (x.ndim - len(counts)) + counts
     if set(counts) <= {1}:
         return copied(x)
+    if 0 in x.shape and tape.can_break:
+        raise Unrecordable("NumPy gives a view of an empty array")
     pairs = list(zip(counts, x.shape, strict=True))
     spread = broadcast_to(tape, x[(None, slice(None)) * x.ndim], sum(pairs, ()))
     node = views.reshaped(tape.graph, spread.node, tuple(count * n for count, n in pairs))

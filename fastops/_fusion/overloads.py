@@ -80,6 +80,7 @@ def attribute_of(x: Lazy, name: str) -> Any:
     if name in _FACTS:
         return _FACTS[name](x)
     if name in _FACTS_OF_SHAPES and isinstance(x, Recorded):
+        x.tape.note_lengths()
         return _FACTS_OF_SHAPES[name](x)
     is_own = x.like is not None and hasattr(x.like, name)
     kind = type(x.like) if is_own else x.plain_type()
@@ -116,6 +117,7 @@ def _iterate(x: Lazy) -> Iterator[Any]:
         return iter(layouts.blank(()))  # raises
     is_known = isinstance(x, Recorded) and x.successor is None and tape is x.tape
     if is_known and x.shape[0] <= _MAX_UNROLLED and not libraries.has_labels(x.like):
+        x.tape.note_lengths()
         return _items_of_array(x, x.shape[0])
     return _items_after_break(x)
 
@@ -169,6 +171,7 @@ def _number(function: _Function, reason: str) -> _Function:
 
     def read(x: Lazy, *args: Any) -> Any:
         if isinstance(x, Recorded) and x.like is None and math.prod(x.shape) > 1:
+            x.tape.note_lengths()
             return function(layouts.blank(x.shape), *args)
         return run_plain(function, (x, *args), {}, reason)
 

@@ -50,6 +50,11 @@ class Reads:
         self.contents: dict[int, tuple[Any, bytes]] = {}  # of the arrays that NumPy has read
         self.launches: list[tuple[Any, tuple[Any, ...]]] = []
         self.outcomes: list[bool] = []  # of the first launches, each of which tests a value
+        self.roots: list[int] = []  # the nodes that the launches have computed
+        self.needs_lengths = False  # whether the steps might differ for arrays of other lengths
+        self._layout_lines: dict[
+            int, int
+        ] = {}  # by an array's `id`, the line that checks its shape
         self.is_complete = True  # whether the lines cover all that the call has read
         self._kept: list[Any] = []  # holding each object keeps its `id` taken
         self._literals: set[int] = set()
@@ -142,9 +147,18 @@ class Reads:
         self.arrays.append(array)
         shape = self.constant(tuple(array.shape))
         steps = self.constant(array.strides if strides == "strides" else array.stride())
+        self._layout_lines[id(array)] = len(self.lines)
         self.require(f"{name}.shape == {shape} and {name}.{strides} == {steps}")
         dtype = self.constant(array.dtype)
         self.require(f"{name}.dtype is {dtype} or {name}.dtype == {dtype}")
+
+    def allow_any_lengths(self, array: Any) -> None:
+        """Take any array in C order with as many axes. The launch checks that the shapes fit."""
+        is_usual = type(array) is np.ndarray and array.flags.c_contiguous and array.size > 1
+        if is_usual and id(array) in self._layout_lines and id(array) not in self.contents:
+            name = self.names[id(array)]
+            test = f"{name}.ndim == {array.ndim} and {name}.flags.c_contiguous"
+            self.lines[self._layout_lines[id(array)]] = f"if not ({test}): return MISS"
 
     def _note_items(self, name: str, value: Any, kind: type[Any]) -> None:
         is_plain = kind in (list, dict, set, frozenset) or issubclass(kind, tuple)

@@ -22,6 +22,8 @@ _END = "the function has returned"
 def _detach_views(tape: Tape, live: list[Recorded]) -> None:
     """Compute a view alone where its base is not needed, or where it could not be taken of it."""
     views = [x for x in live if x.path]
+    if views:
+        tape.note_lengths()
     if tape.is_resident:
         for x in views:
             if type(x.memory.array) is not np.ndarray:

@@ -23,6 +23,7 @@ from fastops._fusion.reads import Reads
 from fastops._fusion.recorded import Memory, Recorded, RecordedScalar
 from fastops._fusion.steps import error_state
 from fastops._fusion.tape import Tape, overlap
+from fastops._graph.nodes import live_nodes
 from fastops._interop import autograd, tensors
 
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any], Any, Any], Any]
@@ -209,6 +210,11 @@ def shortcut_of(
             reads.require(f"{reads.constant(default)}() is {reads.constant(default())}")
         if tensor.requires_grad or autograd.mode.gives_tensors:
             reads.require(f"is_tracked({reads.names[id(tensor)]}) is {autograd.is_tracked(tensor)}")
+    # A step whose result is unused is in no launch, which would then miss its errors.
+    is_checked = len(live_nodes(tape.graph.nodes, reads.roots)) == len(tape.graph.nodes)
+    if is_checked and not reads.needs_lengths:
+        for x in tape.arguments:
+            reads.allow_any_lengths(x.memory.given)
     if not reads.finish():
         return None
     lines = [

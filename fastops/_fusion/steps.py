@@ -27,6 +27,11 @@ from fastops._fusion.views import Unrecordable
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 
 _AXES = {"axis", "keepdims"}
+_FOR_ANY_LENGTHS = {
+    *("pow", "power", "abs", "where", "clip", "round", "astype", "asarray", "float32", "float64"),
+    *("sum", "mean", "var", "std", "max", "min", "any", "all", "cast"),
+}
+_OPTIONS_FOR_ANY_LENGTHS = {*_AXES, "dtype", "ddof", "saturate"}
 _MAX_NODES = 20_000  # a longer graph is computed in several parts
 # A function that picks this many rows, or a quarter as many elements, counts as a loop over them.
 _MAX_INDEXINGS, _ELEMENT_WEIGHT = 512, 4
@@ -204,6 +209,15 @@ def _strong(given: Any) -> Any:
     return np.asarray(given)[()] if is_subclass else given
 
 
+def _ignores_lengths(function: Any, arrays: list[Lazy], args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether a step on arrays in C order gives the same nodes and layout for any lengths."""
+    name = getattr(function, "__name__", "")
+    is_known = function in OPERATIONS or name in _FOR_ANY_LENGTHS
+    has_order = any(type(x) is str and len(x) == 1 for x in args)
+    is_whole = all(isinstance(x, Recorded) for x in arrays)
+    return is_known and is_whole and not has_order and kwargs.keys() <= _OPTIONS_FOR_ANY_LENGTHS
+
+
 def _recorded(tape: Tape, function: Any, rule: Rule, args: Any, kwargs: dict[str, Any]) -> Any:
     handler, gives = rule
     arrays, is_plain = _lazy_operands(tape, args, kwargs)
@@ -212,6 +226,8 @@ def _recorded(tape: Tape, function: Any, rule: Rule, args: Any, kwargs: dict[str
         args = [x if type(x) in ATOMS else _strong(x) for x in args]
         if gives is not Gives.MOVED:
             _check_error_state()
+    if tape.reads and not (is_plain and _ignores_lengths(function, arrays, args, kwargs)):
+        tape.note_lengths()
     like = None
     if tape.has_libraries:
         args = [tape.use(x) for x in args]

@@ -134,9 +134,15 @@ class Tape:
         self.reads = None
         self.lifted.clear()
 
+    def note_lengths(self) -> None:
+        """Note that the call might go otherwise for arrays of other lengths."""
+        if self.reads:
+            self.reads.needs_lengths = True
+
     def shown_shape(self, x: Recorded) -> tuple[Any, ...]:
         """Remember this shape, so that a later `np.zeros(shape)` is recorded too."""
         self.lengths |= {max(x.shape, default=1)}
+        self.note_lengths()
         if self.is_resident and x.like is not None:  # dask has NaN for a length yet unknown
             return tuple(math.nan if n > UNKNOWN_LENGTH // 2 else n for n in x.shape)
         return x.shape
@@ -239,6 +245,7 @@ class Tape:
 
     def write(self, memory: Memory, node: int) -> None:
         """Give the memory new values. It must have been read."""
+        self.note_lengths()
         array = memory.array
         if array is not None and not memory.is_written:
             is_host = type(array) is np.ndarray
@@ -279,6 +286,7 @@ class Tape:
             self.log.note_launch(operation, arguments, cause)
         if self.reads:
             self.reads.launches.append((operation, arguments))
+            self.reads.roots += (result.node for result in results)
         return found
 
     def compute(self, new: list[Memory], cause: str, out: Any = None, alone: bool = False) -> Any:

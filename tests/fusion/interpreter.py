@@ -1,6 +1,6 @@
 """Evaluates graphs with NumPy in place of kernels.
 
-Compiling takes nearly all of the fuzzer's time, so this lets it try a hundred times as many
+Compiling takes nearly all of the fuzzer's time, so this lets it try many times as many
 programs on the recorder alone.
 """
 
@@ -22,16 +22,16 @@ def _applied(node, args):
     if name in ("cast", "assignment", "in-place operator"):
         return np.asarray(args[0]).astype(options[0])
     if name in ("take", "take_unchecked"):
-        return np.take(args[0], args[1] + np.intp(0) * 0, mode="wrap")
+        return np.take(args[0], np.asarray(args[1], np.intp), mode="wrap")
     if name == "view":
         return args[0].view(options[0])
     if name in _REDUCTIONS and len(given) == 1 and not any(options[2:]):
         return getattr(np, name)(args[0], options[0], keepdims=options[1])
+    if name == "where":
+        return np.asarray(np.where(*args), options[0])
     function = np.power if name in ("**", "numpy_power") else getattr(np, name, None)
-    if isinstance(function, np.ufunc) or name in ("where", "clip"):
-        return (
-            function(*args, dtype=options[0]) if options[0] and name != "where" else function(*args)
-        )
+    if isinstance(function, np.ufunc) or name == "clip":
+        return function(*args, dtype=options[0]) if options[0] else function(*args)
     return dispatcher.call(node.operation, tuple(args), options, None, "cpu")
 
 
@@ -69,7 +69,10 @@ def _call(operation, operands, options, out, backend):
     values, new = {None: None}, []
     with np.errstate(all="ignore"):
         for number, node in enumerate(operation.nodes):
-            values[number] = _value(node, [values[i] for i in node.inputs], operands)
+            try:
+                values[number] = _value(node, [values[i] for i in node.inputs], operands)
+            except ValueError as error:  # the shapes do not fit
+                raise FastopsValueError(str(error)) from None
     for node, order, into in operation.results:
         value = np.asarray(values[node])
         if into is None:

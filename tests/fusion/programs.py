@@ -4,6 +4,7 @@ The programs keep to what has one right answer, so that results can be compared 
 rounded before they are summed or become integers, and there are no transcendental functions.
 """
 
+import copy
 import random
 import re
 import warnings
@@ -300,4 +301,6 @@ def program(seed):
     steps = [first] * 3
     for change in rng.choices(changes, k=2):
         steps += [change, first, first, first]
-    return source, [*steps, *[Call(rng, first)] * 3, Call(rng, first), first]
+    resized = copy.copy(first)
+    resized.shape = tuple(rng.choice([n, n, 0, 1, 5]) for n in first.shape)
+    return source, [*steps, resized, *[Call(rng, first)] * 3, Call(rng, first), first]

@@ -166,6 +166,24 @@ def test_no_argument_goes_stale(function, values):
         assert_alike(fused(X, t), function(X, t))
 
 
+def test_lengths_may_change_unless_the_steps_depend_on_them(recordings):
+    def free(x, y):
+        return np.where(x > 0, x, y)[:, 1:].astype(np.float64) ** 2 - x.max(-1, keepdims=True)
+
+    def unused(x, y):
+        x + y
+        return x * 2
+
+    for function, count in [(free, 2), (lambda x, y: x / len(y), 5), (unused, 5)]:
+        fused = fastops.fuse(function)
+        for length in (9, 8, 1, 5, 0):
+            assert_alike(fused(X[:length], Y[:length]), function(X[:length], Y[:length]))
+        assert recordings.count(fused) == count
+        if function is free or function is unused:
+            with pytest.raises(ValueError, match="broadcast"):
+                fused(X, Y[:3])
+
+
 def test_a_branch_on_the_input_is_tested_at_each_call(recordings):
     def function(x):
         if x.min() < -100:
