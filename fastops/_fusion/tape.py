@@ -150,8 +150,8 @@ class Tape:
     # Operands
 
     def number(self, value: float) -> int:
-        """The node of a Python number. One that is written in the code is compiled in."""
-        if self.room <= 0 or id(value) in current_site().literals:
+        """The node of a Python number. One that is written in the code is compiled in, as is `np.nan`."""
+        if self.room <= 0 or value is np.nan or id(value) in current_site().literals:
             if self.reads:
                 self.reads.pin(value)
             return self.graph.literal(value)
