@@ -89,10 +89,10 @@ def has_labels(like: Any) -> bool:
 def fact_of(x: Lazy, name: str) -> Any:
     """An attribute that needs no values and that NumPy's arrays lack or mean otherwise, or None."""
     if tensors.is_tensor(x.like):
-        shape: Any = getattr(x, "shape", ())
-        if name == "size":
-            return _Size.of(shape)
-        if name in ("dim", "numel"):
+        if name in ("size", "dim", "numel"):
+            shape: Any = getattr(x, "shape", ())
+            if name == "size":
+                return _Size.of(shape)
             return lambda: len(shape) if name == "dim" else math.prod(shape)
         return getattr(x.like, name) if name in ("device", "is_cuda", "is_cpu") else None
     return getattr(x.like, name) if name in _LABELS and has_labels(x.like) else None

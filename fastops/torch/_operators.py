@@ -30,7 +30,7 @@ class Description(NamedTuple):
 
     function: str
     arguments: Any  # `(args, kwargs)`, as `encoded` gives them
-    returned: str  # what the function returns, likewise, as JSON
+    effects: str  # as JSON, the tensors that the function overwrites, and what it returns
     results: Any  # each result's dtype, by name, and its number of axes
     # How gradients are found: by a "token"; or the result's is the "same" as the only tensor's; or
     # there are "none".
@@ -73,8 +73,8 @@ def _call_of(
         sizes.append(shapes[is_batched.index(True)][0])
         shapes = [shape[has:] for shape, has in zip(shapes, is_batched, strict=True)]
     seeds = _no_seed if seed is None else itertools.count(int(seed)).__next__
-    call, inputs, _, returned = record(*description[:2], tensors, shapes, integers, seeds)
-    if json.dumps(returned) != description.returned:
+    call, inputs, targets, returned = record(*description[:2], tensors, shapes, integers, seeds)
+    if json.dumps([targets, returned]) != description.effects:
         raise _changed()
     for is_batched, size in zip(description.batches, reversed(sizes), strict=True):
         whole = call.batched([is_batched[i] for i in inputs], size)

@@ -32,7 +32,7 @@ class _Outcome(NamedTuple):
 
     def is_like(self, other: "_Outcome") -> bool:
         """Whether the same node of a graph serves both, given their lengths."""
-        return self[:2] == other[:2] and self.recording.targets == other.recording.targets
+        return self[:2] == other[:2]
 
 
 def _passes_gradient_on(recording: Recording, count: int) -> bool:
@@ -57,7 +57,7 @@ def _outcome(
         return 0
 
     recording = record(key, arguments, tensors, shapes, integers, seed)
-    call, inputs, _, returned = recording
+    call, inputs, targets, returned = recording
     with naming(key):
         types = call.result_types()
     backward, saved = "none", [False] * len(tensors)
@@ -71,7 +71,7 @@ def _outcome(
     results = [(name_of(dtype), len(shape)) for shape, dtype in types]
     is_batchable = call.is_batchable()
     description = Description(
-        key, arguments, json.dumps(returned), results, backward, saved, is_batchable
+        key, arguments, json.dumps([targets, returned]), results, backward, saved, is_batchable
     )
     return _Outcome(description, bool(drawn), [n for shape, _ in types for n in shape], recording)
 

@@ -117,7 +117,7 @@ def operator_cases(names):
 
 
 ROWS = {name: row for name, row in OPERATORS.items() if name != "take"}
-QUICK = "exp sin sqrt power gcd divmod frexp less where clip isclose fmod gelu bitwise_count"
+QUICK = "sin sqrt gcd frexp less clip bitwise_count"
 
 
 @pytest.mark.parametrize("name", operator_cases(QUICK.split()))

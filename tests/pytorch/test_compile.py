@@ -93,6 +93,21 @@ def test_a_shape_that_follows_a_test_of_a_length_is_refused():
         run(single(7))
 
 
+def test_a_write_that_moves_to_another_argument_is_refused():
+    state = {"chosen": 0}
+
+    @ft.fuse
+    def increment(*tensors):
+        tensors[state["chosen"]][...] += 1
+
+    run, pair = compiled(lambda a, b: increment(a, b)), (torch.zeros(2), torch.zeros(2))
+    run(*pair)
+    state["chosen"] = 1
+    with refused(ValueError, "other steps"):
+        run(*pair)
+    assert [x.tolist() for x in pair] == [[1, 1], [0, 0]]
+
+
 FORMAT = fastops.FloatFormat(3, 2)
 _both = ft.fuse(lambda parts, *, k: {"sum": parts[0] + k * parts[1], "rest": [parts[0] > 0, None]})
 CALLS = {

@@ -77,6 +77,7 @@ VIEWS = {
     "join": lambda x: np.concatenate([x, np.ones((1, 4)), x[:1] ** 2]) * np.stack([x[0]] * 5),
     "roll": lambda x: np.roll(x, 1, 1) * x,
     "windows": lambda x: np.lib.stride_tricks.sliding_window_view(x, 2, axis=1) ** 2,
+    "selection": lambda x: x[x > 0].mean(),
     "assignment": assigned,
     "several results": lambda x: (np.exp(x), x.sum(0), x[0] * 1, x.argmax()),
     "softmax": lambda x: (e := np.exp(x - x.max(-1, keepdims=True))) / e.sum(-1, keepdims=True),
@@ -120,7 +121,7 @@ def random_program(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(i, marks=pytest.mark.full if i >= 8 else ()) for i in range(100)]
+    "seed", [pytest.param(i, marks=pytest.mark.full if i >= 5 else ()) for i in range(100)]
 )
 def test_random_programs_have_gradients_and_batches(seed):
     function, row = ft.fuse(random_program(seed)), uniform(4, seed=seed)
