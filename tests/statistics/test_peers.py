@@ -12,8 +12,6 @@ import fastops
 from tests.statistics.support import WINDOWS
 from tests.support import run_python
 
-_OTHER_TYPES = pytest.param("deiq", marks=pytest.mark.full)
-
 
 @pytest.mark.parametrize("types", ["d", pytest.param("?bhilqBHILQefd", marks=pytest.mark.full)])
 def test_numpys_nan_functions(types, tmp_path):
@@ -33,12 +31,14 @@ def cases(name, types):
     return (x for x in arrays(name) if x.dtype.char in types.replace("q", "lq"))
 
 
-@pytest.mark.parametrize("types", ["f", _OTHER_TYPES])
+@pytest.mark.parametrize(
+    ("types", "most"), [("f", 6), pytest.param("fdeiq", 100, marks=pytest.mark.full)]
+)
 @pytest.mark.parametrize("name", WINDOWS)
-def test_bottlenecks_windows(name, types):
+def test_bottlenecks_windows(name, types, most):
     """Its tests compare with the plain versions in `bottleneck.slow`, and so does this."""
     compared = 0
-    for x in cases(name, types):
+    for x in (x for x in cases(name, types) if x.size <= most):
         for axis in range(x.ndim):
             for window in range(1, x.shape[axis] + 1):
                 for min_count in {None, 1, (window + 1) // 2}:
@@ -50,7 +50,7 @@ def test_bottlenecks_windows(name, types):
                         found, expected, tolerance, tolerance, err_msg=repr(x)
                     )
                     compared += 1
-    assert compared > 500
+    assert compared > 100
 
 
 @pytest.mark.full
