@@ -225,6 +225,8 @@ def run_plain(
         return function(*args, **kwargs)
     if tape.reads:
         tape.reads.pin((args, kwargs))
+    if tape.has_libraries:
+        args, kwargs = libraries.with_torch_dtypes(function, args, kwargs)
     saved = before_access(tape, found, is_library)
     recording.tape = None
     try:

@@ -98,6 +98,33 @@ def fact_of(x: Lazy, name: str) -> Any:
     return getattr(x.like, name) if name in _LABELS and has_labels(x.like) else None
 
 
+def comparable_dtypes(a: Any, b: Any) -> tuple[Any, Any]:
+    """A lazy tensor has NumPy's dtype, which must equal PyTorch's where the two are compared."""
+    if "torch" not in sys.modules or not (isinstance(a, np.dtype) or isinstance(b, np.dtype)):
+        return a, b
+
+    def converted(value: Any) -> Any:
+        if isinstance(value, list | tuple | set | frozenset):
+            return [converted(item) for item in value]
+        is_torch = isinstance(value, sys.modules["torch"].dtype)
+        return tensors.dtypes().get(value, value) if is_torch else value
+
+    return converted(a), converted(b)
+
+
+def with_torch_dtypes(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """For the same reason, PyTorch's functions and methods get its dtypes in place of NumPy's."""
+    is_method = isinstance(function, Method) and tensors.is_tensor(args[0])
+    if not (is_method or str(getattr(function, "__module__", "")).startswith("torch")):
+        return args, kwargs
+    theirs = {own: dtype for dtype, own in tensors.dtypes().items()}
+
+    def converted(value: Any) -> Any:
+        return theirs.get(value, value) if isinstance(value, np.dtype) else value
+
+    return list(map(converted, args)), {name: converted(x) for name, x in kwargs.items()}
+
+
 class _Size(int):
     """NumPy's `size`, which can also be called as a tensor's is."""
 

@@ -113,6 +113,8 @@ def operate(tape: Tape, function: _Function, operands: tuple[Any, ...]) -> Any:
     args = [x if type(x) in ATOMS else tape.use(x) for x in operands]
     if tape.sequences and any(id(x) in tape.sequences for x in args):
         args = _as_arrays(tape, function, args)
+    if tape.has_libraries and function in (operator.eq, operator.ne):
+        args = list(libraries.comparable_dtypes(*args))
     first, is_in_place = type(args[0]), function in libraries.IN_PLACE
     is_array = isinstance(args[-1], Lazy | np.ndarray | np.generic)
     if is_in_place and issubclass(first, _MUTABLE) and not is_array:
@@ -230,6 +232,8 @@ def _successor_or_self(value: Any) -> Any:
 
 def is_same(tape: Tape, a: Any, b: Any) -> bool:
     """`a is b`, where a lazy array is the real one that it stands for."""
+    if tape.has_libraries:
+        a, b = libraries.comparable_dtypes(a, b)
     pair = [_successor_or_self(x) for x in (a, b)]
     a, b = (
         x.real_array if isinstance(x, Recorded) and x.real_array is not None else x for x in pair
@@ -244,6 +248,8 @@ def is_same(tape: Tape, a: Any, b: Any) -> bool:
 
 def contains(tape: Tape, item: Any, owner: Any) -> bool:
     item, owner = tape.use(item), tape.use(owner)
+    if tape.has_libraries:
+        item, owner = libraries.comparable_dtypes(item, owner)
     if not is_container(type(owner)):
         return run_plain(operator.contains, (owner, item), {})  # type: ignore[no-any-return]
     is_hashed = isinstance(owner, dict | set | frozenset)

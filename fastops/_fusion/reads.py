@@ -99,7 +99,7 @@ class Reads:
         elif kind is float and not (id(value) in self.free or id(value) in self._literals):
             self.free[id(value)] = name = self._bind(expression, value)
             self.require(f"type({name}) is float")
-        elif issubclass(kind, _SINGLETONS) or _is_fixed_function(value):
+        elif issubclass(kind, _SINGLETONS) or _is_fixed(value):
             self.require(f"{expression} is {(name := self.constant(value))}")
             if value is not None and kind is not bool:
                 self.names[id(value)] = name
@@ -281,7 +281,10 @@ class Reads:
         return self.is_complete and all(x.tobytes() == old for x, old in self.contents.values())
 
 
-def _is_fixed_function(value: Any) -> bool:
+def _is_fixed(value: Any) -> bool:
+    """Whether it is one of PyTorch's dtypes, or a function that has no state."""
+    if (type(value).__module__, type(value).__name__) == ("torch", "dtype"):
+        return True
     if type(value) is BuiltinFunctionType:
         return value.__self__ is None or isinstance(value.__self__, ModuleType)
     return (

@@ -150,7 +150,7 @@ class Tape:
     # Operands
 
     def number(self, value: float) -> int:
-        """The node of a Python number. One that is written in the code is compiled in, as is `np.nan`."""
+        """The node of a Python number. `np.nan` and those written in the code are compiled in."""
         if self.room <= 0 or value is np.nan or id(value) in current_site().literals:
             if self.reads:
                 self.reads.pin(value)

@@ -20,6 +20,7 @@ import numpy as np
 import pytest
 
 import fastops
+from fastops._fusion import breaks, numpy_calls, reads, tape
 from tests.fusion import interpreter
 from tests.fusion.programs import Call, outside, program
 
@@ -71,6 +72,14 @@ def observed(function, args, names):
 
 def difference(seed, backend="cpu"):
     """A description of the first call in which the fused program differs, or None."""
+    with pytest.MonkeyPatch.context() as patch:
+        if seed % 4 == 3:  # then the programs' short captured arrays count as large ones
+            for module in (breaks, numpy_calls, reads, tape):
+                patch.setattr(module, "SMALL_BYTES", 8)
+        return _difference(seed, backend)
+
+
+def _difference(seed, backend):
     source, steps = program(seed)
     plain, names = outside(source), outside(source)
     fused = partial(fastops.fuse(names["function"]), backend=backend)

@@ -28,6 +28,8 @@ def assert_as_plain(function, *args, fuses):
         (lambda x, n: (x.std(), (x * 2).var(-1), x.sum(dim=0, keepdim=True) * 0), True),
         (lambda x, n: (n / 2, n * 0.5, n[0, 0] + x, n.sum()), True),
         (lambda x, n: (*x.max(0), x.min(1).indices, x.size(0) * x), True),
+        (lambda x, n: x * (x.dtype == torch.float32) * (n.dtype in {torch.int32}), True),
+        (lambda x, n: (x + 1).to(n.dtype) + torch.ones(x.shape, dtype=n.dtype), False),
         (lambda x, n: (x + 1).transpose(0, 1), False),
         (lambda x, n: (x * 2).repeat(2, 1), False),
         (lambda x, n: torch.softmax(x + 1, -1) * x, False),
