@@ -1,5 +1,6 @@
 """Python's operators, NumPy's ufuncs, and its other elementwise functions."""
 
+import inspect
 import operator
 from collections.abc import Callable
 from functools import reduce
@@ -320,11 +321,18 @@ def _isin(
     return new_array(tape, (ops.logical_not(found) if invert else found).node)
 
 
+_NUMPY_PIECEWISE = inspect.unwrap(np.piecewise)
+
+
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Any:
     """Runs in place of NumPy's, whose test for an empty piece would be a break."""
-    is_usual = type(condlist) is list and all(np.shape(c) == np.shape(x) != () for c in condlist)
+    if isinstance(condlist, np.ndarray) and condlist.shape == np.shape(x) != ():
+        condlist = [condlist]
+    is_usual = type(condlist) in (list, tuple) and all(
+        np.shape(c) == np.shape(x) != () for c in condlist
+    )
     if not (is_usual and condlist and len(funclist) - len(condlist) in (0, 1)):
-        return np.piecewise(x, condlist, funclist, *args, **kwargs)
+        return _NUMPY_PIECEWISE(x, condlist, funclist, *args, **kwargs)
     x, masks = np.asanyarray(x), [np.asarray(c, bool) for c in condlist]
     if len(funclist) > len(masks):
         masks.append(~reduce(np.logical_or, masks))

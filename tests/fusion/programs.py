@@ -103,7 +103,8 @@ CHANGES = [
 _GRAMMAR = {
     "number": "2; 3; -1; 0.5; 1.5; n; n; gain; state.offset; options['bias']; terms[0];"
     " (n + gain); np.float32(2); len(terms); row[0]; True; layer.twice; math.sqrt(4 * n * n); 300",
-    "outer": "row; state.weights; (row * 2); table[:3]; [1, 2, 3]; more['c']; more['pair'][0]",
+    "outer": "np.float32(state.offset); np.full(3, state.offset); np.arange(3) * gain;"
+    " row; state.weights; (row * 2); table[:3]; [1, 2, 3]; more['c']; more['pair'][0]",
     "operand": "<x>; <x>; <x>; <x>; <number>; <number>; <outer>; <view>",
     "axis": "0; -1; -1; None; 1",
     "index": "0; -1; 1:; :-1; ::2; ::-1; ..., 0; ..., 1:; :, ::-1; None; ..., None; ...; ();"
@@ -131,7 +132,12 @@ _GRAMMAR = {
     " table[tame(<x>).astype(int)]; <x>.round(); sum(t * <x> for t in terms);"
     " (<x> if options['flip'] else -<x>); <x>.flatten(<order>);"
     " np.multiply(<x>, 2, order=<order>); <x> & 3; divmod(<x>, 2)[1]; np.polyval(terms, <x>)",
-    "moved": "np.stack([<x>, <x>], <axis>); np.concatenate([<x>, <view>], <axis>);"
+    "moved": "np.interp(<x>, table, table); np.searchsorted(table, <x>); np.digitize(<x>, table);"
+    " np.choose(<mask>, [<x>, <operand>]); np.isclose(<x>, <operand>); np.dstack([<x>, <x>]);"
+    " np.piecewise(<x1>, [<x1> > 1], [2, helper]); np.broadcast_arrays(<x>, <x>)[0] + 0;"
+    " np.gradient(tame(<x>), axis=0); np.split(<x>, [1])[1]; np.rot90(<x>); <x>.imag;"
+    " np.dot(tame(<x>), [1, 2, 3]); table.take(tame(<x>).astype(int), mode='clip');"
+    " np.stack([<x>, <x>], <axis>); np.concatenate([<x>, <view>], <axis>);"
     " np.array([<x>, <x>]); np.roll(<x>, 1, <axis>); np.roll(<x>, (-1, 2), (0, 1));"
     " np.pad(<x>, 1); np.tile(<x>, 2); np.pad(<x>, (2, 1), 'edge'); np.pad(<x>, 1, 'reflect');"
     " np.pad(<x>, (0, 2), 'wrap'); np.pad(<x>, 1, 'symmetric');"
@@ -139,7 +145,9 @@ _GRAMMAR = {
     " np.meshgrid(<x>, <x>)[1]; np.cross(<x>, <x>); np.diff(<x>); np.add.outer(<x>, row);"
     " np.packbits(<mask>, <axis>); tame(<x>) @ state.weights; np.hstack([<x>, <x>]);"
     " <x>[..., [1, 0]]; np.outer(<x>, row); np.take(<x>, 0, <axis>)",
-    "reduced": "tame(<x>).sum(<axis>); <x>.max(<axis>); <x>.min(<axis>, keepdims=True);"
+    "reduced": "tame(<x1>)[<x1> > 1].sum(); <x1>[<x1> > 1].max(); np.nansum(tame(<x>), <axis>);"
+    " np.max(<x1>, where=<x1> > 1, initial=0); np.maximum.accumulate(<x>);"
+    " tame(<x>).sum(<axis>); <x>.max(<axis>); <x>.min(<axis>, keepdims=True);"
     " <x>.argmax(<axis>); <mask>.any(<axis>); np.all(<mask>); tame(<x>).mean(<axis>);"
     " np.count_nonzero(<x>); np.add.reduce(tame(<x>)); np.ptp(<x>); np.nanmax(<x>, <axis>);"
     " np.cumsum(tame(<x>), <axis>)",
