@@ -85,9 +85,10 @@ THEIRS = {
     "remainder": (torch.remainder, PAIRS),
     "fmod": (torch.fmod, PAIRS),
     "logaddexp": (torch.logaddexp, PAIRS),
-    "nextafter": (torch.nextafter, PAIRS),
     "clip": (torch.clamp, TRIPLES),
 }
+if torch.__version__ >= "2.13":  # 2.11 has no gradient to compare with
+    THEIRS["nextafter"] = torch.nextafter, PAIRS
 
 
 @pytest.mark.parametrize("name", THEIRS)
