@@ -1,11 +1,12 @@
 """Prints the error of each block format on real weights, beside ggml's.
 
-    GGML_LIBRARY=.../libggml-base.so python -m tools.measure_formats
+    GGML_LIBRARY=.../libggml-base.so python -m tools.measure_formats [FORMAT ...]
 
 It takes rows of each model's linear layers. An input's importance is its mean square over this
 project's documentation. Each layer's error is relative to its own weights, and layers count alike.
 """
 
+import sys
 from pathlib import Path
 
 import gguf
@@ -65,6 +66,8 @@ def row_of(name, layers):
         )
 
     def theirs(x, importance):
+        if importance is None and name in ("iq2_xs", "iq2_xxs"):  # ggml aborts without any
+            importance = np.ones(x.shape[1], np.float32)
         return gguf.dequantize(ggml.quantize(x, name, importance), ggml.type_of(name))
 
     columns = [(ours("floor"), False), (ours("search"), False), (ours("search"), True)]
@@ -76,7 +79,7 @@ def row_of(name, layers):
 def main():
     for title, layers in [*((name, layers_of(name)) for name in MODELS), ("t(3)", heavy_tailed())]:
         print(f"\n{title}\n{'':12}standard   search weighted     ggml ggml, weighted")
-        for name in BLOCK_FORMATS:
+        for name in sys.argv[1:] or BLOCK_FORMATS:
             print(f"{name:11}", *(f"{error:8.3f}" for error in row_of(name, layers)), flush=True)
 
 
