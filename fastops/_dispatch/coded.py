@@ -188,11 +188,13 @@ class _Packing:
     def _program(self, readings: tuple[tuple[_Reading, ...] | None, ...]) -> Program:
         x, packer, values = self._x, self._packer, []
         for number, (term, own) in enumerate(zip(packer.terms, readings, strict=True)):
-            value = term.value
-            if own is None:
-                stored = read(Port(value.lane.unsigned), Source(_StoredTerm(number), plain_axes(1)))
-                value, own = stored.view(value.lane), ("run" if packer.span > 1 else "plain",)
-            values.append(_lane_values(packer, value, own))
+            if own is not None:
+                values.append(_lane_values(packer, term.value, own))
+                continue
+            lane = term.value.lane
+            reading: _Reading = "run" if packer.span > 1 else "plain"
+            stored = read(Port(lane.unsigned), Source(_StoredTerm(number), plain_axes(1)))
+            values.append(_lane_values(packer, stored.view(lane), [reading]))
         return Program(x.function, list(zip(packer.encode(values), packer.ports, strict=True)))
 
     def _target(self, output: Packed) -> View:

@@ -107,7 +107,7 @@ DECODING = {
 }
 
 
-@pytest.mark.parametrize("format", ["q4_0", "mxfp4"])
+@pytest.mark.parametrize("format", ["q4_0", pytest.param("mxfp4", marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", DECODING)
 def test_decoding_among_other_steps(name, format):
     function, kernels = DECODING[name]

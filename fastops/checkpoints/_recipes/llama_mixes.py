@@ -11,7 +11,7 @@ class Place(NamedTuple):
     role: str  # a key of `ROLES`, "head" for the output head or a tied embedding, or ""
     ordinal: int  # how many weights of this role come before it
     layer: int
-    count: int  # the weights of this role, for "value"; for any other role, the layers
+    total: int  # the weights of this role, for "value"; for any other role, the layers
     architecture: str
     layers: int
     experts: int
@@ -42,20 +42,20 @@ def role_of(name: str) -> str:
 
 
 def _first_eighth(place: Place) -> bool:
-    return place.position < place.count // 8
+    return place.position < place.total // 8
 
 
 def _first_sixteenth(place: Place) -> bool:
-    return place.position < place.count // 16
+    return place.position < place.total // 16
 
 
 def _middle(place: Place) -> bool:
-    return place.count // 8 <= place.position < 7 * place.count // 8
+    return place.total // 8 <= place.position < 7 * place.total // 8
 
 
 def _favoured(place: Place) -> bool:
     """The first and the last eighth of the layers, and every third layer between them."""
-    return not _middle(place) or (place.position - place.count // 8) % 3 == 2
+    return not _middle(place) or (place.position - place.total // 8) % 3 == 2
 
 
 def _grouped_queries(place: Place) -> bool:
@@ -135,7 +135,7 @@ def _iq2_mix(main: str, file_type: str, better: str, output: str) -> Mix:
         _rule("value", "q4_k", lambda place: _grouped_queries(place) or place.experts >= 4),
         _rule("value", better),
         _rule("key", "q4_k", _eight_experts),
-        _rule("down", better, lambda place: place.ordinal < place.count // 8),
+        _rule("down", better, lambda place: place.ordinal < place.total // 8),
         _rule("attention output", "q5_k", _eight_experts),
         _rule("attention output", output),
     )
