@@ -22,6 +22,7 @@ from fastops._dispatch import operands
 from fastops._fusion.containers import CONTAINERS, NUMBERS, is_atom
 from fastops._fusion.tape import SMALL_BYTES
 from fastops._interop import tensors
+from fastops._ops.blocks import BlockQuantized
 
 if TYPE_CHECKING:
     from fastops._fusion.rewriting import Rewritten
@@ -135,6 +136,9 @@ class Reads:
         elif kind is BuiltinFunctionType:
             self.note(f"{name}.__name__", value.__name__)
             self.note(f"{name}.__self__", value.__self__)
+        elif kind is BlockQuantized:  # fastops' functions read it, where no hook sees them
+            for part in ("data", "scales", "tensor_scale", "shape", "format", "axis"):
+                self.note(f"{name}.{part}", getattr(value, part))
         elif kind is slice:
             for part in ("start", "stop", "step"):
                 self.note(f"{name}.{part}", getattr(value, part))

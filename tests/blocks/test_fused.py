@@ -204,6 +204,24 @@ def test_unpacking_computed_bytes_and_odd_rows():
     check(lambda data: fastops.cast(unpack(data ^ 0x88, "int4", (5, 7)), np.int32) + 1, data)
 
 
+def test_each_call_reads_and_returns_its_own_blocks():
+    """A fused function soon skips its recording, and must then still see other blocks."""
+    held = {}
+    functions = [
+        product,
+        lambda b, v: product(held["blocks"], v),
+        lambda b, v: quantize_blocks(dequantize_blocks(b) * v, "mxfp4"),
+    ]
+    for function in functions:
+        fused = fastops.fuse(function)
+        for rows, format in [*[(4, "mxfp4")] * 4, (2, "mxfp4"), (0, "mxfp4"), (4, "q8_0")]:
+            b = held["blocks"] = quantize_blocks(normal(rows, 256), format)
+            found, expected = fused(b, V), function(b, V)
+            assert found.shape == expected.shape
+            for ours, theirs in zip(parts_of(found), parts_of(expected), strict=True):
+                assert_same_bits(ours, theirs)
+
+
 def test_dask_arrays_stay_lazy():
     fused = fastops.fuse(lambda x, v: product(quantize_blocks(x * 2, "q8_0"), v))
     assert_same_bits(fused(da.from_array(W, (16, 256)), V).compute(), fused(W, V))
