@@ -92,10 +92,10 @@ def _permit(tape: Tape, arrays: list[Lazy], reason: str, kind: type[FastopsError
         if all(part.memory.array is not None for x in arrays for part in x.parts()):
             return
         raise refusal(tape.name, "this array has left a plan, and so has no values")
-    if tape.is_valueless:
-        raise tape.refusal(f"{reason}. {tape.why_no_values}", kind)
     if tape.strict:
         raise tape.refusal(f"{reason}. Without strict=True, NumPy would run this step", kind)
+    if tape.is_valueless:
+        raise tape.refusal(f"{reason}. {tape.why_no_values}", kind)
     if tape.is_resident:
         largest = max((math.prod(x.shape) for x in tape.arguments), default=0)
         for part in (part for x in arrays for part in x.parts() if part.memory.is_derived):

@@ -330,6 +330,8 @@ def for_call(tape: Tape, callee: Any) -> Any:
     kind = type(callee)
     if kind is BoundMethod or id(callee) in _AS_THEY_ARE:
         return callee
+    if kind is FunctionType and is_rewritten(callee.__code__):
+        return watched(tape, callee)
     if substitute := _BY_ID.get(id(callee)):
         return partial(substitute, tape)
     if own := numpy_calls.for_call(tape, callee, watched):

@@ -19,6 +19,7 @@ from fastops._fusion.containers import cached_by_type
 from fastops._fusion.recorded import Lazy
 from fastops._fusion.views import Unrecordable
 from fastops._interop import autograd, tensors
+from fastops._interop.cuda import CudaArray
 from fastops._interop.labels import axes_of, check_labels
 from fastops._interop.meaning import kind_of
 
@@ -49,7 +50,11 @@ def is_array_type(kind: type[Any]) -> bool:
         "array",
         "pyopencl.array",
     )
-    return is_buffer or issubclass(kind, operands.Spec) or any(hasattr(kind, x) for x in _PROTOCOLS)
+    return (
+        is_buffer
+        or issubclass(kind, operands.Spec | CudaArray)
+        or any(hasattr(kind, x) for x in _PROTOCOLS)
+    )
 
 
 def _overrides(kind: type[Any]) -> list[str]:
@@ -73,7 +78,10 @@ def adopted(given: Any) -> tuple[Any, Any]:
         raise Unrecordable(f"{kind_of(given)} has its own {names[0]}; pass np.asarray of it")
     if type(given) is operands.Tracked:
         return given, given.tensor
-    is_numpy = isinstance(given, operands.Spec) or _package(given) in ("cupy", "pyopencl")
+    is_numpy = isinstance(given, operands.Spec | CudaArray) or _package(given) in (
+        "cupy",
+        "pyopencl",
+    )
     return array, None if is_numpy else given
 
 

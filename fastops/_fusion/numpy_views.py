@@ -86,7 +86,8 @@ def _expand_dims(tape: Tape, a: Any, axis: Any) -> Any:
     x, axes = as_array(tape, a), axis if isinstance(axis, tuple | list) else [axis]
     ndim = x.ndim + len(axes)
     axes = normalize_axis_tuple(axes, ndim)
-    return sliced(x, tuple(None if i in axes else indexes.ALL for i in range(ndim)))
+    view = views.Expanded(tuple(None if i in axes else indexes.ALL for i in range(ndim)))
+    return x.view(view, *_layout(view.of(shadow(x))))
 
 
 @stands_for(np.squeeze, method("squeeze"), gives=Gives.MOVED)

@@ -65,6 +65,12 @@ class BoundMethod:
         return step(method(self.__name__), (self.owner, *args), kwargs)
 
 
+def _is_unsure(x: Recorded, name: str) -> bool:
+    """Each of NumPy's functions has its own stride for an axis that has no second element."""
+    is_made = x.real_array is None and x.tape.can_break
+    return name == "strides" and is_made and min(x.shape, default=2) < 2
+
+
 def attribute_of(x: Lazy, name: str) -> Any:
     """`x.name` as the plain function has it."""
     if isinstance(x.successor, Lazy):
@@ -79,7 +85,7 @@ def attribute_of(x: Lazy, name: str) -> Any:
         return own
     if name in _FACTS:
         return _FACTS[name](x)
-    if name in _FACTS_OF_SHAPES and isinstance(x, Recorded):
+    if name in _FACTS_OF_SHAPES and isinstance(x, Recorded) and not _is_unsure(x, name):
         x.tape.note_lengths()
         return _FACTS_OF_SHAPES[name](x)
     is_own = x.like is not None and hasattr(x.like, name)

@@ -33,6 +33,13 @@ class Sliced(NamedTuple):
         return array[indexes.as_key(self.key)]
 
 
+class Expanded(Sliced):
+    """New axes of length 1, with the strides that `np.expand_dims` gives them."""
+
+    def of(self, array: Any) -> Any:
+        return array.reshape(indexes.indexed_shape(array.shape, self.key), copy=False)
+
+
 class Transposed(NamedTuple):
     order: tuple[int, ...]
 

@@ -14,7 +14,7 @@ from tests.oracle import operators
 X = np.ones((2, 3), np.float32)
 
 
-@fastops.fuse
+@fastops.fuse(strict=True)
 def shift_and_add(a, b):
     return fastops.add(fastops.left_shift(a, 1), b)
 

@@ -109,7 +109,7 @@ _GRAMMAR = {
     "axis": "0; -1; -1; None; 1",
     "index": "0; -1; 1:; :-1; ::2; ::-1; ..., 0; ..., 1:; :, ::-1; None; ..., None; ...; ();"
     " 1:-1, 1:; 1, 1; ..., ::2; 1::2, 0; np.int64(1); 7",
-    "dtype": "np.float32; 'f8'; float; <x>.dtype; '>f4'",
+    "dtype": "np.float32; 'f8'; float; np.result_type(<x>, 1.0); '>f4'",
     "order": "'C'; 'F'; 'K'; 'A'",
     "op": "+; -; *; +; -; *",
     "compare": "<; >; ==; >=; !=",

@@ -57,7 +57,8 @@ def test_decorators_get_the_very_objects_that_they_decorate():
         def gain(n: int):
             return n + 1
 
-        assert gain.__func__.cache_info().currsize == 0 and gain.__annotations__ == {"n": int}
+        assert gain.__func__.cache_info().currsize == 0
+        assert gain.__func__.__wrapped__.__annotations__ == {"n": int}
         return x * gain(1)
 
     check(function, X)

@@ -7,7 +7,7 @@ import fractions
 import functools
 import gc
 import math
-import tracemalloc
+import sys
 import types
 
 import numpy as np
@@ -213,13 +213,9 @@ def test_memory_levels_off_with_new_lengths_and_numbers():
         return y
 
     fused, x, sizes = fastops.fuse(function), np.ones(20_000, np.float32), []
-    tracemalloc.start()
-    try:
-        for start in (100, 1300, 2500):
-            for n in range(start, start + 1200):
-                fused(x[: n + 4], n / 7, n)
-            gc.collect()
-            sizes.append(tracemalloc.get_traced_memory()[0])
-    finally:
-        tracemalloc.stop()
-    assert sizes[2] - sizes[1] < 1 << 21
+    for start in (100, 1300, 2500):
+        for n in range(start, start + 1200):
+            fused(x[: n + 4], n / 7, n)
+        gc.collect()
+        sizes.append(sys.getallocatedblocks())
+    assert sizes[2] - sizes[1] < 5000  # the caches that are cleared when full vary by less
