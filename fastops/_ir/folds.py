@@ -1,4 +1,4 @@
-"""The IR's counted loop. It keeps a search small: unrolled, one takes seconds to compile."""
+"""The IR's counted loop, which keeps a search small. Unrolled, a search compiles for seconds."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -56,7 +56,8 @@ def fold(
 ) -> list[Value]:
     """The last state, after `state = step(state, *items)` for each place in the arrays.
 
-    The state holds no masks. What `step` computes from neither of its arguments is computed once.
+    The state holds no masks. Values that depend on neither the state nor the items are computed
+    once, before the loop.
     """
     state = [Value("variable", x.lane) for x in initial]
     items = [Value("variable", x.lane) for x in arrays]

@@ -13,7 +13,7 @@ Shape = tuple[int, ...]
 
 
 def span(shape: Shape, strides: Shape, size: int) -> tuple[int, int]:
-    """The first byte that an array touches, and the one past its last, from its first element."""
+    """The range of bytes that an array touches, as offsets from its first element."""
     if 0 in shape:
         return 0, 0
     distances = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
@@ -101,7 +101,7 @@ class Loop(NamedTuple):
             yield self
             return
         length = self.shape[axis]
-        # Round cuts keep vectors aligned.
+        # Cutting at round numbers keeps the vectors aligned.
         unit = 1024 if length > 4096 else self.program.group if axis == len(self.shape) - 1 else 1
         middle = ceil_div(length, 2 * unit) * unit
         if middle >= length:

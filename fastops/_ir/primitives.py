@@ -82,8 +82,8 @@ LANEWISE = {
     "from_e5m2": Primitive(1, "u8", "a float8_e5m2 code's value", "f32", "fp8"),
 }
 
-# The rest have operands of several types, or an attribute. Each has its constructor in `values`
-# or `program`, and its own case in each emitter.
+# The other primitives have operands of several types, or an attribute. Each has its constructor in
+# `values` or `program`, and its own case in each emitter.
 STRUCTURAL = {
     "input": "an element of a port",
     "const": "the bits in the attribute",
@@ -102,7 +102,7 @@ STRUCTURAL = {
     "by_lane": "a number that depends on the lane's index",
     "exchange": "the value of the lane whose index differs in one bit",
     "pick": "an entry of a table that nearby lanes hold; needs the feature of that name",
-    # And these in `folds`.
+    # These have their constructors in `folds`.
     "fold": "a loop that carries a state over the items of some arrays",
     "array": "its operands, for a loop to visit",
     "variable": "a part of a loop's state, or an item, in the current turn",

@@ -37,9 +37,10 @@ class Port(NamedTuple):
 
 
 class Instruction(NamedTuple):
-    """Defines `name`. An "input" has its port's index as `attr`; a "rarely" has a `branch`.
+    """One step of a listing, which defines the value `name`.
 
-    So has a "fold": see `folds.parts_of`.
+    An "input" has its port's index as `attr`. A "rarely" and a "fold" have a `branch`: see
+    `folds.parts_of` for the layout of a fold's.
     """
 
     name: int
@@ -69,7 +70,10 @@ def read(port: Port, source: Any) -> Value:
 def _in_order(
     roots: Sequence[Value], done: dict[Value, Any], needs: Callable[[Value], Sequence[Value]]
 ) -> Iterator[Value]:
-    """Yield each value after those it needs; the caller adds it to `done`. Graphs run deep."""
+    """Yield each value after the values that it needs. The caller must add each to `done`.
+
+    The walk keeps its own stack, since graphs are too deep for recursion.
+    """
     stack = list(reversed(roots))
     while stack:
         if stack[-1] in done:
@@ -117,7 +121,9 @@ def _lanes_together(value: Value) -> int:
 
 
 class Program:
-    """Its ports are the inputs, in the order of `sources`, and then the outputs."""
+    """What one kernel computes. Its ports are the inputs, ordered as `sources`, then the
+    outputs.
+    """
 
     def __init__(self, name: str, outputs: Sequence[tuple[Value, Port]]) -> None:
         self.name = name
@@ -148,7 +154,8 @@ class Program:
     def may_repeat(self, port: int) -> bool:
         """Whether a back end may fill a vector from one element, lanes past the end included.
 
-        Not where those lanes are packed beside real ones: they must read as zero.
+        Repeating is wrong where the extra lanes are packed beside real ones, since they must then
+        read as zero.
         """
         packs = any(port.role == "packed" for port in self.ports[self.inputs :])
         _, role, group = self.ports[port]
@@ -166,7 +173,8 @@ class Program:
         return self._listings[features]
 
     def _list(self, features: frozenset[str]) -> Listing:
-        names: dict[Any, int] = {}  # one for each expression, in whichever branch it comes up
+        # An expression has the same name in every branch that computes it.
+        names: dict[Any, int] = {}
         resolved = {"after", "either", "number"} | (set() if "calls" in features else {"call"})
         inlined = cache(lambda call: call.attr.applied_to(call.args))
 
@@ -192,7 +200,7 @@ class Program:
                     continue
                 branch: tuple[Instruction, ...] = ()
                 if value.op == "rarely":
-                    # What the branch computes is not there for later instructions.
+                    # The branch gets copies, since later instructions cannot use its values.
                     branch, (then,) = scope(value.args[1:2], dict(done), dict(known))
                     args.insert(1, then)
                 attr = self._inputs.index(value.attr) if value.op == "input" else value.attr

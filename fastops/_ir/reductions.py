@@ -64,37 +64,38 @@ class Phase(NamedTuple):
 
 
 def _outside(step: Instruction) -> Iterator[Instruction]:
-    """The arguments of a step and of its branch, less those that the branch defines."""
+    """The arguments that a step and its branch take from outside the branch."""
     inner = [s for s in Listing(step.branch, ()).walk() if s.op != "input"]
     own = {s.name for s in inner}
     return (arg for s in (step, *inner) for arg in s.args if arg.name not in own)
 
 
 def _operands(step: Instruction) -> Iterator[Instruction]:
-    """The values that a step needs. An array is no value: it is written where it is used."""
+    """The values that a step needs. An array stands for its items, since each use writes it out."""
     for arg in _outside(step):
         yield from (x for x in (arg.args if arg.op == "array" else [arg]) if x.op != "const")
 
 
 def to_write(steps: list[Instruction]) -> list[Instruction]:
-    """Some of a phase's steps, as an emitter takes them."""
+    """The steps in the form that an emitter takes, with each array just before its first use."""
     arrays = ([x for x in _outside(step) if x.op == "array"] + [step] for step in steps)
     return [*{x.name: x for each in arrays for x in each if x.op != "variable"}.values()]
 
 
 def borrowed(steps: list[Instruction], results: Iterable[Instruction]) -> list[Instruction]:
-    """The values that some steps and their results take from earlier ones."""
+    """The values that `steps` and `results` need from earlier steps."""
     own = {step.name for step in steps}
     wanted = [*(arg for step in steps for arg in _operands(step)), *results]
     return list({x.name: x for x in wanted if x.name not in own and x.op != "const"}.values())
 
 
 def phases_of(
-    program: Program, features: frozenset[str], varying: frozenset[int], dear: float
+    program: Program, features: frozenset[str], varying: frozenset[int], keep_from: float
 ) -> list[Phase]:
-    """`varying` has the ports that change along a row.
+    """Cut a program into passes over a row. `varying` has the ports that change along the row.
 
-    An element's value is kept if it takes at least `dear` instructions, else computed again.
+    An element's value is kept for later passes if it takes at least `keep_from` instructions. A
+    cheaper value is computed again.
     """
     listing = program.listing(features)
     inputs = {step.attr: step for step in listing.walk() if step.op == "input"}
@@ -114,7 +115,9 @@ def phases_of(
         parts = [work[x] for x in needs[name] if x in work]
         by_place = step.op == "by_lane" or (step.op == "input" and step.attr in varying)
         if (parts and not reduces) or by_place:
-            work[name] = set().union(*parts, [name] * (step.op != "view"))
+            work[name] = set().union(*parts)
+            if step.op != "view":
+                work[name].add(name)
 
     phases: list[Phase] = []
     makers: dict[int, Phase] = {}  # where a value was last computed
@@ -126,8 +129,8 @@ def phases_of(
         for step in reversed(steps):
             if step.name not in wanted or step.name not in work:
                 continue
-            keepable = dear == 0 or (step.lane != MASK and step.op != "fold")
-            if step.name in makers and keepable and len(work[step.name]) >= dear:
+            keepable = keep_from == 0 or (step.lane != MASK and step.op != "fold")
+            if step.name in makers and keepable and len(work[step.name]) >= keep_from:
                 if all(step.name != other.name for other in makers[step.name].kept):
                     makers[step.name].kept.append(step)
             else:

@@ -177,14 +177,16 @@ def _range_of(x: Any) -> tuple[int, int]:
 
 
 def _as_sum(x: Any) -> tuple[Any, int]:
-    """A formula, and a number that is added to it. Slices of slices then have equal lengths."""
+    """Split `x` into a formula and a constant offset, so that slices of slices get equal
+    lengths.
+    """
     if isinstance(x, Size) and x.op == "+" and not isinstance(x.b, Size):
         return _settled(x.a), x.b
     return x, 0
 
 
 def _shortened(op: str, a: Any, b: Any) -> Any:
-    """The result, where it takes no new formula of both operands; else None."""
+    """The result of `op` in a simpler form, or None if it needs a new formula of `a` and `b`."""
     if op in ("min", "max"):
         (a_low, a_high), (b_low, b_high) = _range_of(a), _range_of(b)
         if a is b or a_high <= b_low:
@@ -321,7 +323,8 @@ class Formulas:
         for size in reversed(self.recorded):
             if size.guarded or size.number in needed:
                 needed.add(size.number)
-                # Not their twins: one of these formulas is the guard that makes those equal.
+                # Operands are not replaced by their twins here, because one of these formulas is
+                # the guard that makes the twins equal.
                 size.a, size.b = (
                     x.value if isinstance(x, Size) and x.low == x.high else x
                     for x in (size.a, size.b)
@@ -344,7 +347,9 @@ class Formulas:
             elif size.op in _OPERATORS:
                 formula = f"{text(size.a)} {size.op} {text(size.b)}"
             else:
-                formula = f"operands[{size.a}].{size.op}" + f"[{size.b}]" * (size.b is not None)
+                formula = f"operands[{size.a}].{size.op}"
+                if size.b is not None:
+                    formula += f"[{size.b}]"
             lines.append(f"{text(size)} = {formula}")
             if size.guarded:
                 lines.append(f"if not {size.low} <= {text(size)} <= {size.high}: return None")
@@ -353,4 +358,5 @@ class Formulas:
         names["pack"] = struct.Struct(f"{len(self.exported)}q").pack
         # Generated source runs five times as fast as a loop over the formulas.
         exec("\n    ".join(lines), names)
-        return cast(Measure, names.pop("measure"))  # in its own globals, it would be a cycle
+        # A function that stayed in its own globals would be a reference cycle.
+        return cast(Measure, names.pop("measure"))

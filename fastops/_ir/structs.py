@@ -48,7 +48,7 @@ def pattern(base: int, *digits: tuple[int, int]) -> Pattern:
 
 
 def by_lane(numbers: Pattern, lane: Lane) -> Value:
-    """The pattern's numbers. It must repeat within the group of one of the program's ports."""
+    """The pattern's number in each lane. The pattern must repeat within one port's group."""
     return Value("by_lane", lane, attr=numbers)
 
 
@@ -63,7 +63,7 @@ def field(struct: Value, lane: Lane, offsets: Pattern) -> Value:
 
 
 def elements_of_run(struct: Value, lane: Lane) -> list[Value]:
-    """The numbers, of 2 or 4 bytes, that fill a struct of which each lane has its own."""
+    """Split a struct that belongs to one lane into its numbers, which have 2 or 4 bytes each."""
     words = [field(struct, U32, Pattern(offset)) for offset in range(0, struct.lane.size, 4)]
     if lane.size == 4:
         return [word.view(lane) for word in words]
@@ -73,7 +73,7 @@ def elements_of_run(struct: Value, lane: Lane) -> list[Value]:
 def struct_of(port: Port, fields: Sequence[tuple[Value, Pattern]]) -> Value:
     """An output's struct, from values and their byte offsets, which must cover it.
 
-    Of the lanes that have one offset, the first is stored.
+    Where several lanes have the same offset, the first lane's value is stored.
     """
     values, offsets = zip(*fields, strict=True)
     return Value("struct", port.lane, values, offsets)

@@ -7,7 +7,7 @@ from typing import Any
 from fastops._ir.program import Port, Program, read
 from fastops._ir.values import Lane, Value
 
-_MIN_INSTRUCTIONS = 16  # a call costs about as much
+_MIN_INSTRUCTIONS = 16  # A call costs about as much as this many instructions.
 
 
 @lru_cache(256)
@@ -21,7 +21,7 @@ def _subroutine(function: Callable[..., Any], lanes: tuple[Lane, ...]) -> Progra
 
 
 def call(function: Callable[..., Any], *args: Value) -> Any:
-    """`function(*args)`, but for which NaN it gives. It must depend on its arguments alone."""
+    """`function(*args)`, except that a NaN may differ. `function` must read only its arguments."""
     program = _subroutine(function, tuple(arg.lane for arg in args))
     if program is None:
         return function(*args)

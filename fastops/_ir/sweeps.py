@@ -51,7 +51,8 @@ class Monoid(NamedTuple):
     ordered: bool
     add: Callable[[State, State], State] | None = None
     padding: State = ()
-    reducer: Reducer | None = None  # set if `merge` is just this, on each part
+    # Set if `merge` only applies this reducer to each part of the state.
+    reducer: Reducer | None = None
 
     def of_states(self) -> "Monoid":
         """The monoid whose terms are this one's states, for windows over the totals of blocks."""
@@ -143,12 +144,12 @@ class Sweep(Program):
 
     @property
     def is_tree(self) -> bool:
-        """Whether it is a scan or its totals, and not a window or its blocks."""
+        """Whether the sweep is a scan or a scan's totals, rather than a window or its blocks."""
         return self.kind in ("scan", "totals")
 
     @property
     def writes_each(self) -> bool:
-        """Whether it has results for each element, and not just for each run."""
+        """Whether the sweep writes a result for each element, rather than for each run."""
         return self.kind in ("scan", "window")
 
     def _index(self, source: Hashable, port: Port) -> int:

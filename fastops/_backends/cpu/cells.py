@@ -32,7 +32,9 @@ def _row_starts(out: Writer, row: str) -> tuple[str, str]:
 
 
 def _windows(wanted: list[int], width: int, size: int, within: range) -> dict[int, list[int]]:
-    """Loads of `width` bytes that cover the offsets, with the lanes that each serves."""
+    """Loads of `width` bytes that cover the `wanted` offsets: each start, with the lanes it
+    serves.
+    """
 
     def aligned_to(alignment: int) -> dict[int, list[int]]:
         found: dict[int, list[int]] = {}
@@ -69,7 +71,10 @@ def _gathered(
 
 
 def _shuffling_loop(out: Writer, size: int, offsets: Shape, apart: int) -> bool:
-    """Fill each vector of the buffer from a few loads. False if element by element is as quick."""
+    """Write a loop that fills each vector of the buffer from a few loads.
+
+    Returns False, and writes nothing, if copying element by element is as quick.
+    """
     # Bytes and halves cannot cross the 16-byte parts of a register in one instruction, so each
     # part has loads of its own.
     register = min(target.register_bytes(), 32)

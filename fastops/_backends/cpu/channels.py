@@ -15,13 +15,15 @@ def _from_halves(out: Writer, lane: Lane, address: str, step: int) -> str:
 
 
 def _through_words(out: Writer, address: str, step: int) -> str:
-    """Bytes, each shuffled into a 32-bit lane. LLVM drops the narrowing where they are widened.
+    """Load bytes by shuffling each into a 32-bit lane, and then narrowing the lanes.
+
+    LLVM drops the narrowing where the program widens the bytes again.
 
     AVX2 shuffles bytes within the halves of a register, so each half loads its own four.
     """
     last_start, registers = (out.lanes - 1) * step + 1 - 16, []
     for first in range(0, out.lanes * step, 8 * step):
-        middle = first + 4 * step  # halves that meet here are one load
+        middle = first + 4 * step  # Two halves that meet at `middle` become a single load.
         starts = [min(max(start, 0), last_start) for start in (middle - 16, middle)]
         places = [first + i * step - starts[i // 4] + i // 4 * 16 for i in range(8)]
         indexes = [index for place in places for index in (place, 32, 32, 32)]

@@ -32,9 +32,9 @@ def _run(pipeline: tuple[Any, Any], code: Any) -> None:
 
 
 def from_ir(source: str, simplify_first: bool) -> bytes:
-    """Compile as a library of numba's would, which would also load the code for good.
+    """Compile as numba's code libraries do, but without loading the code for good.
 
-    `simplify_first` adds a round on each function alone, which takes a fifth of the time.
+    `simplify_first` first optimises each function alone, which takes a fifth of the time.
     """
     module = llvm.parse_assembly(source)
     with global_compiler_lock:

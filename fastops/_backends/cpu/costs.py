@@ -17,7 +17,7 @@ def _narrows_through_half(program: Program, steps: list[Instruction]) -> bool:
 
 
 def _bytes_computed(steps: Iterable[Instruction]) -> int:
-    """For one element, on the usual path."""
+    """The bytes of all the values computed for one element, outside the rare branches."""
     return sum(
         _bytes_computed(step.attr.listing(target.features()).instructions)
         if step.op == "call"
@@ -35,7 +35,7 @@ def shape_of_work(program: Program) -> tuple[int, int]:
         steps = [i for i in program.listing(target.features()).instructions if i.op != "const"]
         register = target.register_bytes()
         widest = max(step.lane.size for step in steps) if steps else 8
-        # Several registers a value hide latency, but multiply the time to compile.
+        # Using several registers for each value hides latency, but multiplies the compile time.
         registers = 4 if len(steps) < 200 else 2 if len(steps) < 1000 else 1
         # Each port should fill a register, and so whole cache lines where it can.
         narrowest = min(port.lane.size for port in program.ports)
@@ -56,6 +56,6 @@ def share_out(nanoseconds: int, threads: int) -> tuple[int, int]:
     """The threads that this much work is worth, and the batches to cut it into."""
     if nanoseconds < 2 * _THREAD_NANOSECONDS:
         return 1, 1
-    # Small work is one tile a thread; a thread that is late loses its tile to another.
+    # A small job gets one tile for each thread. If a thread is late, another takes its tile.
     threads = at_most(nanoseconds // _THREAD_NANOSECONDS, threads)
     return threads, threads * at_least(nanoseconds // (threads * _BATCH_NANOSECONDS), 1)

@@ -13,7 +13,7 @@ _WRITE, _ALLOC, _EXECINSTR = 1, 2, 4
 
 
 def with_constants_as_code(code: bytes) -> bytes:
-    """Other formats are left as they are: their systems have no such limit."""
+    """Mark an ELF object's constants as code. Other formats' systems have no limit on mappings."""
     if not code.startswith(_ELF_64_LITTLE_ENDIAN):
         return code
     changed = bytearray(code)

@@ -34,7 +34,7 @@ _INTRINSICS = {
     **{op: ("", "", op) for op in ("fma", "sqrt", "rint", "floor", "ceil", "trunc")},
 }
 _COLUMN = {"i": 0, "u": 1, "b": 1, "f": 2}
-# These choose the length of their own result.
+# Other modules write these primitives, and choose the length of each result.
 _WRITTEN_APART = {
     "look_up": tables.look_up,
     "constant_entry": tables.constant_entry,
@@ -63,7 +63,8 @@ class Writer:
         self.first = 0  # the index of lane 0, where a vector is written in slices
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}
-        # Each value and its length. One that is the same in a group of lanes has one for each.
+        # Each value's name in LLVM, and its length. A value that is the same across a group of
+        # lanes has one element for each group.
         self._values: dict[int, tuple[str, int]] = {}
         self.structs: dict[int, tuple[str, Port]] = {}  # the address of each such input
         self.subroutines: dict[tuple[Program, int], str] = {}  # by program and lanes, the symbol
@@ -160,7 +161,8 @@ class Writer:
             return self.select(lane, self._order_floats(test, lane, args), *args)
         if op in _INTRINSICS:
             x = self.intrinsic(_INTRINSICS[op][column], lane, *args)
-            # LLVM drops the choice of a NaN for a negative operand, and x86's own has a sign.
+            # Without the fence, LLVM drops the select that gives a negative operand the canonical
+            # NaN, and x86's own NaN has its sign bit set.
             return self.intrinsic("arithmetic.fence", lane, x) if op == "sqrt" else x
         half = f"<{self.lanes} x half>"
         match op:
@@ -190,10 +192,10 @@ class Writer:
         raise NotImplementedError(op)
 
     def _uniform(self, value: Instruction) -> str | None:
-        """The scalar in all lanes of a value, if it is known to be one.
+        """The scalar that all lanes of `value` hold, or None if they are not known to be equal.
 
-        LLVM moves a vector that is spread from it out of the loop, and then forgets that its lanes
-        are equal: it builds masks a lane at a time, and shifts each lane by its own count.
+        LLVM hoists a vector of one repeated scalar out of the loop, and then forgets that its lanes
+        are equal. It then builds masks a lane at a time, and shifts each lane by its own count.
         """
         if self.lanes == 1 or self._values.get(value.name, ("", 0))[1] != 1:
             return None
@@ -231,13 +233,14 @@ class Writer:
     def _rarely(self, instruction: Instruction) -> str:
         condition, then, otherwise = instruction.args
         usual, before, name = self.get(otherwise), self.block, f"rare{next(self._names)}"
-        # A mask with one lane for each group is tested as it is.
+        # A mask with one lane for each group is tested without being spread over all lanes.
         mask, count = self._values.get(condition.name) or (self.get(condition), self.lanes)
         bits = self.let(f"bitcast <{count} x i1> {mask} to i{count}")
         needed = self.let(f"icmp ne i{count} {bits}, 0")
         self.do(f"br i1 {needed}, label %{name}, label %{name}.end")
         self.label(name)
-        outside = dict(self._values)  # the branch may compute again what is known before it
+        # The branch may redefine values from before it, so they are restored afterwards.
+        outside = dict(self._values)
         self.run(instruction.branch)
         merged = self.get(then)
         if count > 1:
@@ -289,7 +292,7 @@ class Writer:
         )
 
     def _unpack(self, x: str, count: int, group: int) -> str:
-        """Split each field in two, until there is one a lane."""
+        """Unpack bytes by splitting each field in two, until each lane has one field."""
         for bits in (4, 2, 1)[: group.bit_length() - 1]:
             pair = Lane("u", 16)
             wide = self.vector(pair, count)

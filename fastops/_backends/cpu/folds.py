@@ -17,7 +17,7 @@ def _item(out: Writer, array: Instruction, address: str, index: int | str) -> st
 
 def array(out: Writer, step: Instruction) -> tuple[str, int]:
     vector, address = out.vector(step.lane), f"%{out.fresh('array')}"
-    # Only in the entry block is stack memory taken once.
+    # An `alloca` runs only once if it is in the entry block.
     out.lines.insert(1, f"  {address} = alloca {vector}, i64 {len(step.args)}")
     for i, value in enumerate(step.args):
         out.do(f"store {vector} {out.get(value)}, ptr {_item(out, step, address, i)}")
@@ -43,7 +43,8 @@ def fold(out: Writer, step: Instruction) -> tuple[str, int]:
     more = out.let(f"icmp ult i64 %{name}.next, {turn.turns}")
     out.do(f"br i1 {more}, label %{name}, label %{name}.end, !llvm.loop !1")
 
-    top = out.lines.index(marker, top)  # arrays in the body have moved it down
+    # Arrays in the body have inserted lines above the loop, so find its top again.
+    top = out.lines.index(marker, top)
     out.lines[top:top] = [
         f"  %{name}.i = phi i64 [0, %{before}], [%{name}.next, %{out.block}]",
         *(

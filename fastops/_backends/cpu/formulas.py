@@ -23,7 +23,7 @@ def encode(formulas: Formulas) -> np.ndarray[Any, Any]:
     """Close the formulas. The record starts with the address of None, for `sizes.measure`."""
     needed = formulas.close()
     memory = [0 if isinstance(x, Size) else x for x in formulas.exported]
-    # A formula that is exported is computed straight into its first place there.
+    # An exported formula is computed straight into its first place among the exports.
     exported = [(x.number, i) for i, x in enumerate(formulas.exported) if isinstance(x, Size)]
     places = dict(reversed(exported))
 

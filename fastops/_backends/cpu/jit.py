@@ -1,8 +1,8 @@
 """Keeps numba's machine code on disk, and loads it.
 
-numba's own cache is keyed by source file, which generated kernels do not have, and it raises
-when its folder is damaged or read-only. Importing numba takes longer than all else that a short
-script asks of fastops, so only a miss does it.
+numba's own cache is keyed by source file, which generated kernels do not have, and it raises when
+its folder is damaged or read-only. Importing numba takes longer than everything else that a short
+script asks of fastops, so numba is imported only on a cache miss.
 """
 
 import marshal
@@ -78,9 +78,9 @@ def _engine() -> Any:
 def _cached(
     name: str, source: str, build: Callable[[str], bytes], suffixes: Sequence[str] = ("",)
 ) -> list[int]:
-    """The address of `symbol + suffix` for each, in the object code that `build(symbol)` gives.
+    """The address of `symbol + suffix` for each suffix, in the code that `build(symbol)` gives.
 
-    They stay valid for good, since launches hold them as plain numbers.
+    The addresses stay valid for good, since launches hold them as plain numbers.
     """
     key = _storage.digest(source, target(), llvmlite.__version__)
     symbol = f"fastops_{key}"  # all code shares one engine
@@ -104,8 +104,8 @@ def compile_ir(name: str, source: str) -> int:
     """The address of the function `@entry` in LLVM source. It must be `nounwind`."""
     # The source was written for this target, whatever numba has been told since.
     pinned = f'nounwind "target-cpu"="{target().cpu}" "target-features"="{target().flags}"'
-    # Only with a frame pointer does LLVM align the vectors that it spills. One that lies across
-    # two pages makes a kernel up to three times slower.
+    # LLVM aligns the vectors that it spills only if there is a frame pointer. A spilled vector that
+    # lies across two pages makes a kernel up to three times slower.
     whole = source.replace("nounwind", f'{pinned} "frame-pointer"="all"')
 
     def build(symbol: str) -> bytes:
@@ -119,7 +119,7 @@ def compile_ir(name: str, source: str) -> int:
 def compile_functions(write: Callable[[str], str], names: Sequence[str], source: str) -> list[int]:
     """The address of each `prefix + name` in the LLVM source that `write(prefix)` gives.
 
-    Only a miss calls `write`, so `source` must cover all that its result depends on.
+    `write` is called only on a cache miss, so `source` must cover all that its result depends on.
     """
 
     def build(symbol: str) -> bytes:

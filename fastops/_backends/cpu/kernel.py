@@ -32,7 +32,9 @@ def _word(out: Writer, kind: str, array: str, index: int) -> str:
 
 
 def _prefetch(out: Writer, address: str, size: int) -> None:
-    """The hardware's prefetcher stops at the end of each page."""
+    """Prefetch ahead of `address`, since the hardware's prefetcher stops at the end of each
+    page.
+    """
     out.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
     for line in range(0, size, CACHE_LINE):
         ahead = out.let(f"getelementptr i8, ptr {address}, i64 {PREFETCH_BYTES + line}")
@@ -40,7 +42,10 @@ def _prefetch(out: Writer, address: str, size: int) -> None:
 
 
 def _store(out: Writer, outputs: list[tuple[Port, str, str]], alignment: int) -> None:
-    """With `stream`, each output of one element a lane is aligned, and bypasses the caches."""
+    """Store the outputs. With `stream`, those of one element a lane bypass the caches.
+
+    The driver sets `stream` only when those outputs are aligned.
+    """
     stored = [(port, out.narrow(port, value), address) for port, value, address in outputs]
     label = out.fresh("store")
     out.do(f"br i1 %streaming, label %{label}.streamed, label %{label}.plain")
@@ -121,7 +126,7 @@ def kernel_source(program: Program, lanes: int, steps: tuple[int, ...], short_ta
     streamed = [reads[i] for i in sorted(reads.keys() - splats)]
 
     def place_of(port: int) -> str:
-        """Of the lanes that the writer is set to."""
+        """The address, in this port, of the lanes that the writer is set to."""
         if not out.first:
             return places[port]
         return vectors.at(out, places[port], vector_bytes(ports[port], out.first))

@@ -64,7 +64,7 @@ def _element_loop(size: int, strides: tuple[str, ...], columns: str) -> list[str
 
 
 def _transposing_loop(size: int, side: int) -> list[str]:
-    """From a source that is contiguous down its columns, in square blocks held in registers."""
+    """Copy from a source with contiguous columns, by transposing square blocks in registers."""
     vector = f"<{side} x i{8 * size}>"
     # The last block overlaps the one before it. The inner loop follows the source.
     body = [

@@ -32,8 +32,8 @@ _track, _untrack = (
 )
 _DOMAIN = np.lib.tracemalloc_domain
 
-# Mappings with room, with the bytes of each that are used, and those that are faulted in. A thread
-# takes one out while it cuts from it.
+# The mappings that still have room, each with its counts of bytes used and of bytes faulted in. A
+# thread removes a mapping from this queue while it allocates from it.
 _open: deque[tuple["weakref.ref[mmap.mmap]", int, int]] = deque()
 
 
@@ -50,8 +50,9 @@ def _mapping_with_room(size: int) -> tuple[mmap.mmap, int, int]:
 def _fault_in(base: int, ready: int, needed: int, threads: int) -> int:
     """Make the first `needed` bytes of the mapping at `base` present, and return how many are.
 
-    Threads that meet on a fresh page would each clear one, and all but one in vain. So each takes
-    a page of its own, and where a result has too few, those of the next results.
+    Threads that fault on the same fresh page would each clear a page, and all but one in vain. So
+    each thread takes a page of its own. If a result has too few pages for that, the pages of the
+    next results are faulted in too.
     """
     ahead = min(threads * HUGE_PAGE, _MAX_AHEAD, needed)
     start = ready + -(base + ready) % HUGE_PAGE
@@ -68,7 +69,7 @@ def _release(mapping: mmap.mmap, start: int, size: int, address: int) -> None:
 
 
 def fresh(size: int, threads: int) -> _Array:
-    """So many bytes, which start on a cache line."""
+    """A new array of `size` bytes, which starts on a cache line."""
     if size <= _MAX_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
         whole = size + -size % mmap.PAGESIZE
         with suppress(OSError):  # a kernel without huge pages, or a limit on the address space

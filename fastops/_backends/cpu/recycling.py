@@ -19,7 +19,8 @@ from fastops._ir.loop import Shape
 _Array = np.ndarray[Any, Any]
 _LARGE = 1 << 20
 
-# No lock: a result may be freed at any moment, in any thread. Each step is atomic on its own.
+# These have no lock, since a result may be freed at any moment, in any thread. Each operation on
+# them is atomic by itself.
 _idle: dict[int, _Array] = {}  # by id, oldest first
 _leases: dict[int, Any] = {}
 

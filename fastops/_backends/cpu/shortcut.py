@@ -1,4 +1,7 @@
-"""Makes the function that recognises a call in compiled code. Python takes longer than a cast."""
+"""Makes the function that recognises a call in compiled code.
+
+Recognising a call in Python would take longer than a small cast.
+"""
 
 from collections.abc import Callable
 from typing import Any

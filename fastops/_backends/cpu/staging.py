@@ -9,14 +9,17 @@ from fastops._ir.loop import Access, Loop, Shape
 from fastops._ir.program import Port
 from fastops._ir.sizes import ceil_div
 
-SMALL = 1 << 12  # elements; so few do not repay compiling a copy loop or another kernel
-LARGE = 1 << 16  # nor do fewer than these repay a copy loop for one shape of cell
+# A loop of up to this many elements does not repay compiling a copy loop or another kernel.
+SMALL = 1 << 12
+# A loop of fewer elements does not repay compiling a copy loop for one shape of cell.
+LARGE = 1 << 16
 _SHORT_ROW = 512  # below this, tails cost more than staging
-_SMALL_TILE = 256  # elements; finding fewer takes longer than computing them
+_SMALL_TILE = 256  # A tile of fewer elements takes longer to locate than to compute.
 _MIN_LANES = 8
-_CHEAP_PICOSECONDS = 500  # an element; such work is computed twice sooner than it is staged
+# Work that costs less than this for an element is quicker to compute twice than to stage.
+_CHEAP_PICOSECONDS = 500
 _STAGING_PICOSECONDS = 100  # for an element of one port
-_MAX_CHANNELS = 4  # a kernel picks one from so many with shuffles
+_MAX_CHANNELS = 4  # A kernel can pick one of up to this many channels with shuffles.
 _CELL_COLUMNS = 16  # longer rows are copied as rows
 
 
@@ -45,7 +48,10 @@ class Arrangement(NamedTuple):
 
 
 def _with_rows(loop: Loop) -> Loop:
-    """Put the best axis second from last: the one a transposed operand is contiguous along."""
+    """Choose the axis of rows, and put it second from last.
+
+    The best choice is the axis along which a transposed operand is contiguous.
+    """
     shape, accesses = loop.shape, loop.accesses
     if len(shape) == 1:
         return Loop(
@@ -71,7 +77,7 @@ def _channels(access: Access, port: Port) -> int:
 
 
 def _reads_channel(loop: Loop, index: int) -> bool:
-    """Whether the kernel should read one channel of an input itself, and so while it computes."""
+    """Whether the kernel should read one channel of an input as it computes, with no staging."""
     access, port, program = loop.accesses[index], loop.program.ports[index], loop.program
     if index >= program.inputs or port.role != "array" or program.group > 1:
         return False
@@ -122,13 +128,13 @@ def _as_cells(loop: Loop) -> tuple[Loop, dict[int, Shape]] | None:
         if offsets != tuple(step * column for column in range(len(offsets))):
             if port.role == "counter":
                 return None
-            step = -port.lane.size  # any stride that has the port staged
+            step = -port.lane.size  # Any stride that makes the driver stage the port will do.
         accesses.append(access._replace(strides=(*access.strides[:first], step)))
     return Loop(loop.program, (*loop.shape[:first], len(offsets)), tuple(accesses)), patterns
 
 
 def _fewer_lanes(loop: Loop, lanes: int, cost: int) -> int | None:
-    """The lanes of a kernel that takes short rows where they lie, if that is the quicker way."""
+    """The lanes of a kernel that reads short rows in place, or None if staging is quicker."""
     columns, group = loop.shape[-1], loop.program.group
     if columns % 16 == 0:  # such as a block with one scale
         return max(common_power(lanes, columns), group)
@@ -142,14 +148,14 @@ def _fewer_lanes(loop: Loop, lanes: int, cost: int) -> int | None:
     # On average half a vector of each row is computed twice.
     if cost > _CHEAP_PICOSECONDS and cost * lanes > 2 * columns * moved * _STAGING_PICOSECONDS:
         return None
-    # The last vector of a row overlaps the one before it, and a narrower one repeats less.
+    # The last vector of a row overlaps the one before it, so narrower vectors repeat less work.
     while lanes > columns or (lanes > _MIN_LANES and 4 * (-columns % lanes) > columns):
         lanes //= 2
     return lanes
 
 
 def arrange(loop: Loop, lanes: int, cost: int) -> Arrangement:
-    """`lanes` and `cost` are those of `costs.shape_of_work`."""
+    """Arrange a loop as rows. `lanes` and `cost` come from `costs.shape_of_work`."""
     program, rows = loop.program, _with_rows(loop)
     columns = rows.shape[-1]
     if len(loop.shape) > 1 and columns < _SHORT_ROW and loop.size > SMALL:

@@ -1,4 +1,4 @@
-"""Non-temporal stores, in the forms that LLVM keeps. It drops the hint from others in silence."""
+"""Non-temporal stores, in the forms that LLVM keeps. LLVM silently drops the hint from others."""
 
 from fastops._backends.cpu.emit import Writer
 from fastops._backends.cpu.runtime.records import CACHE_LINE
@@ -20,10 +20,11 @@ def alignment_of(program: Program) -> int:
 
 
 def store(out: Writer, lane: Lane, count: int, value: str, address: str, alignment: int) -> None:
-    """Write a vector past the caches. A shorter one than `alignment` is aligned to its own size."""
+    """Write a vector past the caches. A vector shorter than `alignment` is aligned to its size."""
     vector, size = out.vector(lane, count), count * lane.size
     if size >= F32.size:
-        # Behind a fence, or 16-bit lanes would be stored as `half`, which Sapphire Rapids cannot.
+        # The value becomes floats behind a fence. Otherwise LLVM would store 16-bit lanes as
+        # `half`, which Sapphire Rapids cannot stream.
         words = size // F32.size
         value = out.let(f"bitcast {vector} {value} to {out.vector(F32, words)}")
         lane, count, vector = F32, words, out.vector(F32, words)

@@ -20,7 +20,7 @@ _SHARING_LANES = 16  # the shortest run of lanes with one scale
 
 
 def slice_lanes() -> int:
-    """Eight registers of float32."""
+    """The lanes of one slice, which fill eight registers of float32."""
     return 2 * target.register_bytes()
 
 
@@ -47,7 +47,8 @@ def chooses_lanes(program: Program) -> bool:
 def shape_of_work(program: Program) -> tuple[int, int]:
     """The lanes of a program with structs or a loop, and its rough picoseconds a lane."""
     words = target.register_bytes() // 4
-    # In a loop, two registers a value hide the latency of a running sum. An encoder's only spill.
+    # In a loop, two registers for each value hide the latency of a running sum. An encoder without
+    # a loop gets one, since more would only spill.
     lanes = 2 * words if _has_loop(program) else words if _is_encoder(program) else slice_lanes()
     count = operations(program.listing(target.features()).instructions)
     return max(lanes, program.group), 170 * count // words
@@ -62,7 +63,7 @@ def _places(out: Writer, port: Port, offsets: Pattern, lanes: Sequence[int]) -> 
 
 
 def _adjacent(places: Sequence[int], size: int) -> int:
-    """The longest power of two such that each aligned run of so many places has no gaps."""
+    """The largest power of two for which each aligned run of that many places has no gaps."""
     count = 1
     while count < len(places) and all(
         places[i + count] == places[i] + count * size for i in range(0, len(places), 2 * count)
@@ -122,7 +123,7 @@ def exchange(out: Writer, step: Instruction) -> tuple[str, int]:
 
 
 def _avx2(out: Writer, name: str, source: Lane, result: Lane, a: str, b: str) -> str:
-    """An instruction on two whole registers. It treats their halves apart."""
+    """An AVX2 instruction on two whole registers, which works on each 16-byte half separately."""
     operand = out.vector(source, 32 // source.size)
     callee = f"{out.vector(result, 32 // result.size)} @llvm.x86.avx2.{name}"
     out.declarations[f"declare {callee}({operand}, {operand})"] = None
@@ -195,7 +196,9 @@ def _woven(out: Writer, planes: Sequence[str]) -> list[str]:
 
 
 def _fenced(out: Writer, register: str) -> str:
-    """The same bytes. LLVM would merge the shuffles around them into a longer sequence."""
+    """The same bytes, behind a fence that stops LLVM from merging shuffles into a longer
+    sequence.
+    """
     floats = out.let(f"bitcast {out.vector(U8, 32)} {register} to {out.vector(F32, 8)}")
     floats = out.intrinsic("arithmetic.fence", F32, floats, count=8)
     return out.let(f"bitcast {out.vector(F32, 8)} {floats} to {out.vector(U8, 32)}")
@@ -223,7 +226,9 @@ def shared_steps(
 
 
 def _on_the_stack(out: Writer, scales: Instruction) -> str:
-    """A scale is spread over a register by a load alone, but from a register by two shuffles."""
+    """Store scales on the stack. Broadcasting takes one load from there, but two shuffles
+    otherwise.
+    """
     (x, count), place = out.compact(scales), out.fresh("%scales")
     out.lines.insert(1, f"  {place} = alloca {out.vector(F32, count)}")
     out.do(f"store volatile {out.vector(F32, count)} {x}, ptr {place}")

@@ -62,7 +62,7 @@ def _gather(out: Writer, lane: Lane, table: str, index: str) -> str:
 def _one_by_one(out: Writer, lane: Lane, table: str, index: str) -> str:
     """The indices go through the stack, since a load is cheaper than taking a lane from a vector.
 
-    The loads are volatile, or LLVM would undo that.
+    The loads are volatile, or LLVM would turn them back into extractions from the vector.
     """
     vector, scalar, stack = out.vector(lane), f"i{lane.bits}", f"%indices{len(out.lines)}"
     out.lines.insert(1, f"  {stack} = alloca {out.vector(I32)}, align 32")
@@ -79,7 +79,10 @@ def _one_by_one(out: Writer, lane: Lane, table: str, index: str) -> str:
 
 
 def _in_registers(out: Writer, table: str, index: str) -> str:
-    """Look a byte up in each part of 256, by its low bits. Its high bits then choose among them."""
+    """Look bytes up in a table of 256, held in registers as several parts.
+
+    An index's low bits select an entry in each part, and its high bits choose among the parts.
+    """
     vector = out.vector(U8)
 
     def part(first: int, count: int) -> str:

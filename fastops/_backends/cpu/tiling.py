@@ -11,9 +11,11 @@ from fastops._ir.program import Program
 from fastops._ir.sizes import at_least, at_most, ceil_div
 
 _STAGE_BYTES = 16 << 10  # staged tiles stay in the first-level cache
-_TRANSPOSE_BYTES = 256 << 10  # or the second, where longer runs on both sides matter more
+# Transposed tiles fit the second-level cache, since long runs on both sides matter more there.
+_TRANSPOSE_BYTES = 256 << 10
 _WAYS = 8  # places that a core reads in turn, past the caches
-_STREAM_BYTES = 16 << 20  # past the caches, skip reading the lines that are overwritten
+# From this much traffic on, stores bypass the caches, and so skip reading the old lines.
+_STREAM_BYTES = 16 << 20
 _ZEN_CACHE_BYTES = 32 << 20  # the last level, which a few cores share
 _CUT = 128  # lanes; tiles are cut at multiples of it, or of a longer vector
 
@@ -49,7 +51,7 @@ def ways_of(loop: Loop, threads: int) -> int:
     """How many distant places of each array to work on in turn; 0 to go through the caches."""
     if loop.traffic < at_least(threads * _STREAM_BYTES // 3, _STREAM_BYTES):
         return 0
-    if target.is_amd_zen():  # these read fastest from a single place
+    if target.is_amd_zen():  # AMD's cores read fastest from a single place.
         return int(loop.traffic > _ZEN_CACHE_BYTES)
     sizes = map(loop.bytes, range(loop.program.inputs))
     read = [size for size in sizes if 16 * size > loop.traffic]
@@ -137,7 +139,8 @@ def make_job(loop: Loop, threads: int, driver: int) -> Job:
     threads, batches = costs.share_out(nanoseconds, threads)
     share = ceil_div(loop.size, batches * cut) * cut
     ways, alignment = ways_of(loop, threads), streaming.alignment_of(program)
-    if alignment < r.CACHE_LINE:  # each place would be left in the middle of a line
+    # With several places, each turn would stop in the middle of a cache line.
+    if alignment < r.CACHE_LINE:
         ways = min(ways, 1)
     height, width = _tile(loop, modes, flat, ways, share, cut)
     stream = ways > 0 and not arranged.short_tails and r.STAGED not in modes[program.inputs :]

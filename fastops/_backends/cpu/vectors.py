@@ -39,7 +39,7 @@ def by_register(
 
 
 def join(out: Writer, lane: Lane, count: int, pieces: Sequence[str]) -> str:
-    """One vector from a power of two of them, each of `count` lanes."""
+    """Join vectors of `count` lanes each. The number of pieces must be a power of two."""
     if len(pieces) == 1:
         return pieces[0]
     pairs = zip(pieces[::2], pieces[1::2], strict=True)

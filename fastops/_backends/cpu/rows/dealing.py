@@ -97,7 +97,7 @@ def _picked(out: RowWriter, pick: Instruction) -> str:
 
 
 def compute(out: RowWriter, steps: list[Instruction], dealt: frozenset[int]) -> None:
-    """The inputs among the `dealt` steps must be dealt already."""
+    """Write the steps. The inputs among the `dealt` steps must have been dealt already."""
     for step in steps:
         plain = [x for x in step.args if x.op != "const" and x.name not in dealt]
         if step.name not in dealt or not plain:
@@ -126,7 +126,7 @@ def sums_of_four(out: RowWriter, lane: Lane, x: str) -> str:
         for first in range(0, out.lanes, count)
     )
     left, right = out.let(f"fadd {vector} {a}, {b}"), out.let(f"fadd {vector} {c}, {d}")
-    # The sums go through memory, or LLVM would put them off and spill all that they are made of.
+    # The sums go through memory. Otherwise LLVM would delay the additions, and spill their terms.
     place, sums = out.variable(vector), out.let(f"fadd {vector} {left}, {right}")
     out.do(f"store volatile {vector} {sums}, ptr {place}")
     return out.take(vector, place)

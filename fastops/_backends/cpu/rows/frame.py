@@ -16,7 +16,7 @@ from fastops._ir.loop import Loop
 
 
 def job_record(loop: Loop, header: Mapping[int, int], own: Sequence[int]) -> list[int]:
-    """`header` has the fields that do not follow from the loop."""
+    """The record of a row kernel's job. `header` has the fields that the loop does not give."""
     *outer, rows, length = loop.shape
     shape = {r.JOB_AXES: len(outer), r.JOB_ROWS: rows, r.JOB_COLUMNS: length}
     fields = {r.JOB_PORTS: len(loop.accesses), **shape, **header}
@@ -32,7 +32,7 @@ def job_record(loop: Loop, header: Mapping[int, int], own: Sequence[int]) -> lis
 
 
 class Frame:
-    """Writes a kernel's start when it is made, and its end in `source`.
+    """A kernel's outline. The constructor writes the kernel's start, and `source` writes its end.
 
     For each port, `down` is the stride from row to row, and `along` the stride within a row.
     """
@@ -92,7 +92,7 @@ class Frame:
         self._starts = [out.take("ptr", start) for start in starts]
 
     def address(self, port: int, row: Word, index: Word) -> str:
-        """Of an element of the tile that was located last."""
+        """The address of an element in the tile that was located last."""
         out = self._out
         return out.at(out.at(self._starts[port], row, self.down[port]), index, self.along[port])
 

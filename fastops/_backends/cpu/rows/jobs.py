@@ -26,14 +26,16 @@ from fastops._ir.program import Program
 from fastops._ir.reductions import Phase, lead_port, phases_of, runs_across
 from fastops._ir.sizes import at_least, at_most, ceil_div
 
-_DEAR = 12  # instructions; a value that takes fewer is quicker computed again than kept
+# A value that takes fewer instructions than this is quicker to compute again than to keep.
+_KEEP_FROM = 12
 _TINY_ROW = 8  # shorter rows are gathered side by side
 _LONG_ROW = 1024  # from here on, what is done once for a row needs no vectors
 _CODED_LANES = 512  # the blocks of one vector share the work on their scales
 _DEALT_ROWS = 64  # the rows of a tile that share a dealt input
 _FEW_THREADS = 4
 _TILE_BYTES = 16 << 10  # rows that are read again stay in the first-level cache
-_TILE_BYTES_ACROSS = 256 << 10  # or in the second, where longer runs matter more
+# Tiles across rows fit the second-level cache instead, since longer runs matter more there.
+_TILE_BYTES_ACROSS = 256 << 10
 _MOST_ROWS, _MOST_ROWS_ACROSS = 256, 4096
 
 
@@ -48,7 +50,7 @@ class _Kernel(NamedTuple):
 
 
 def _lanes(phase: Phase) -> int:
-    """Several registers a value hide latency, but multiply the time to compile."""
+    """The lanes of a pass. Several registers for each value hide latency, but compile slowly."""
     # A count needs no wide lanes along a row, and across rows it is added up in memory.
     counts = {x.name for step in phase.reductions if is_count(step) for x in (step, step.args[0])}
     steps = [step for step in (*phase.each, *phase.reductions) if step.name not in counts]
@@ -77,7 +79,7 @@ def _compile(
     spacings: tuple[int, ...],
     cached: frozenset[int],
 ) -> _Kernel:
-    phases = phases_of(program, target.features(), varying, _DEAR)
+    phases = phases_of(program, target.features(), varying, _KEEP_FROM)
     results = list(program.listing(target.features()).results)
     storage = storage_of(program, phases, results, across)
     lanes = [min(_lanes(phase), most) for phase in phases]
@@ -160,7 +162,7 @@ def row_job(loop: Loop, threads: int) -> Job:
     down = ceil_div(rows, height)
     tiles = math.prod(outer) * down
 
-    # A line more, so that values do not share the cache's sets.
+    # One extra cache line keeps the values from falling in the same sets of the cache.
     pitch = height * max(x.lane.size for x in values + stacks)
     pitch = (ceil_div(pitch, r.CACHE_LINE) + 1) * r.CACHE_LINE
     depth = 0 if not stacks else 9 if length <= 256 else 32
@@ -169,7 +171,8 @@ def row_job(loop: Loop, threads: int) -> Job:
         padded = ceil_div(length, variant.lanes[0]) * variant.lanes[0]
     kept_count = (padded if variant.dealt else height * padded) + r.CACHE_LINE
     run = at_most(height, rows) * program.ports[lead_port(loop)].lane.size
-    # A few cores leave the bus room to fetch the outputs' lines while they compute.
+    # With few threads, the memory bus has room to prefetch the outputs' lines during the
+    # computation, so the stores need not stream.
     hidden = kernel.fetches_outputs and threads <= _FEW_THREADS
     header = {
         r.JOB_DRIVER: kernel.address,

@@ -19,7 +19,7 @@ from fastops._ir.reductions import Phase, borrowed, is_ordered
 # The kernel's own fields in its job's record.
 (
     ROW_PITCH,  # the bytes of one value for all of a tile's rows
-    STACK_DEPTH,  # how many of those a float sum across rows takes
+    STACK_DEPTH,  # how many such pitches the stack of a float sum across rows takes
     KEPT_START,  # where the values that are kept for each element start in the scratch memory
     KEPT_COUNT,  # the elements of a tile, with their padding
     STEPS_AHEAD,  # how far down the rows to prefetch, across them
@@ -72,7 +72,7 @@ def storage_of(
 
 
 def dealt_inputs(phases: list[Phase], variant: Variant) -> list[Instruction]:
-    """The inputs of which the scratch memory holds one dealt row, where kept values would be."""
+    """The inputs that are dealt once. The scratch memory has one row of each, as a kept value."""
     return [x for x in phases[0].each if x.op == "input" and x.name in variant.dealt]
 
 
@@ -177,7 +177,7 @@ class _Kernel:
         return borrowed(phase.each, [x.args[0] for x in phase.reductions] or self._each.values())
 
     def _compute_each(self, phase: Phase, row: str, index: str, left: str, cursor: str) -> None:
-        """One vector of a pass, all but its reductions. `cursor` counts the pass's elements."""
+        """Compute one vector of a pass, without its reductions. `cursor` counts the elements."""
         for x in phase.each:
             if x.op == "input":
                 self.out.read(x, self._place(x.attr, row, index, left))
@@ -204,11 +204,12 @@ class _Kernel:
     def _compute_slices(
         self, phase: Phase, row: str, index: str, left: str, cursor: str
     ) -> Iterator[str]:
-        """As `_compute_each` for a long vector of codes. Yields what is left at each slice."""
+        """`_compute_each` for a long vector of codes. Yields the elements left at each slice."""
         out = self.out
 
         def here() -> tuple[str, str]:
-            # Such a row has whole vectors. Only a port with gaps may read past its end.
+            # A row of codes has only whole vectors, so only a port with gaps between its elements
+            # may read past the row's end.
             if max(self._variant.spacings) > 1:
                 return out.word("add", index, out.first), out.word("sub", left, out.first)
             return out.word("add", index, out.first), str(out.lanes)
@@ -231,8 +232,11 @@ class _Kernel:
         )
 
     def _prefetch(self, phase: Phase, row: str, index: str) -> None:
-        """The first pass over a port looks ahead. While the longest pass computes, memory would
-        be idle, so that one fetches the next tile's inputs and this tile's outputs."""
+        """Write a pass's prefetches. The first pass that reads a port fetches ahead in that port.
+
+        Memory would be idle while the longest pass computes, so that pass also fetches the next
+        tile's inputs and this tile's outputs.
+        """
         out, across, fetched = self.out, self._variant.across, set()
         for earlier in itertools.takewhile(lambda other: other is not phase, self._phases):
             fetched |= _read_by(earlier)

@@ -23,7 +23,7 @@ def _combine(out: RowWriter, step: Instruction, a: str, b: str) -> str:
 
 
 def carries(out: RowWriter, number: str, last: str, depth: str) -> str:
-    """How many subtrees on the stack the next one is added to. The last takes them all."""
+    """How many subtrees on the stack the next subtree is added to. A row's last takes them all."""
     ones = out.call("i64", "llvm.cttz.i64", f"i64 {out.word('xor', number, -1)}", "i1 true")
     return out.let(f"select i1 {last}, i64 {depth}, i64 {ones}")
 
@@ -43,7 +43,7 @@ def push_across(
 
 
 def add_across(out: RowWriter, step: Instruction, address: str) -> None:
-    """The same for the reductions that need no stack."""
+    """Add one element of several rows to a reduction that needs no stack."""
     vector = out.vector(step.lane)
     out.put(vector, _combine(out, step, out.take(vector, address), out.get(step.args[0])), address)
 
@@ -59,7 +59,8 @@ def _add_shuffles(
         )
         for shift in (0, apart)
     )
-    # For AMD's cores LLVM would merge the three into a horizontal add, which takes twice as long.
+    # On AMD's cores, LLVM would merge the two shuffles and the add into a horizontal add, which
+    # takes twice as long.
     right = out.intrinsic("arithmetic.fence", lane, right, count=len(picks))
     return out.let(f"fadd {out.vector(lane, len(picks))} {left}, {right}")
 
@@ -105,7 +106,9 @@ def is_count(step: Instruction) -> bool:
 
 
 class Total:
-    """The total of one row, whose vectors lie along it. Make it where the row starts."""
+    """The running total of a row whose vectors lie along it. Create one at the start of
+    each row.
+    """
 
     def __init__(self, out: RowWriter, step: Instruction, lanes: int, is_dealt: bool) -> None:
         """`lanes` is the length of the slices that `add` takes. See `dealing` for `is_dealt`."""
@@ -121,7 +124,7 @@ class Total:
             self._depth = out.variable("i64", 0)
 
     def add(self, left: str) -> None:
-        """Take in a vector or the next slice of one, from which on the row has `left` elements."""
+        """Add a vector, or its next slice. `left` counts the row's elements from that point on."""
         out, step, vector = self._out, self._step, self._vector
         x = self._narrow_count(left) if is_count(step) else out.padded(step.args[0], left)
         if is_ordered(step.lane) and self._is_dealt:
@@ -159,7 +162,8 @@ class Total:
             lanes, out.lanes = out.lanes, out.lanes // dealing.HANDS
             sums = vectors.join(out, step.lane, out.lanes // len(self._subtrees), self._subtrees)
             self._subtrees, out.lanes = [_subtrees(out, step.lane, sums)], lanes
-        # The stack holds short vectors, each to be summed as a tree. Adding pairs keeps that so.
+        # The stack holds short vectors, each of which is later summed as a tree. Merging them by
+        # adding neighbouring pairs keeps the tree's order.
         while len(self._subtrees) > 1:
             pairs = zip(self._subtrees[::2], self._subtrees[1::2], strict=True)
             self._subtrees = [_add_pairs(out, step.lane, self._count, a, b) for a, b in pairs]

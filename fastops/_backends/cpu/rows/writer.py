@@ -14,7 +14,8 @@ from fastops._ir.values import I32, MASK, U8, U64, Lane
 
 Word = str | int  # an i64: a name or a number
 
-# A spacing is how many elements apart a vector's lanes lie in memory, up to this, or else FAR.
+# A spacing is how many elements apart a vector's lanes lie in memory. Any spacing that is not from
+# 0 to MAX_SPACING is FAR.
 MAX_SPACING, FAR = 4, -1
 _PAGE = 4096
 
@@ -66,7 +67,7 @@ class Place(NamedTuple):
 
 
 class RowWriter(Writer):
-    """Variables live in memory, which LLVM turns into registers."""
+    """A writer with variables and loops. Variables live in memory until LLVM optimises them."""
 
     def word(self, op: str, a: Word, b: Word) -> str:
         """An operation on words: an instruction, "smin" or "smax"."""
@@ -88,7 +89,8 @@ class RowWriter(Writer):
 
     def variable(self, kind: str, value: Word | None = None) -> str:
         name = self.fresh("%variable")
-        self.lines.insert(1, f"  {name} = alloca {kind}")  # only there is the stack taken once
+        # An `alloca` runs only once if it is in the entry block.
+        self.lines.insert(1, f"  {name} = alloca {kind}")
         if value is not None:
             self.put(kind, value, name)
         return name
@@ -102,7 +104,8 @@ class RowWriter(Writer):
     @contextmanager
     def when(self, condition: str, rare: bool = False) -> Iterator[None]:
         name = self.fresh("when")
-        self.do(f"br i1 {condition}, label %{name}, label %{name}.end{', !prof !2' * rare}")
+        weights = ", !prof !2" if rare else ""
+        self.do(f"br i1 {condition}, label %{name}, label %{name}.end{weights}")
         self.label(name)
         yield
         self.do(f"br label %{name}.end")

@@ -102,7 +102,7 @@ def _run_tails(at: int, starts: int, strides: int, scratch: int, rows: int, colu
 
 @compiled
 def _skip(at: int, source: int, target: int, count: int) -> None:
-    """Set each port's word at `target` to that at `source` plus the bytes of `count` lanes."""
+    """Set each port's word in `target` to its word in `source`, plus the bytes of `count` lanes."""
     for i in range(words(at)[r.JOB_PORTS]):
         port = words(port_at(at, i))
         start = words(source)[i] if source else 0
@@ -171,19 +171,19 @@ def _run_rows(at: int, starts: int, strides: int, scratch: int, rows: int, colum
         call(kernel, rows, vectors, vectors, starts, strides, vectors * lanes - columns)
         return
 
-    # Stores are quicker within a cache line, and non-temporal ones must be.
+    # A store is quicker if it stays within one cache line, and a non-temporal store has to.
     head = _lanes_to_alignment(at, starts, strides, rows)
     if head > 0 and overlap and columns >= r.LONG_RUN // 4:
         call(kernel, rows, -over(-head, lanes), r.CACHE_LINE, starts, strides, 0)
         _skip(at, starts, starts, head)
         columns, head = columns - head, 0
-    # In place, the lines are in the cache already.
+    # An update in place does not stream, since its lines are in the cache already.
     stream = job[r.JOB_STREAM] and head == 0 and (overlap or job[r.JOB_GROUP] > 1)
 
-    # One core reads memory faster from several places in turn: each has its own prefetcher.
+    # One core reads memory faster from several places in turn, since each gets its own prefetcher.
     vectors, run = over(columns, lanes), max(over(r.CACHE_LINE, lanes), 1)
     if rows == 1 and ways > 1 and columns >= ways * r.LONG_RUN:
-        # An odd number of runs apart, the places fall in different sets of the cache.
+        # Places that lie an odd number of runs apart fall in different sets of the cache.
         length = ((vectors // (ways * run) - 1) | 1) * run
         _skip(at, 0, apart, length * lanes)
         call(kernel, ways, length, run, starts, apart, stream)

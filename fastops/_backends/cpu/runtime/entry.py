@@ -41,7 +41,8 @@ __all__ = [
     "worker",
 ]
 
-_GIL_NANOSECONDS = 2_000  # shorter work is not worth a fight to get the GIL back
+# Shorter work keeps the GIL, since getting it back could take longer than the work.
+_GIL_NANOSECONDS = 2_000
 
 
 @compiled
@@ -136,5 +137,5 @@ def worker(slot: int) -> int:
 
 @compiled
 def set_float_mode(mode: int) -> int:
-    """Set the thread's mode, or IEEE's for -1, and return the one that it had."""
+    """Set the thread's float mode (-1 means IEEE's), and return the previous mode."""
     return int(swap_float_mode(IEEE_MODE if mode == -1 else mode))

@@ -17,7 +17,7 @@ def touch_pages(job: int, address: int, first: int, last: int) -> int:
 
 @compiled
 def fault_in(pool: int, worker: int, driver: int, address: int, pages: int, threads: int) -> int:
-    """`driver` is the address of `touch_pages`. The pages must hold nothing yet."""
+    """Fault in fresh pages, which must hold no data. `driver` is the address of `touch_pages`."""
     job = on_stack(8 * r.JOB_HEADER)
     fields = words(job)
     fields[r.JOB_DRIVER], fields[r.JOB_TILES], fields[r.JOB_BATCH] = driver, pages, 1

@@ -30,7 +30,7 @@ _new_lock = c_function("PyThread_allocate_lock")
 _acquire = c_function("PyThread_acquire_lock")
 _acquire_timed = c_function("PyThread_acquire_lock_timed")
 _release = c_function("PyThread_release_lock")
-# Nor does its clock, which became public in 3.13.
+# CPython's clock needs no GIL either. It became public in 3.13.
 _PUBLIC_CLOCK = sys.version_info >= (3, 13)
 _clock = c_function("PyTime_MonotonicRaw" if _PUBLIC_CLOCK else "_PyTime_GetMonotonicClock")
 release_gil = c_function("PyEval_SaveThread")
@@ -38,10 +38,12 @@ take_gil = c_function("PyEval_RestoreThread")
 _check_signals = c_function("PyErr_CheckSignals")
 
 _SPINS = 8000  # 0.1 to 0.5 ms
-# Waking a worker costs the caller some microseconds, so it waits for this much work.
+# Waking a worker costs the caller some microseconds, so sleeping workers are woken only once this
+# much work has come up.
 _WAKE_NANOSECONDS = 12_000
-# A stolen share lies in the wrong core's cache at the next call. So a worker that is waking keeps
-# its own for some times the job's estimate, which is about what one thread takes on cold caches.
+# A stolen share lies in the wrong core's cache at the next call. So a waking worker's share is left
+# alone for `_PATIENCE` times the job's estimate, which is about what one thread takes on cold
+# caches.
 _PATIENCE, _MAX_PATIENCE_NANOSECONDS = 4, 200_000
 # A long job runs in stretches, which grow from an estimated length to a measured one.
 _FIRST_STRETCH_NANOSECONDS, _STRETCH_NANOSECONDS = 1_000_000, 20_000_000
@@ -114,7 +116,7 @@ def _work(pool: int, index: int) -> None:
 
 @compiled
 def serve(slot: int) -> None:
-    """A worker's life."""
+    """A worker's main loop: join each new job, spin for a while, and then sleep until woken."""
     pool, index = words(slot)[r.SLOT_POOL], words(slot)[r.SLOT_INDEX]
     swap_float_mode(IEEE_MODE)
     seen, idle = 0, 0
@@ -122,7 +124,8 @@ def serve(slot: int) -> None:
         epoch = atomic_read(pool, r.POOL_EPOCH)
         if epoch != seen and index < atomic_read(pool, r.POOL_THREADS):
             seen, idle = epoch, 0
-            # The caller closes the job, then waits for busy slots: one of us sees the other.
+            # A worker marks itself busy and then checks that the job is open. The caller closes the
+            # job and then waits for busy slots. So at least one of the two sees the other.
             atomic_swap(slot, r.SLOT_BUSY, 1)
             if index < atomic_read(pool, r.POOL_OPEN):
                 _work(pool, index)
@@ -147,7 +150,7 @@ def _held_lock() -> int:
 
 @compiled
 def start_workers(pool: int, threads: int, worker: int) -> None:
-    """Start any missing workers, unless another call has the pool: a later call will."""
+    """Start any missing workers. If another call has the pool, leave them to a later call."""
     fields = words(pool)
     # Owning the pool keeps two callers apart where there is no GIL to do so.
     if fields[r.POOL_STARTED] + 1 >= threads or atomic_swap(pool, r.POOL_OWNED, 1):
@@ -159,7 +162,8 @@ def start_workers(pool: int, threads: int, worker: int) -> None:
         slot = _slot(pool, fields[r.POOL_STARTED])
         words(slot)[r.SLOT_POOL], words(slot)[r.SLOT_INDEX] = pool, fields[r.POOL_STARTED]
         words(slot)[r.SLOT_LOCK] = _held_lock()
-        _start_thread(worker, slot)  # if this fails, the others take over the share
+        # If the thread fails to start, the other threads take over its share.
+        _start_thread(worker, slot)
     atomic_swap(pool, r.POOL_OWNED, 0)
 
 
@@ -175,7 +179,7 @@ def _should_wake(pool: int, job: int, threads: int) -> bool:
 
 @compiled
 def _share_out(pool: int, job: int, bases: int, first: int, tiles: int) -> None:
-    """Run so many of a job's tiles, and return when all threads are done with them."""
+    """Run `tiles` of a job's tiles from `first` on, and return when all threads are done."""
     threads = words(job)[r.JOB_THREADS]
     # While another call has the pool, its cores are busy anyway.
     if threads == 1 or atomic_swap(pool, r.POOL_OWNED, 1):
@@ -205,7 +209,7 @@ def _share_out(pool: int, job: int, bases: int, first: int, tiles: int) -> None:
             waited += 1
             if waited < _SPINS:
                 pause()
-            else:  # the worker has lost its core: offer it ours
+            else:  # the worker has lost its core, so sleep and let it have this one
                 _acquire_timed(fields[r.POOL_NAP_LOCK], 20, 0)
     atomic_swap(pool, r.POOL_OWNED, 0)
 
@@ -223,9 +227,10 @@ def _handler_raised(state: int, mode: int) -> bool:
 
 @compiled
 def run_job(pool: int, job: int, bases: int, state: int, mode: int) -> bool:
-    """False if a signal handler has raised, which leaves the job unfinished and the error set.
+    """Run a job. Returns False, with the job unfinished and the error set, if a handler raised.
 
-    `state` is what `release_gil` gave, or 0, and `mode` the caller's own float mode.
+    Python's signal handlers run during a long job. `state` is what `release_gil` gave, or 0, and
+    `mode` is the caller's own float mode.
     """
     tiles, nanoseconds = words(job)[r.JOB_TILES], words(job)[r.JOB_NANOSECONDS]
     threads = words(job)[r.JOB_THREADS]

@@ -39,7 +39,7 @@ ARRAY_SLOT, ARRAY_LOW, ARRAY_HIGH, ARRAY_KIND, ARRAY_WRITTEN, ARRAY_FIELDS = ran
     JOB_SHORT_TAILS,  # the kernel itself overlaps the last vector of each row
     JOB_ONE_ROW,  # all of the job is one tile of one row, and nothing is staged
     JOB_STREAM,  # write past the caches, where the outputs' alignment allows
-    JOB_ALIGNMENT,  # which that is
+    JOB_ALIGNMENT,  # the alignment, in bytes, that streaming needs
     JOB_WAYS,  # how many distant places to read in turn
     JOB_COPIES,  # the kernel would only copy, so its input is staged straight into the output
     JOB_SCRATCH,
@@ -59,7 +59,7 @@ ARRAY_SLOT, ARRAY_LOW, ARRAY_HIGH, ARRAY_KIND, ARRAY_WRITTEN, ARRAY_FIELDS = ran
     PORT_STEP,  # the stride that the kernel sees, after any staging
     PORT_MOVER,
     PORT_BUFFER,  # where in the scratch memory a tile is staged
-    PORT_PITCH,  # and how far apart its rows are
+    PORT_PITCH,  # how far apart the rows of the staged tile are
     PORT_TAIL,  # where the last, partial vector of each row is staged
     PORT_FIELDS,
 ) = range(13)

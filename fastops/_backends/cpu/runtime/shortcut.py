@@ -49,7 +49,7 @@ def _fits(at: int, args: int, count: int) -> bool:
 
 @compiled
 def _run_directly(at: int, items: int, count: int, out: int) -> int:
-    """`items` has the sizes and `count` arguments, and room for the result."""
+    """Call the kernels without `run`. `items` has the sizes, `count` arguments and a spare word."""
     fields, result = words(at), out
     if out == fields[r.SHORTCUT_NONE]:
         result = new_array(fields[r.SHORTCUT_ALLOCATOR], words(items)[0])

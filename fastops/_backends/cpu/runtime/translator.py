@@ -23,7 +23,7 @@ _ZERO, _ONE = WORD(0), WORD(1)
 
 
 class Intrinsic(NamedTuple):
-    """What compiled code can call. `emit(builder, *words)` gives a word, or None for zero."""
+    """A built-in for compiled code. `emit(builder, *words)` gives a word, or None for zero."""
 
     emit: Callable[..., Any]
 
@@ -39,7 +39,8 @@ def compiled(function: _Function) -> _Function:
 
 def unrolled(function: _Function) -> _Function:
     """`compiled`, for a function whose loops, or its callees' loops, run over elements."""
-    _attributes[function] = "noinline"  # inside a caller, it would be optimised as the caller is
+    # Inlined, the function would be optimised for size, as its caller is.
+    _attributes[function] = "noinline"
     return function
 
 
@@ -52,7 +53,7 @@ def _choose(comparison: str, builder: Any, a: Any, b: Any) -> Any:
 
 
 def _divmod(builder: Any, a: Any, b: Any) -> tuple[Any, Any]:
-    # The instruction can trap on 0 and -1, where the product is the quotient that is wanted.
+    # The instruction can trap on a divisor of 0 or -1. For both, `a * b` is the wanted quotient.
     trivial = builder.icmp_unsigned("<=", builder.add(b, _ONE), _ONE)
     divisor = builder.select(trivial, _ONE, b)
     quotient = builder.select(trivial, builder.mul(a, b), builder.sdiv(a, divisor))

@@ -44,11 +44,11 @@ def _compile(
 ) -> _Kernel:
     steps = [x for x in sweep.listing(target.features()).instructions if x.op != "view"]
     state = sum(lane.size for lane in sweep.state_lanes)
-    # Several registers a value hide latency, but multiply the time to compile.
+    # Using several registers for each value hides latency, but multiplies the compile time.
     registers = 8 if len(steps) < 40 else 4 if len(steps) < 200 else 2
     widest = max(x.lane.size for x in steps)
     if sweep.is_tree:
-        # Each vector pays for a walk down the stack, so long ones win even if they spill.
+        # Each vector pays for a walk down the stack, so long vectors win even if they spill.
         lanes = state_lanes = _lanes(8 if len(steps) < 200 else 2, widest, most)
     else:
         state_lanes = _lanes(8, state, min(most, 32))

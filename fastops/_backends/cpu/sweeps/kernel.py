@@ -16,9 +16,9 @@ from fastops._ir.values import Lane
 # The kernel's own fields in its job's record.
 (
     SPAN,  # the elements of a row that one tile has
-    SPANS,  # how many of those a row has
+    SPANS,  # how many spans a row has
     PITCH,  # across rows: how many elements apart the scratch memory has two steps of a tile
-    DEPTH,  # and how many such steps it has for each value
+    DEPTH,  # across rows: how many steps of each value the scratch memory holds
     SWEEP_FIELDS,
 ) = range(5)
 
@@ -81,7 +81,8 @@ class SweepKernel:
     def _place(self, port: int, where: Where) -> Place:
         # A port with one element for each run is indexed by run, so its elements have no groups.
         frame, own = self.frame, self.sweep.ports[port]._replace(group=1)
-        if port in self.variant.fixed:  # saying so lets LLVM take it out of every loop
+        # A constant address lets LLVM hoist the load out of every loop.
+        if port in self.variant.fixed:
             return Place(own, frame.bases[port], "0", 0, where.left)
         stride = frame.down[port] if self.variant.across else frame.along[port]
         address = frame.address(port, where.row, where.position)
@@ -136,7 +137,10 @@ class SweepKernel:
         return [self.out.shuffle(self.out.vector(lane), x, indexes) for lane, x in pairs]
 
     def arrays(self, lanes: Sequence[Lane], count: Word) -> Callable[[Word], Vectors]:
-        """Take `count` elements of the scratch memory for each lane. Finds them by their index."""
+        """Reserve `count` elements of scratch memory for each of `lanes`.
+
+        Returns a function from an index to the addresses of those elements.
+        """
         out, starts = self.out, []
         for lane in lanes:
             starts.append(self.frame.scratch)

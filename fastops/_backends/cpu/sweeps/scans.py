@@ -161,7 +161,8 @@ class ScanKernel(SweepKernel):
         """Sklansky's rounds: the upper half of each run merges the last lane of its lower half."""
         out, empty = self.out, self.call(self.sweep.empty)
         for half in (1 << bit for bit in range(out.lanes.bit_length() - 1)):
-            # The lower half merges the empty state: zeros cost a shuffle nothing, unlike a blend.
+            # The lower half merges the empty state, since a shuffle brings in zeros for free, while
+            # a blend costs an instruction.
             picks = [
                 i // half * half - 1 if i // half % 2 else out.lanes + i for i in range(out.lanes)
             ]

@@ -187,7 +187,9 @@ class WindowKernel(SweepKernel):
             )
 
     def _transposed(self, steps: Finder, block: Word) -> Finder:
-        """A step past a block's ends is in a neighbouring block, which is the next lane's."""
+        """Find steps in transposed blocks. A step past a block's ends lies in a
+        neighbouring lane.
+        """
         out = self.out
 
         def find(step: Word) -> Vectors:
