@@ -114,4 +114,7 @@ def _pinned(argument: Any) -> Any:
     return argument._replace(shape=shape, strides=strides)
 
 
-operation_of = lru_cache(1024)(GraphOperation)
+@lru_cache(1024)
+def operation_of(name: str, nodes: tuple[Node, ...], results: tuple[Result, ...]) -> GraphOperation:
+    """Equal graphs are one object, which finds their launches."""
+    return GraphOperation(name, nodes, results)

@@ -129,4 +129,7 @@ def extracted(
     return tuple(found), tuple(numbers[i] for i in outputs), positions
 
 
-stage_of = lru_cache(1024)(Stage)
+@lru_cache(1024)
+def stage_of(name: str, steps: tuple[Step, ...], outputs: tuple[int, ...]) -> Stage:
+    """Equal stages are one object, which keeps their kernels."""
+    return Stage(name, steps, outputs)

@@ -1,5 +1,7 @@
 """Graphs on dask arrays give NumPy's values, lazily, whatever views and updates they have."""
 
+import pickle
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -44,3 +46,13 @@ def test_an_update_with_a_reversed_slice_or_none_at_all(key):
     x = np.arange(5 * 7 * 6).reshape(5, 7, 6)
     found = fastops.fuse(updated)(da.from_array(x, 3))
     assert_same_bits(found.compute(scheduler="synchronous"), updated(x))
+
+
+def test_graphs_and_their_stages_can_be_pickled():
+    made = WithoutTables(0, (6, 8), 6)
+    operation = made.graph.operation("random", [Result(made.recent[-1])])
+    assert pickle.loads(pickle.dumps(operation)) is operation
+    x = np.arange(12.0)
+    lazy = fastops.fuse(lambda x: np.where(x > 3, x[::-1] * 2, 0))(da.from_array(x, 4))
+    found = pickle.loads(pickle.dumps(lazy)).compute(scheduler="synchronous")
+    assert_same_bits(found, np.where(x > 3, x[::-1] * 2, 0))
