@@ -250,6 +250,9 @@ def intercept(tape: Tape, nesting: Any, results: list[Recorded], out: Any) -> No
     """Hand `plan` or `validate` the request, with all that was captured fixed in it."""
     if not all(x.dtype.isnative for x in results) and out is None:
         raise tape.refusal("the results of a plan are in the machine's byte order")
+    for x in tape.arguments:
+        if x.memory.position is None:
+            raise tape.refusal(f"a plan cannot take an array of {x.dtype}")
     written = [x for x in tape.written if not operands.is_lazy(x.array)]
     wanted = tape.results_for([x.memory for x in results], written)
     graph = tape.graph

@@ -10,6 +10,7 @@ import math
 import threading
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -204,7 +205,8 @@ class Tape:
 
     def add_planned(self, x: Recorded) -> None:
         """A plan takes the array arguments in order, whether or not the function reads them."""
-        self.read(x.memory)
+        with suppress(FastopsTypeError):  # the step that reads it will name its type
+            self.read(x.memory)
 
     def _place(self, memory: Memory, array: Any, given: Any) -> None:
         memory.array, memory.given, memory.node = array, given, None
