@@ -83,14 +83,16 @@ static inline V(float) divide_all(V(float) x, float d)
 #if WARPS == 1
 #define TEAM_TOTAL(T, Bits, op, x)
 #elif ACROSS  // T is then a vector, and the second barrier frees the one buffer.
+#define SLOT(i) slots[(i) * TEAMS + item % TEAMS]
+#define TREE_2(op, i) op(SLOT(i), SLOT(i + 1))
+#define TREE_4(op, i) op(TREE_2(op, i), TREE_2(op, i + 2))
+#define TREE_8(op, i) op(TREE_4(op, i), TREE_4(op, i + 4))
+#define TREE_16(op, i) op(TREE_8(op, i), TREE_8(op, i + 8))
 #define TEAM_TOTAL(T, Bits, op, x) { \
     local T *slots = (local T *)shared; \
     slots[item] = x; \
     barrier(CLK_LOCAL_MEM_FENCE); \
-    T totals[TEAM]; \
-    EACH(i, TEAM) totals[i] = slots[i * TEAMS + item % TEAMS]; \
-    EACH(level, 4) EACH(i, TEAM >> 1 >> level) totals[i] = op(totals[2 * i], totals[2 * i + 1]); \
-    x = totals[0]; \
+    x = JOIN(TREE_, TEAM)(op, 0); \
     barrier(CLK_LOCAL_MEM_FENCE); }
 #elif WARP > 1
 #define TEAM_TOTAL(T, Bits, op, x) { \

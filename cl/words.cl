@@ -14,10 +14,10 @@ static inline uint straddling(uint low, uint high, uint bytes)
     return (uint)(upsample(high, low) >> (8 * bytes));
 }
 
-// An input of elements under four bytes is declared as words, loaded, and only then unpacked. A
+// An input of 16-bit elements is declared as words, loaded, and only then unpacked. A
 // work-item stalls at the first use of what it has loaded, so no load may share a branch with a use.
 #define DECLARE_WORDS(T, x) \
-    uint x##_words[WORDS_IN(T, WIDTH) + 1] = {0}, x##_tail[3] = {0}; \
+    uint x##_words[WORDS_IN(T, WIDTH) + 1] = {0}, x##_tail = 0; \
     uint x##_skew = 0, x##_whole = WORDS_IN(T, WIDTH);
 
 #define LOAD_ALIGNED_WORDS(T, x, Chunk, at) EACH(i, (int)(sizeof(V(T)) / sizeof(Chunk))) { \
@@ -25,16 +25,15 @@ static inline uint straddling(uint low, uint high, uint bytes)
     EACH(k, (int)sizeof(Chunk) / 4) x##_words[i * sizeof(Chunk) / 4 + k] = chunk.word[k]; }
 
 // Loads the first `count` elements. The first word lies in the same buffer as they do, since a buffer
-// is aligned. A last word that they do not fill might reach past the buffer, so its elements are
-// loaded singly, as the unsigned type `Bits`.
-#define LOAD_WORDS(T, x, Bits, at, count) { \
+// is aligned. A last word that they do not fill might reach past the buffer, so its one element is
+// loaded alone.
+#define LOAD_WORDS(T, x, at, count) { \
     x##_skew = (size_t)(at) % 4; \
     global const uint *words = (global const uint *)((at) - x##_skew); \
     const uint end = (count) ? x##_skew + (count) * (uint)sizeof(T) : 0; \
     x##_whole = (count) == WIDTH ? WORDS_IN(T, WIDTH) : end / 4; \
     EACH(i, WORDS_IN(T, WIDTH)) if (i < x##_whole) x##_words[i] = words[i]; \
-    EACH(i, (int)(4 / sizeof(T)) - 1) if (i * sizeof(T) < end % 4) \
-        x##_tail[i] = ((global Bits *)(words + x##_whole))[i]; }
+    if (end % 4) x##_tail = *(global ushort *)(words + x##_whole); }
 
 #define KEEP_AS_WORDS(T, x, vector) { \
     const VECTOR_AS_WORDS(T, WIDTH) kept = {vector}; \
@@ -42,8 +41,7 @@ static inline uint straddling(uint low, uint high, uint bytes)
 
 #define UNPACK_WORDS(T, x) V(T) x; { \
     const int last = WORDS_IN(T, WIDTH); \
-    const uint tail = x##_tail[0] | x##_tail[1] << 8 | x##_tail[2] << 16; \
-    EACH(i, last + 1) x##_words[i] = i == x##_whole ? tail : x##_words[i]; \
+    EACH(i, last + 1) x##_words[i] = i == x##_whole ? x##_tail : x##_words[i]; \
     VECTOR_AS_WORDS(T, WIDTH) vector; \
     EACH(i, last) KEEP_WHOLE(x##_words[i]); \
     EACH(i, last) vector.word[i] = straddling(x##_words[i], x##_words[i + 1], x##_skew); \

@@ -99,7 +99,14 @@ class Value:
         """A NaN may keep its sign."""
         if self.lane.kind == "f":
             return Value("abs", self.lane, (self,))
-        return larger(self, -self) if self.lane.kind == "i" else self
+        if self.lane.kind != "i":
+            return self
+        size = larger(self, -self)
+        if self.lane.bits > 8:
+            return size
+        # NVIDIA's compiler has taken a byte's sign from the bits beside it, so none is asked for.
+        byte = self.view(self.lane.unsigned)
+        return either("ptx", smaller(byte, -byte).view(self.lane), size)
 
     def __lt__(self, other: Operand) -> Value:
         return primitive("lt", self, other)

@@ -23,7 +23,7 @@ def test_help_lists_the_commands_and_loads_no_back_end():
     )
     output = run_python("-c", script, "--help")
     listed = re.findall(r"^  (\w+)  ", output.partition("Commands:")[2], re.MULTILINE)
-    assert listed == ["check", "convert", "dequantize", "devices", "quantize", "run", "tune"]
+    assert " ".join(listed) == "check compare convert dequantize devices inspect quantize run tune"
     assert output.endswith("set()\n")
     assert fastops.__version__ in invoke("--version")
 

@@ -74,3 +74,10 @@ def test_a_shared_division_is_exact_for_zeros_and_extremes():
     with altered(is_cpu=False, is_pocl_cpu=False), np.errstate(all="ignore"):
         found, expected = fused(x, d, backend="opencl"), x / d[..., :1]
     assert_same_bits(found, np.where(np.isnan(expected), np.float32("nan"), expected))
+
+
+def test_the_magnitude_of_a_byte_ignores_the_bits_beside_it():
+    """NVIDIA's compiler has got this wrong, for a byte that it cuts from a word."""
+    fused = fastops.fuse(lambda x: abs(x.astype(np.int8)).view(np.uint8).astype(np.int64))
+    x = np.arange(1 << 16, dtype=np.int32)
+    assert_same_bits(fused(x, backend="opencl"), fused.__wrapped__(x))

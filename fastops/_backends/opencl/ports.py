@@ -10,6 +10,9 @@ from fastops._ir.program import Instruction, Port
 class Operand:
     """The C that moves one part of one port."""
 
+    # Whether a short vector is loaded as words too, rather than lane by lane.
+    loads_short_words = False
+
     def __init__(self, index: int, port: Port, variant: Variant, part: int, device: Device) -> None:
         self.index, self.port, self.addressing = index, port, variant.addressings[index]
         self.width, self.part, self.device = variant.width, part, device
@@ -22,7 +25,8 @@ class Operand:
         self.name = f"in{index}_{part}"
         # Memory that is shared with the host may start within a word.
         self._has_words = not (device.is_cpu or device.shares_memory or variant.misaligned)
-        narrow = port.role == "array" and port.lane.size < 4 <= port.lane.size * self.width
+        # Bytes are not loaded as words: NVIDIA's compiler has then taken a wrong sign for them.
+        narrow = port.role == "array" and port.lane.size == 2
         contiguous = self.addressing.mode in ("dense", "row")
         self.as_words = self._has_words and narrow and contiguous
 
@@ -86,15 +90,15 @@ class Operand:
 
     def _load_words(self, whole: bool) -> str:
         kind, name = self.kind, self.name
-        if self._mode(whole) == "lanes":
+        if not (whole or self.loads_short_words):
             gather = self._move("GATHER", "some", whole)
             return f"{{ V({kind}) some; {gather} KEEP_AS_WORDS({kind}, {name}, some) }}"
         place = f"{self.start} + {self._offset(self.position)}"
         if whole and self.addressing.aligned:
             chunk = word_type(min(self.width * self.port.lane.size, 16))
             return f"LOAD_ALIGNED_WORDS({kind}, {name}, {chunk}, {place})"
-        bits, count = c_type(self.port.lane.unsigned), "WIDTH" if whole else self.count
-        return f"LOAD_WORDS({kind}, {name}, {bits}, {place}, {count})"
+        count = "WIDTH" if whole else self.count
+        return f"LOAD_WORDS({kind}, {name}, {place}, {count})"
 
     def unpacking(self) -> str:
         """What must follow the loads of all inputs, before this input can be used."""

@@ -24,7 +24,7 @@ _WARP = 32
 _TEAM_WARPS = (3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)
 # Given a group of 1,024, NVIDIA's assembler spills all but 32 registers of each work-item.
 _LARGEST_TEAM = 512
-_BUSY_WORK_ITEMS = 1 << 18  # About this many keep a large GPU's memory busy.
+_BUSY_WORK_ITEMS = 1 << 16  # About this many keep a large GPU's memory busy.
 # The work-items that share rows which lie side by side, and the group that they are in.
 _LARGEST_TEAM_ACROSS, _GROUP_ACROSS = 16, 256
 
@@ -54,7 +54,7 @@ def default_row_tuning(loop: Loop, device: Device) -> Tuning:
     written = max([program.ports[i].lane.size for i in arrays if i >= program.inputs], default=0)
     width = min(32 // widest, 16 // written) if 0 < written < widest else 16 // widest
     if runs_across(loop):
-        large = math.prod(loop.shape[:-1]) >= _BUSY_WORK_ITEMS // 2
+        large = math.prod(loop.shape[:-1]) >= 2 * _BUSY_WORK_ITEMS
         width = min(width, 8 if large else 4)
         return Tuning(width, _power_of_two(length, 8), min(256, device.max_local))
     width = max(_power_of_two(length, width), 2)

@@ -25,6 +25,8 @@ class _RowOperand(Operand):
         self._varies = index in rows.varying
         self.position = "position" if rows.across else f"index[{part}]"
         self.count = self.count if self._varies else "rows"
+        # Across rows, one work-item has a short vector in every part, and each would stall it.
+        self.loads_short_words = self.as_words and rows.across
         in_memory = self.port.role not in ("counter", "table") and takes_buffer(
             self.port, self.addressing
         )
@@ -64,7 +66,7 @@ class _RowOperand(Operand):
             return f"{declared} {self.load(True)}", "", self.unpacking()
         if not self._padded:
             return f"{declared} {self.load(True)}", "", self.unpacking()
-        if self.as_words and not self.addressing.aligned:  # One load serves vectors of any length.
+        if self.loads_short_words:
             return f"{declared} {self.load(False)}", "", self.unpacking()
         if not self.as_words:
             declared += f" {self.name} = 0;"
