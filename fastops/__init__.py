@@ -127,7 +127,7 @@ for _item in list(globals().values()):
 if _typing.TYPE_CHECKING:
     from fastops import checkpoints as checkpoints, numba as numba, torch as torch
 else:
-    # `import *` hides no built-in, but for the two that it always has.
+    # `import *` shadows no built-in except `abs` and `bool`, which are released names.
     __all__ = sorted(
         name
         for name in globals()

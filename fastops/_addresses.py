@@ -14,7 +14,10 @@ def array_at(
     owner: object,
     read_only: bool = False,
 ) -> np.ndarray[Any, Any]:
-    """Unsigned elements of `size` bytes, in C order without `strides`. Keeps `owner` alive."""
+    """An array of unsigned `size`-byte elements at `address`, which keeps `owner` alive.
+
+    Without `strides`, the array is in C order.
+    """
     interface = {
         "version": 3,
         "shape": shape,

@@ -19,7 +19,7 @@ def free_after_fork(lock: Any) -> None:
 
 
 def safe_lock() -> "threading.RLock":
-    """A lock that a child finds free. It is for a module's lifetime: the hook stays for good."""
+    """A lock that is free in a forked child. Make one only per module, as its hook is permanent."""
     lock = threading.RLock()
     free_after_fork(lock)
     return lock
@@ -38,5 +38,5 @@ def keep_forever(*objects: object) -> None:
 
 
 def keep_after_fork(*objects: object) -> None:
-    """For driver handles: a child that released them would take them from its parent too."""
+    """Keep driver handles alive in a child, since releasing them there would break the parent."""
     after_fork(lambda: keep_forever(*objects))

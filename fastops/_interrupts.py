@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 _Handler = Callable[[int, FrameType | None], object]
-# Those whose handlers commonly raise: Ctrl-C, a request to exit, and a time limit.
+# These signals' handlers commonly raise: Ctrl-C, a request to exit, and a time limit.
 _SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(signal, name)
 ]
@@ -19,7 +19,7 @@ _SIGNALS = [
 def _set_handler(number: int, handler: _Handler) -> None:
     """Change Python's handler alone.
 
-    `signal.signal` also replaces the system's, where faulthandler or Polars may have put its own.
+    `signal.signal` also replaces the system's handler, which faulthandler or Polars may have set.
     """
     if os.name != "posix":
         signal.signal(number, handler)
@@ -40,8 +40,8 @@ def deferred() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():  # only that one runs handlers
         yield
         return
-    # Not the frames that they came in: those would keep llvmlite's objects alive past the block,
-    # and their finalisers take its lock.
+    # Only the signals' numbers are held. Their frames would keep llvmlite's objects alive past the
+    # block, and the finalisers of those objects take llvmlite's lock.
     held: set[int] = set()
     handlers = {n: handler for n in _SIGNALS if callable(handler := signal.getsignal(n))}
     holding = True
@@ -60,6 +60,6 @@ def deferred() -> Iterator[None]:
         holding = False
         for number, handler in handlers.items():
             _set_handler(number, handler)
-        with ExitStack() as calls:  # each runs, though another raises
+        with ExitStack() as calls:  # The stack runs every handler, even if an earlier one raises.
             for number in held:
                 calls.callback(handlers[number], number, inspect.currentframe())

@@ -42,7 +42,7 @@ recording: list["profile"] = []
 def record(
     name: str, kind: Kind, backend: str, size: int, start: float, seconds: Callable[[], float]
 ) -> None:
-    """`seconds` is asked for late, so that recording device work does not wait for it."""
+    """Add an event to each profile. `seconds` is called later, so as not to wait for a device."""
     thread = threading.get_ident()
     for recorder in tuple(recording):
         recorder._pending.append(lambda: Event(name, kind, backend, size, seconds(), start, thread))

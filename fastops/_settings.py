@@ -22,7 +22,10 @@ MAX_THREADS = 1024
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    """Compared by identity, since every call hashes it. `changed` shares equal ones."""
+    """The settings of a call. They compare by identity, since every call hashes them.
+
+    `changed` returns the same object for the same changes.
+    """
 
     threads: int
     backend: Backend = "auto"
@@ -112,7 +115,8 @@ def current() -> Settings:
 def _merge_layers() -> Settings:
     global active
     with _lock:
-        # A layer whose handle is gone can never be undone: fold such neighbours into one.
+        # A layer whose `config` object is gone can never be undone, so neighbouring ones are
+        # merged.
         for i in reversed(range(1, len(_layers))):
             if _layers[i][0]() is None and _layers[i - 1][0]() is None:
                 _layers[i - 1][1].update(_layers.pop(i)[1])

@@ -22,9 +22,10 @@ _PREFIX, _PARTIAL, _LOCK, _OLD = ".fastops-", "partial", "lock", "old"
 
 @contextmanager
 def _unwinding() -> Iterator[None]:
-    """A signal that is ignored, as under nohup, or that the program handles, is left as it is."""
+    """Make fatal signals unwind the stack, unless they are ignored (as under nohup) or handled."""
     with ExitStack() as stack:
-        is_main = threading.current_thread() is threading.main_thread()  # no other sets handlers
+        # Only the main thread may set handlers.
+        is_main = threading.current_thread() is threading.main_thread()
         for number in _FATAL:
             if is_main and signal.getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, lambda number, _: sys.exit(128 + number))
@@ -38,7 +39,7 @@ def check_free(path: Path, overwrite: bool) -> None:
 
 
 def _finish(partial: Path, path: Path) -> None:
-    """Put every file on the disk, with the permissions of the one that it replaces."""
+    """Flush every file to the disk, and give it the permissions of the file that it replaces."""
     for new in (*partial.rglob("*"), partial):
         if new.is_file():
             with new.open("r+b") as file:
@@ -72,7 +73,7 @@ def _lock(file: BinaryIO) -> None:
 
 
 def _is_unfinished(folder: Path) -> bool:
-    """Whether `folder` holds a run's lock and output, and nothing that could be missed."""
+    """Whether `folder` holds only a run's lock and partial output, and so is safe to remove."""
     # A run writes to its lock file once it holds the lock, so an empty one is about to be locked.
     # A folder that still holds the old target may hold the only copy of it.
     return set(os.listdir(folder)) <= {_LOCK, _PARTIAL} and (folder / _LOCK).stat().st_size > 0
@@ -81,7 +82,8 @@ def _is_unfinished(folder: Path) -> bool:
 def _remove_abandoned(parent: Path) -> None:
     """Remove the hidden folders of runs that were killed."""
     for folder in parent.glob(f"{_PREFIX}*"):
-        with suppress(OSError):  # it is in use, or is another user's
+        # An error means that the folder is in use, or belongs to another user.
+        with suppress(OSError):
             if _is_unfinished(folder):
                 with (folder / _LOCK).open("r+b") as lock:
                     _lock(lock)
@@ -90,7 +92,7 @@ def _remove_abandoned(parent: Path) -> None:
 
 @contextmanager
 def staged(path: Path, overwrite: bool) -> Iterator[Path]:
-    """Where to make a file or folder. It takes the name `path` only if the block ends well."""
+    """Yield a place to make a file or folder, which is renamed to `path` if the block succeeds."""
     check_free(path, overwrite)
     final = path.resolve() if path.name in ("", "..") else path
     try:
@@ -100,7 +102,9 @@ def staged(path: Path, overwrite: bool) -> Iterator[Path]:
             folder = tempfile.TemporaryDirectory(prefix=_PREFIX, dir=final.parent)
             try:
                 with Path(folder.name, _LOCK).open("wb", buffering=0) as lock:
-                    with suppress(OSError):  # where there are no locks, no run takes one over
+                    # On a file system without locks the file stays empty, so no other run removes
+                    # the folder.
+                    with suppress(OSError):
                         _lock(lock)
                         lock.write(b"%d\n" % os.getpid())
                     yield (partial := Path(folder.name, _PARTIAL))

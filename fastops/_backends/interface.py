@@ -13,7 +13,7 @@ from fastops._ir.loop import Footprint, Loop, Shape
 from fastops._ir.sizes import Formulas, Measure, Sizes
 from fastops._settings import Settings
 
-# Returned in place of a result, with nothing written: the call needs the dispatcher's long way.
+# A shortcut returns this, having written nothing, when the call needs the full dispatcher.
 MISS: Any = object()
 
 
@@ -37,9 +37,9 @@ class Outline(NamedTuple):
     outs: Sequence[int]  # the slot of each array in `out`
     allocated: Sequence[int]  # the slot of each of the work's allocations
     results: Sequence[int]
-    # Checks the arguments, and gives by slot the values that the host computes from them.
+    # Checks the arguments, and returns the values that the host computes from them, by slot.
     host_values: Callable[[Sequence[Any]], dict[int, Any]]
-    # Makes what the call returns of its results. Without it, the call returns its only result.
+    # Turns the results into the call's return value. If None, the call returns its only result.
     finish: Callable[[Sizes, list[Any]], Any] | None
 
 
@@ -92,9 +92,10 @@ class Backend(ABC):
     """Where a call runs, under given settings: the CPU, or one queue of one device."""
 
     name: ClassVar[str]
-    # Whether it reports its own kernels to the profiler. Otherwise the dispatcher times the call.
+    # Whether the back end reports its kernels to the profiler. If not, the dispatcher times the
+    # call.
     times_itself: ClassVar[bool] = False
-    # Whether it can bind `Size`s. If not, each layout gets a launch of its own.
+    # Whether the back end can bind `Size`s. If not, each layout gets a launch of its own.
     any_shape = True
 
     def __init__(self, settings: Settings) -> None:
@@ -124,8 +125,10 @@ class Backend(ABC):
 
 
 class DeviceBackend(Backend):
-    """A back end with arrays in memory of its own. Those have `dtype`, `shape`, `strides` in bytes,
-    `ndim`, and the `offset` of their first element.
+    """A back end with arrays in memory of its own.
+
+    Its arrays have `dtype`, `shape`, `strides` in bytes, `ndim`, and the `offset` of their first
+    element.
     """
 
     times_itself = True
@@ -155,7 +158,7 @@ class OffloadBackend(DeviceBackend):
     @staticmethod
     @abstractmethod
     def devices() -> list[Any]:
-        """What `of_device` takes, the default first."""
+        """The devices that `of_device` accepts, with the default first."""
 
     @classmethod
     @abstractmethod
@@ -164,7 +167,7 @@ class OffloadBackend(DeviceBackend):
 
     @abstractmethod
     def holds(self, array: Any) -> bool:
-        """Whether an array of this kind of back end is on this very one."""
+        """Whether `array`, which belongs to this class of back end, is on this instance."""
 
     @abstractmethod
     def upload(self, source: np.ndarray[Any, Any], target: Any) -> None:
@@ -172,7 +175,7 @@ class OffloadBackend(DeviceBackend):
 
     @abstractmethod
     def trip_seconds(self, loops: Sequence[Loop]) -> float:
-        """What taking the loops' host operands here and back would cost on this machine."""
+        """The seconds that copying the loops' host operands to the device and back would take."""
 
 
 class HostBackend(Backend):

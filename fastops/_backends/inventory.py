@@ -9,7 +9,8 @@ class DeviceInfo(NamedTuple):
     handle: Any  # what the `device` setting takes
     name: str
     driver: str
-    largest_array: int  # bytes that leave room for the others of a call
+    # The size in bytes of the largest array that leaves room for a call's other arrays.
+    largest_array: int
     facts: dict[str, str]
 
 
@@ -23,7 +24,7 @@ def describe(wanted: Any) -> DeviceInfo:
         "float32 subnormals": device.subnormals,
         "correctly rounded division": device.exact_division,
     }
-    shared = ", shared with the host" * device.shares_memory
+    shared = ", shared with the host" if device.shares_memory else ""
     facts = {
         "driver": device.driver,
         "type": "CPU" if device.is_cpu else "GPU or accelerator",
@@ -35,7 +36,7 @@ def describe(wanted: Any) -> DeviceInfo:
 
 
 def other_launchers(device: DeviceInfo) -> dict[str, Callable[[Any], Any]]:
-    """For each further kind of array that the device runs on, how to make one of a host array."""
+    """The device's other kinds of array, each with a function that copies a host array to one."""
     from fastops._backends.cuda import plain_arrays, sessions
     from fastops._backends.opencl import devices
 

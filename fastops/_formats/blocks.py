@@ -20,7 +20,7 @@ class PlanarFormat:
 
 
 class Bits(NamedTuple):
-    """`width` bits of each number of a field. Number 0 has them `bit` bits into byte `byte`.
+    """Where `width` bits of each number of a field lie. Number 0's start at `bit` of `byte`.
 
     `digits` has a count and a step in bits for each digit of a number's index, the fastest first.
     So ((16, 8), (2, 4)) puts numbers j and j + 16 in the two halves of byte j.
@@ -35,7 +35,8 @@ class Bits(NamedTuple):
 class Field(NamedTuple):
     """Small integers in a block. Each is `least` plus the code that `parts` hold, low bits first.
 
-    `later`, if given, holds the second half of them. A `signed` code is a two's complement byte.
+    `later`, if given, holds the second half of the integers. A `signed` code is a two's complement
+    byte.
     """
 
     parts: tuple[Bits, ...]

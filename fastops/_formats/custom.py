@@ -112,7 +112,7 @@ def _whole(name: str, given: Any, low: int, high: int) -> int:
 
 @cache
 def _row(format: FloatFormat) -> Format:
-    """The table's own row if it has this format, since hardware converts some of those."""
+    """The format's row. A built-in row is used if one matches, since hardware converts some."""
     has_no_nan_at_zero = format.negative_zero or format.twos_complement or not format.signed
     row = Format(
         f"e{format.exponent_bits}m{format.fraction_bits}",

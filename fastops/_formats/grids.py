@@ -1,4 +1,4 @@
-"""The code books of the IQ2 and IQ3 formats. The `gguf` package, which defines them, has them."""
+"""The code books of the IQ2 and IQ3 formats, read from the `gguf` package that defines them."""
 
 from functools import cache
 

@@ -39,7 +39,7 @@ class Format:
     fraction: int = 0  # stored significand bits
     bias: int = 0
     specials: Specials = _ALL_FINITE
-    # Without subnormals, the lowest exponent holds normal numbers, but for the code of zero.
+    # Without subnormals, the lowest exponent holds normal numbers, except that code 0 is zero.
     subnormals: bool = True
     twos_complement: bool = False  # whether a negative value has the negated code of its magnitude
 

@@ -1,4 +1,4 @@
-"""What PyTorch must be told of a call: its writes, and the operands whose gradient it carries."""
+"""Tells PyTorch of a call's writes, and finds the operands whose gradients it must track."""
 
 import sys
 import threading
@@ -49,7 +49,7 @@ def check_not_traced(tensor: Any) -> None:
 
 
 def mark_written(out: Any) -> None:
-    """Autograd then raises, rather than use a saved tensor that has been overwritten.
+    """Tell autograd of a write, so that it raises rather than use an overwritten saved tensor.
 
     `out` may also be a view of an adopted tensor. The CUDA launcher marks its own arrays.
     """

@@ -14,7 +14,7 @@ from fastops._interop.storage import check_storage
 # The CPU, and the pinned host memory of CUDA and of ROCm.
 _HOST_DEVICES = (1, 3, 11)
 _READ_ONLY, _COPIED = 1, 2
-# How libraries say that they cannot hand an array over.
+# These are the errors by which libraries refuse to hand an array over.
 _REFUSALS = (AttributeError, BufferError, RuntimeError, TypeError, ValueError)
 # By DLDataTypeCode.
 _NAMES = (
@@ -72,7 +72,8 @@ def _borrow(given: Any) -> np.ndarray[Any, Any]:
     storage = None
     if hasattr(given, "untyped_storage") and str(given.layout) == "torch.strided":
         check_storage(given)
-        storage = given.untyped_storage()  # the capsule has only the tensor, whose data may change
+        # Keep the storage alive too: the capsule holds only the tensor, whose data may be replaced.
+        storage = given.untyped_storage()
     if given.__dlpack_device__()[0] not in _HOST_DEVICES:
         raise FastopsTypeError(
             f"this {kind_of(given)} is on a GPU or another device; copy it to the CPU first"
@@ -107,7 +108,7 @@ def _borrow(given: Any) -> np.ndarray[Any, Any]:
 
 
 def _through_numpy(given: Any, failure: Exception) -> np.ndarray[Any, Any]:
-    """For what DLPack cannot express, such as JAX's sharded arrays and types under 8 bits."""
+    """Read arrays that DLPack cannot express, such as JAX's sharded ones and types under 8 bits."""
     if hasattr(given, "__array__"):
         try:
             return _read_only(np.asarray(given))  # it may be a copy

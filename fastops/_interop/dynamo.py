@@ -17,7 +17,7 @@ _unmarked: list[CodeType] = []
 
 
 class _Disabled:
-    """Dynamo tests this attribute's truth before it first runs a function, so it marks the code."""
+    """A true value that marks fastops' code when Dynamo tests it, before a function first runs."""
 
     def __bool__(self) -> bool:
         frames = sys.modules.get("torch._dynamo.eval_frame")

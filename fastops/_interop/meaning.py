@@ -21,7 +21,9 @@ def kind_of(given: Any) -> str:
 
 
 def _own(given: Any, name: str) -> Any:
-    """An attribute or None. pandas and xarray make up others from columns and metadata."""
+    """A real attribute, or None. pandas and xarray also invent attributes from columns and
+    metadata.
+    """
     declared = hasattr(type(given), name) or name in getattr(given, "__dict__", ())
     return getattr(given, name, None) if declared else None
 
@@ -43,7 +45,7 @@ def _has_nulls(given: Any) -> bool:
     count = _own(given, "null_count")  # Arrow and Polars
     if count is not None:
         return bool(np.any(np.asarray(count() if callable(count) else count)))
-    # pandas' nullable types. In its others a missing value is NaN, which stays what it is.
+    # This finds pandas' nullable types. In its other types a missing value is NaN, which is kept.
     missing = getattr(_own(given, "dtype"), "na_value", np.nan)
     return not isinstance(missing, float) and hasattr(given, "isna") and bool(given.isna().any())
 
@@ -66,7 +68,7 @@ def _parts(given: Any) -> list[Any]:
 
 
 def check_meaning(given: Any) -> None:
-    """Raise if the plain array of `given` would say something else than `given` does."""
+    """Raise if converting `given` to a plain array would lose part of its meaning."""
     if type(given) in _PLAIN_ITEMS:
         return
     tensor = getattr(sys.modules.get("torch"), "Tensor", None)

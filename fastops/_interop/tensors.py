@@ -22,7 +22,9 @@ class _Memory(ctypes.c_char * (1 << 62)):  # type: ignore[misc]
 
 @cache
 def dtypes() -> dict[Any, np.dtype[Any]]:
-    """By PyTorch's types. Its `int4` and the like are mere labels, on which nothing computes."""
+    """The NumPy type of each PyTorch type, except mere labels like `int4` that nothing
+    computes on.
+    """
     torch = sys.modules["torch"]
     whole = (row for row in FORMATS.values() if row.bits >= 8 or row.kind == "bool")
     return {getattr(torch, row.name): row.dtype for row in whole if hasattr(torch, row.name)}
@@ -59,7 +61,7 @@ def is_being_traced(tensor: Any) -> bool:
 
 
 def may_overlap(a: Any, b: Any) -> bool:
-    """Whether two tensors reach into one stretch of a storage. They need not have values."""
+    """Whether two tensors' byte ranges overlap in one storage. The tensors need not have values."""
     a, b = map(sys.modules["torch"].func.debug_unwrap, (a, b))
     if a.untyped_storage() is not b.untyped_storage() or not (a.numel() and b.numel()):
         return False

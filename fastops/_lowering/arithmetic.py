@@ -92,7 +92,7 @@ def _within_width(count: Value) -> Value:
 
 
 def left_shift(x: Value, count: Value) -> Value:
-    """A negative count is as good as a huge one."""
+    """`x << count`. A negative count gives zero, as a count past the width does."""
     return select(_within_width(count), x << count, 0)
 
 
@@ -122,7 +122,8 @@ def _integer_quotient(a: Value, b: Value) -> Value:
 def _fmod(a: Value, b: Value) -> Value:
     size, divisor = abs(a.loose), abs(b.loose)
     quotient = trunc(size / divisor)
-    rest = fma(-quotient, divisor, size)  # exact while the quotient is
+    # This remainder is exact as long as the quotient is exact.
+    rest = fma(-quotient, divisor, size)
     rest = select(rest < 0, rest + divisor, rest)
     usual = (quotient < 2.0 ** (23 if a.lane == F32 else 52)) & (divisor < math.inf)
     return copy_sign(rarely(~usual, primitive("fmod", size, divisor), rest), a.loose)
@@ -141,7 +142,8 @@ def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     return select(b.eq(0), a / b, whole), rest
 
 
-# Each of these takes a function for the floor of an integer quotient, which may be a quicker one.
+# The next four functions take `divide`, the floor of an integer quotient, so that a caller can
+# supply a quicker one.
 
 
 def divmod(a: Value, b: Value, divide: Divide = _integer_quotient) -> tuple[Value, Value]:
@@ -172,7 +174,7 @@ def reciprocal(x: Value) -> Value:
 
 
 def integer_power(base: Value, exponent: Value) -> Value:
-    """Wraps. A negative exponent gives the reciprocal's integer part."""
+    """`base ** exponent`, wrapping. A negative exponent gives the reciprocal's integer part."""
     base = select(exponent < 0, reciprocal(base), base)
     exponent = select(exponent < 0, (exponent & 1) + 2, exponent)
 

@@ -65,7 +65,7 @@ def from_float(x: Value, target: Format, saturate: bool, rounding: Rounding) -> 
         x = select(is_nan(x), 0, x) if target.signed else x
         result = small_integer(clamp(x, target.min, target.max), rounding)
         if x.lane == F32 and rounding.mode == "toward_zero":
-            # The instructions that narrow integers also clamp them, for nothing.
+            # The instructions that narrow integers also clamp them, at no extra cost.
             whole = primitive("to_int", select(x > target.max, target.max, x))
             result = either("to_int", clamp(whole, target.min, target.max), result)
         return result.to(lane_of(target))

@@ -40,7 +40,7 @@ def _nearest(format: str, xs: Sequence[Value], scale: Value, costs: Sequence[Val
 
 @lru_cache(64)
 def tile_rounder(format: str, width: int) -> Program:
-    """Its outputs are the rounded values of the `width` columns, as float32."""
+    """A program whose outputs are the rounded values of the `width` columns, as float32."""
     table, together = read(Port(U32, "table"), "factor"), columns_together(format)
 
     def factor(i: int, j: int) -> Value:

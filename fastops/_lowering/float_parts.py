@@ -34,7 +34,7 @@ def ldexp(x: Value, n: Value) -> Value:
     """x 2^n, rounded once. `n` is a signed integer of at least 32 bits."""
     n, bias = clamp(n, -4096, 4096).to(I32), precision(x).bias
     significand, exponent = frexp(x)
-    # In two halves, of which the first is exact.
+    # The power of two is applied in two halves, and the first product is exact.
     total = clamp(n + exponent, 4 - 2 * bias, 2 * bias - 4)
     far = significand * _power_of_two(total >> 1, x.lane)
     far *= _power_of_two(total - (total >> 1), x.lane)

@@ -138,7 +138,7 @@ def encode(x: Value, format: Format, saturate: bool = False, rounding: Rounding 
             limited = _limit(x, format.max) if saturate else x
             exact = Value("to_half", U16, (canonicalize_nan(limited),))
             loose = _to_half(limited)
-            # NVIDIA's conversion has a NaN of its own, whatever goes in.
+            # NVIDIA's conversion gives its own NaN, whichever NaN goes in.
             exact = either("keeps_nan", exact, select(is_nan(x), format.nan_code, loose))
             return either("half", with_loose(exact, loose), code)
         if format.name in _NATIVE_FP8:
@@ -170,7 +170,10 @@ def _codes_in(x: Value, format: Format) -> Value | None:
 
 
 def _to_half(x: Value) -> Value:
-    """float32 has over twice the digits, so float16's own arithmetic rounds to the same."""
+    """Round to float16, or compute in float16 if `x` is one operation on two float16 values.
+
+    The bits are the same, since float32 has over twice the digits of float16.
+    """
     converted = Value("to_half", U16, (x,))
     halves = [half for arg in x.args if (half := _as_half(arg)) is not None]
     if x.op in ("add", "sub", "mul") and len(halves) == 2:
@@ -186,14 +189,15 @@ def _encode_upper_part(x: Value, format: Format, rounding: Rounding) -> Value:
     code = (select(is_nan(x), FLOAT32.nan_code, rounded) >> count).to(lane_of(format))
     if rounding.mode != "nearest_even" or format is not BFLOAT16:
         return code
-    # NVIDIA's conversion makes 0x7FFF of every NaN, and no other code is above the canonical one.
+    # NVIDIA's conversion turns every NaN into 0x7FFF. No other result is above the canonical NaN,
+    # so a minimum mends it.
     loose = primitive("to_bfloat", x)
     native = loose if x.op == "number" else smaller(loose.bits, format.nan_code).view(U16)
     return either("ptx", native, code)
 
 
 def _encode_native_fp8(x: Value, format: Format, saturate: bool) -> Value:
-    """The instruction always saturates, and makes 0x7F of a NaN."""
+    """Encode with NVIDIA's instruction, which always saturates and turns a NaN into 0x7F."""
     name, half = f"to_{_NATIVE_FP8[format.name]}", _as_half(x)
     code = primitive(name, x) if half is None else primitive(f"half_{name}", half)
     if not saturate:
@@ -219,7 +223,8 @@ def _encode_through_half(x: Value, format: Format, saturate: bool) -> Value:
     limited = smaller(size, (format.max_code + (not saturate)) << dropped).view(U16)
     rounded = limited + increment(limited, dropped, half.bits < 0, NEAREST)
     if not saturate and format.nan_code == format.max_code + 1:
-        # NaN has been limited to its own code. As signed integers, -0 to -inf come before it.
+        # A NaN has been limited to the NaN code, and must get no sign. As signed integers, the
+        # codes from -0 to -inf come before the negative NaNs.
         negative = half.bits <= FLOAT16.max_code + 1 - 0x8000
         return ((rounded >> dropped) | select(negative, const(0x80, U16), 0)).to(U8)
     code = ((rounded << (8 - dropped)) | (half & 0x8000)) >> 8
@@ -278,7 +283,8 @@ def _round_by_adding(size: Value, format: Format) -> Value:
     compute_type = compute_type_of(size)
     binades = range(format.max_exponent - format.min_exponent + 1)
     if len(binades) <= 3 and not (format.has_nan or format.has_inf):
-        # The code is the least of a line for each binade, which takes fewer integer operations.
+        # The code is a linear function within each binade, and is the minimum of those functions.
+        # This form takes fewer integer operations.
         whole = 2.0**compute_type.fraction
         lines = (fma(size, 0.5**i / format.step, whole + (i << format.fraction)) for i in binades)
         return reduce(smaller, lines).bits & format.max_code
@@ -301,7 +307,8 @@ def _round_magnitude(size: Value, negative: Value, format: Format, rounding: Rou
     bits -= (compute_type.bias - format.bias) << compute_type.fraction
     normal = ((bits + increment(bits, dropped, negative, rounding)) >> dropped).bits
 
-    # At the low end, count steps: of the subnormals, or else the one from zero to the least value.
+    # Small values are rounded by counting steps. The step is the subnormals' spacing or, without
+    # subnormals, the gap from zero to the least value.
     has_gap = format.has_zero and not format.subnormals
     end = format.value_of(1) if has_gap else 2.0 ** (1 - format.bias)
     is_small = size < (end if end <= compute_type.max else math.inf)

@@ -22,7 +22,7 @@ FromDivisor = Callable[[Lane, Callable[[int], int]], Value]
 
 
 def _magnitude(x: Value) -> Value:
-    """Unsigned, so that it holds for the least value too."""
+    """The magnitude as an unsigned integer, which is right even for the most negative value."""
     return abs(x).view(x.lane.unsigned)
 
 
@@ -36,7 +36,8 @@ def _unsigned_quotient(n: Value, from_divisor: FromDivisor) -> Value:
     def places(d: int) -> int:
         return (abs(d) - 1).bit_length()
 
-    def reciprocal(d: int) -> int:  # less its leading bit, which the addition below stands for
+    # The reciprocal lacks its leading bit, which the addition below makes up for.
+    def reciprocal(d: int) -> int:
         return d and (((1 << places(d)) - abs(d)) << lane.bits) // abs(d) + 1
 
     high = multiply_high(n, from_divisor(lane, reciprocal))

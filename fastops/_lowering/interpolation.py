@@ -16,16 +16,16 @@ from fastops._ir.values import (
     smaller,
 )
 
-# By the bits of a table's length: from here a guess is tried first, and from here also a search
-# around a better guess. A guess is right where the points are evenly spaced.
+# For a table whose length has `_GUESS_BITS` bits, a guess is tried first. From `_NEARBY_BITS`, a
+# search around a better guess comes next. A guess is right where the points are evenly spaced.
 _GUESS_BITS, _NEARBY_BITS = 6, 13
 _CORRECTIONS, _WINDOW_BITS = 3, 4
 
 
 class Points(NamedTuple):
-    """Two or more rising points: their tables, the index of the last, and its `x` and the first's.
+    """Two or more rising points: their tables, the last index, and the first and last `x`.
 
-    `bits` is at least the bit length of that index.
+    `bits` is at least the bit length of the last index.
     """
 
     xs: Value
@@ -73,7 +73,7 @@ def _misses(points: Points, x: Value, segment: Value) -> Value:
 
 
 def interpolated(points: Points, x: Value) -> Value:
-    """For `x` from the first point up to, but without, the last. Any other gives some number."""
+    """Interpolate where `first_x <= x < last_x`. Any other `x` gives an arbitrary number."""
     y = _on_segment(points, x, _searched(points, x, const(0, I32), points.bits))
     if points.bits < _GUESS_BITS:
         return y

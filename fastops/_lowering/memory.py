@@ -32,7 +32,7 @@ def wrap(x: Value, format: Format) -> Value:
 
 
 def _swap_bytes(raw: Value) -> Value:
-    # Compilers recognise this and emit one shuffle.
+    # Compilers recognise this pattern, and emit one shuffle.
     last = raw.lane.bits - 8
     swapped = raw >> last
     for position in range(0, last, 8):

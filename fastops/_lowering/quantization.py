@@ -55,7 +55,7 @@ def _as_stored(size: Value, stored: Format | None, rounding: Rounding | None = N
     size = clamp(size, 2.0**own.min_exponent, own.max)
     if stored is None or stored.holds(own):
         return size
-    # The nearest number of a type with few digits would clip much of the range.
+    # In a type with few digits, rounding the scale down would clip much of the range.
     rounding = rounding or (NEAREST if stored.fraction >= 7 else Rounding("ceil"))
     size = larger(size, stored.step)
     return decode(encode(never_nan(size), stored, True, rounding), stored).loose.to(size.lane)
@@ -67,7 +67,7 @@ def _furthest_level(ends: list[Value], scale: Value, zero: Value, target: Format
 
 
 def _home(source: Format, scale: Value) -> Format:
-    """The type that values of `source` must come back finite in."""
+    """The type in which dequantized values of `source` must stay finite."""
     # Integers, and floats without inf or NaN, saturate when they are cast back.
     return source if source.has_nan else compute_type_of(scale)
 
@@ -76,7 +76,8 @@ def overflows(parameters: Parameters, reach: list[Value], source: Format, target
     """Whether a value at either end of the range would come back as inf or NaN in its own type."""
     scale, zero = parameters
     home, limit = _home(source, scale), math.inf
-    if home != compute_type_of(scale):  # from half a step past the largest value, it rounds up
+    # A value rounds up to overflow from half a step past the largest finite value.
+    if home != compute_type_of(scale):
         limit = home.max + 2.0 ** (home.max_exponent - home.fraction - 1)
     return abs(_furthest_level([reach[0], -reach[-1]], scale, zero, target) * scale) >= limit
 
@@ -90,7 +91,8 @@ def affine_parameters(
     """
     scale, zero = _covering(reach, target, stored)
     top, ends = _home(source, scale).max, [reach[0], -reach[-1]]
-    if stored is not None or target.bits > 16:  # under the smaller scale, levels may lie further
+    # Under the smaller scale, the ends may land on further levels, so assume the furthest.
+    if stored is not None or target.bits > 16:
         ends = [const(end, scale.lane) for end in (math.inf, -math.inf)]
     under = ((top / _furthest_level(ends, scale, zero, target)).bits - 1).view(scale.lane)
     safe = _as_stored(under, stored, Rounding("floor"))
@@ -115,7 +117,7 @@ def _covering(reach: list[Value], target: Format, stored: Format | None) -> Para
 def trial_parameters(
     reach: list[Value], factors: list[Value], symmetric: bool, target: Format, stored: Format | None
 ) -> Parameters:
-    """Those for a range that is scaled by a factor above zero, and by another below it."""
+    """The parameters for a range scaled by one factor above zero, and by another below zero."""
     above, below = reach
     if not symmetric:
         top = compute_type_of(above).max

@@ -38,7 +38,7 @@ def _is_like_ieee(format: Format) -> bool:
 def ranking(
     x: Value, format: Format, least: bool, skips_nan: bool = False, has_empty: bool = False
 ) -> Ranking:
-    """For the largest value, or the `least`. -0 is less than +0.
+    """Rank values for finding the largest, or with `least` the smallest. -0 is less than +0.
 
     NaN is best, or worst with `skips_nan`. With `has_empty`, the keys depend on the format alone,
     so that key 0 is the worst value of all, and can stand for an element that is left out.
@@ -64,7 +64,7 @@ def ranking(
             return Ranking(x.loose, lambda key: select(key > infinity, format.nan_code, key))
 
     lane, sign = x.lane.unsigned, 1 << (format.bits - 1)
-    # Codes in order have NaNs at both ends. A shift wraps those at one end round to the other.
+    # Sorted codes have NaNs at both ends. Adding a shift wraps one end's NaNs round to the other.
     nans = (1 << format.fraction) - 1
     shift, bits = -nans if skips_nan else nans, x.loose.bits
     if least:
@@ -99,7 +99,7 @@ def _magnitudes(x: Value) -> Ranking:
 
 
 def reaches(x: Value, format: Format, symmetric: bool) -> list[Ranking]:
-    """How far a finite value is from zero; or how far above it, and how far below.
+    """Rank finite values by their distance from zero or, unless `symmetric`, above and below it.
 
     The way back from a key gives a float32, unless the format is float64.
     """
@@ -128,7 +128,7 @@ def clamped_sum(upper: Value, lower: Value, signed: bool, target: Format) -> Val
     """`upper * 2**32 + lower`, clamped to an integer format. `upper` is `signed` or not."""
     upper = upper + (lower >> 32)
     exact = (upper << 32) | (lower & 0xFFFFFFFF)
-    # Past 2^33 every format is out of range, and a signed lane holds that.
+    # Past 2^33 every format is out of range, so `upper` can be clamped to fit a signed lane.
     high = clamp(upper.bits, -(2**33), 2**33) if signed else smaller(upper, 2**33).bits
     top, bottom = int(target.max), int(target.min)
     over = (high > (top >> 32)) | (high.eq(top >> 32) & (exact > top))

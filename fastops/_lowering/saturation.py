@@ -37,7 +37,7 @@ _NO = const(False, MASK)
 class Wide(NamedTuple):
     """A magnitude of `size + high * 2^64`. An operand's `high` is 0 or 1.
 
-    Where `vague`, the magnitude is 2^64 or more and these do not tell it.
+    Where `vague` is set, the magnitude is 2^64 or more, and `size` and `high` do not give it.
     """
 
     negative: Value
@@ -96,7 +96,7 @@ def _multiply(a: Wide, b: Wide) -> Wide:
 
 
 def _divmod(a: Wide, b: Wide) -> tuple[Wide, Wide]:
-    """`a` is never huge."""
+    """The floor quotient and the remainder. `a` must not be huge."""
     quotient = select(b.huge, 0, arithmetic.floor_divide(a.size, b.size))
     rest = select(b.nonzero, a.size - quotient * b.size, 0)
     opposed = a.negative ^ b.negative
@@ -109,7 +109,8 @@ def _divmod(a: Wide, b: Wide) -> tuple[Wide, Wide]:
 
 def _clamp_wide(x: Wide, rough: Value, target: Format) -> Value:
     if target.is_float:
-        # The leading 64 bits, the last of them set if any after it is, round as the whole does.
+        # Keep the leading 64 bits, and set the last if any dropped bit is set. These round as the
+        # whole number does.
         dropped = 64 - leading_zeros(x.high)
         top = arithmetic.left_shift(x.high, 64 - dropped) | arithmetic.right_shift(x.size, dropped)
         top |= arithmetic.left_shift(x.size, 64 - dropped).ne(0).to(U64)

@@ -27,7 +27,7 @@ class Statistic(NamedTuple):
 
 
 def _count_lane(term: Lane) -> Lane:
-    """As wide as the terms, so that their masks serve it as they are."""
+    """The lane of a count. It is as wide as the terms, so their masks need no conversion."""
     return I32 if term.bits == 32 else F64
 
 
@@ -64,7 +64,10 @@ def total(x: Value, needs: Needs, mean: bool, result: Lane) -> Statistic:
 
 
 def extreme(x: Value, needs: Needs, least: bool) -> Statistic:
-    """NaN ranks best if it is to spread, and else worst, where it is also the empty state."""
+    """The largest or least element. NaN ranks best if it must spread, and otherwise worst.
+
+    When NaN ranks worst, it is also the empty state.
+    """
     format, skips_nan = compute_type_of(x), needs != "all"
     keys, value_of = ranking(x, format, least, skips_nan, has_empty=True)
     best, nan = monoids.largest(keys.lane), const(0 if skips_nan else -1, keys.lane)

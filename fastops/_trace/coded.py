@@ -23,7 +23,9 @@ from fastops._trace.trace import Derived, Source, Traced, plain_axes
 
 @dataclass(frozen=True, eq=False)
 class Coded(Derived):
-    """Its shape is `shape_from` that of `extent`. The codes run along `axis`, which is negative."""
+    """An array of shape `shape_from(shape of extent)`, whose codes run along the negative
+    `axis`.
+    """
 
     depth: int
     axis: int
@@ -37,7 +39,7 @@ class Coded(Derived):
 
 @dataclass(frozen=True, eq=False)
 class Unpacked(Coded):
-    """`value` has an element's bits. It reads the codes through ports that several lanes share.
+    """A decoded array. `value` has an element's bits, and reads codes that several lanes share.
 
     Arithmetic reads a float32 array through a port of floats, and then gets the cheaper `loose`.
     """
@@ -88,7 +90,9 @@ class Output(NamedTuple):
 
 
 def _read(x: Traced, origin: Coded, ndim: int) -> Traced:
-    """Coded floats have no stray bits to clear, so a result can be the stored array itself."""
+    """Read a coded array. Its floats need no masking, so a result can be the stored array
+    itself.
+    """
     traced = read_derived(x, origin, ndim)
     if not origin.format.is_float:
         return traced

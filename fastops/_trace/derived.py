@@ -20,7 +20,7 @@ from fastops._lowering.memory import store, stored_lane
 from fastops._trace.trace import Derived, Extent, Source, Traced, plain_axes
 
 ShapeOf = Callable[[Extent], Shape]
-# Makes a result of a reduction's total and of the number of elements in it, a uint64.
+# Makes a result from a reduction's total and its count of elements, which is a uint64.
 Finish = Callable[[Value, Value], Value]
 # A length of a new shape: a number, -1 for what is left, or an axis of some other array.
 Length = int | tuple[Extent, int]

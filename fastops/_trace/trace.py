@@ -89,14 +89,16 @@ class Trace:
         self._argument_count = argument_count
 
     def expand(self, function: Callable[..., Any], *args: Value) -> Any:
-        """`function(*args)`, but for which NaN it gives. It must depend on its arguments alone."""
+        """`function(*args)`, except that a NaN may differ. `function` must read only its
+        arguments.
+        """
         self._expansions[function] += 1
         if self._expansions[function] <= _MAX_EXPANSIONS:
             return function(*args)
         return subroutines.call(function, *args)
 
     def derive(self, args: Arguments) -> Arguments:
-        """The arguments, followed by what Python's own arithmetic makes of the numbers in them."""
+        """The arguments, followed by the results of the Python arithmetic on their numbers."""
         numbers = list(args)
         for step in self.steps:
             numbers.append(step(numbers))
@@ -161,7 +163,7 @@ class Tracer:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Traced(Tracer):
-    """An array of any shape. `origin` is set while it is an operand, untouched."""
+    """An array of any shape. `origin` is set only if the array is an unchanged operand."""
 
     trace: Trace
     format: Format
@@ -220,7 +222,7 @@ class Scalar(Tracer):
         return self.trace.host_bits(lane, lambda numbers: convert(numbers[position]))
 
     def _float(self, lane: Lane, convert: Callable[[Any], int]) -> Value:
-        """`bits`, by a shorter way for the numbers that NumPy converts without fuss."""
+        """Like `bits`, but quicker for numbers in float32's normal range, which NumPy converts."""
         position, dtype, name = self.position, np.dtype(f"f{lane.size}"), self.trace.current
         if position is None:
             return self.bits(lane, convert)

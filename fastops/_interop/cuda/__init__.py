@@ -17,7 +17,7 @@ _LIBRARIES: tuple[tuple[str, str, Callable[[Any], CudaArray | None]], ...] = (
 
 
 def describe(given: Any) -> CudaArray | None:
-    """None for anything but an array on an NVIDIA GPU."""
+    """Describe an array on an NVIDIA GPU. Returns None for any other object."""
     for module, name, function in _LIBRARIES:
         if isinstance(given, getattr(sys.modules.get(module), name, ())):
             return function(given)

@@ -76,7 +76,7 @@ class Place:
         raise NotImplementedError
 
     def allocator(self, dtype: np.dtype[Any]) -> Allocator:
-        """If the library cannot name the type, its own array has unsigned integers of that size."""
+        """An allocator of `dtype`. A type that the library lacks is held as unsigned integers."""
         raise NotImplementedError
 
     def maker(self, dtype: np.dtype[Any], shape: Shape, strides: Shape) -> Maker:
@@ -96,8 +96,8 @@ class Place:
     def identify(self, array: Any) -> tuple[tuple[Hashable, ...], int] | None:
         """A key that is equal only for arrays with the same description, and the address.
 
-        It takes any object, and is quicker than a description. None is always a safe answer.
-        The answer holds only while `is_eager` does.
+        This takes any object, and is quicker than `describe`. None is always a safe answer. The key
+        is valid only while `is_eager` is true.
         """
         return None
 
@@ -105,7 +105,7 @@ class Place:
         """Tell the library that one of its arrays has new values."""
 
     def run(self, arrays: Sequence[CudaArray], work: Callable[[int], None]) -> None:
-        """If `deferred`: call `work(stream)` while each of these, all its own, has its address."""
+        """For a `deferred` place: call `work(stream)` while these arrays have their addresses."""
         raise NotImplementedError
 
     def stored(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -127,7 +127,7 @@ class Place:
         return self._bytes((size,), (1,))
 
     def failure(self, error: Exception) -> BackendError:
-        """For an allocation that the library refused."""
+        """The error to raise for an allocation that the library refused."""
         full = isinstance(error, MemoryError) or "out of memory" in str(error).lower()
         what = "is out of memory; free some arrays" if full else "cannot allocate"
         return BackendError(f"{self} {what} ({(str(error) or repr(error)).splitlines()[0]})")

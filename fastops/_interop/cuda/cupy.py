@@ -25,7 +25,8 @@ class _Place(Place):
 
     def names(self, dtype: np.dtype[Any]) -> bool:
         try:
-            self._cupy.ndarray(0, dtype)  # which types it takes depends on its version
+            # The types that CuPy accepts depend on its version, so try this one.
+            self._cupy.ndarray(0, dtype)
         except (TypeError, ValueError):
             return False
         return True

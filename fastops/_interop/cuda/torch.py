@@ -24,7 +24,7 @@ class _Place(Place):
         self._device, self.plain_types = device, (torch.Tensor, torch.nn.Parameter)
         # The public `current_stream` takes 2 microseconds. Triton calls this one too.
         self.stream = partial(torch._C._cuda_getCurrentRawStream, ordinal)  # type: ignore[method-assign]
-        # Autograd then raises, rather than use a saved tensor that has been overwritten.
+        # After this call, autograd raises rather than use a saved tensor that was overwritten.
         self.mark_written = torch.autograd.graph.increment_version  # type: ignore[method-assign]
 
     def names(self, dtype: np.dtype[Any]) -> bool:

@@ -120,7 +120,7 @@ def _handle(generation: int, pointer: Any) -> None:
 
 @cache
 def _target(platform: str, generation: int) -> str:
-    """Registers a handler. It returns a pointer to an error, which None leaves null."""
+    """Register a handler, and return its name. The handler's None is a null pointer: no error."""
     ffi, name = sys.modules["jax"].ffi, f"fastops_{generation}"
     handler = ctypes.CFUNCTYPE(c_void_p, POINTER(_Frame))(partial(_handle, generation))
     _forks.keep_forever(handler)
@@ -137,7 +137,7 @@ def _compiled(device: Any, results: tuple[Result, ...], generation: int) -> Any:
 
 
 def run(device: Any, inputs: Sequence[Any], results: tuple[Result, ...], work: Work) -> list[Any]:
-    """New arrays on `device`, which `work` fills. Waits for it to be enqueued, not for the GPU."""
+    """New arrays on `device`, filled by `work`. Waits until the work is enqueued, not done."""
     global _generation
     job = _Job(work)
     # Inside the caller's own `jit`, even a call on plain arrays would be traced and not run.

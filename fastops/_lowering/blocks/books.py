@@ -72,7 +72,7 @@ class GgufMxfp4Codec(StructCodec):
 
 
 def _over(x: Value, scale: Value) -> Value:
-    """A real division, since the reciprocal of a subnormal float32 scale overflows."""
+    """`x / scale` by a real division, since the reciprocal of a subnormal scale overflows."""
     return x / select(scale.eq(0), 1, scale)
 
 

@@ -18,7 +18,7 @@ from fastops._ir.values import Value
 from fastops._lowering.blocks.search import reciprocal
 from fastops._lowering.rounding import NEAREST, Rounding
 
-# The arrays that a format may store. Every format has the first, or the first two, or all three.
+# The arrays that a format may store. A format has the first one, two or three of them.
 PART_NAMES = ("data", "scales", "tensor_scale")
 
 

@@ -23,6 +23,6 @@ def as_float32(x: Value, format: Format) -> Value:
 
 
 def as_weight(importance: Value) -> Value:
-    """Importance on a device is not checked: what is negative or not finite counts as 0."""
+    """The importance as a weight. Devices do not check it, so negative, inf and NaN count as 0."""
     bits = importance.view(U32)
     return select(bits > FLOAT32.max_code, 0, bits).view(F32)

@@ -23,7 +23,7 @@ def places_of(part: Bits, lanes_each: int = 1) -> Pattern:
 
 
 def split_steps(steps: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Steps in bits, as those between bytes, in bytes, and those within a byte."""
+    """Split steps in bits into steps between bytes (in bytes) and steps within a byte (in bits)."""
     between = tuple(0 if step % 8 else step // 8 for step in steps)
     return between, tuple(step if step % 8 else 0 for step in steps)
 
@@ -34,7 +34,7 @@ def _read_parts(struct: Value, parts: Sequence[Bits], lanes_each: int) -> Value:
         between, within = split_steps(places_of(part, lanes_each).steps)
         byte = field(struct, U8, Pattern(part.byte, between))
         shift = by_lane(Pattern(part.bit, within), U8)
-        # x86 cannot shift each byte by its own count, so the first two cases do without.
+        # x86 cannot shift each byte by its own count, so the first two cases avoid such a shift.
         if part.width == 4 and within[0]:
             pieces.append(select(shift.eq(0), byte & 15, byte >> 4) << position)
         elif part.width == 1:
@@ -81,7 +81,7 @@ def _cut(code: Value, parts: Sequence[Bits]) -> Iterator[Value]:
 
 
 def _by_word(part: Bits, count: int) -> dict[int, list[tuple[int, int]]]:
-    """For the byte offset of each word of the first lane: its shifts, each with its element."""
+    """Group the first lane's elements by their word's byte offset, as pairs of shift and index."""
     words: dict[int, list[tuple[int, int]]] = {}
     for i in range(count):
         word, shift = divmod(places_of(part).at(i) - 8 * part.byte, 32)
@@ -100,7 +100,7 @@ def _placed(word: Value, offset: int, part: Bits, count: int) -> tuple[Value, Pa
 
 
 def write_codes(format: StructFormat, codes: Sequence[Value]) -> Stored:
-    """From the uint32 code of each element of the lane."""
+    """The words to store, given the uint32 code of each of the lane's elements."""
     stored, parts = [], format.codes.parts
     for k, part in enumerate(parts):
         bits = [list(_cut(code, parts))[k] for code in codes]
@@ -124,7 +124,7 @@ def write_nibbles(
 
 
 def write_numbers(given: Sequence[tuple[Field, Value]], lanes: int) -> Stored:
-    """From one int32 number a lane for each field. The fields may share bytes."""
+    """The words to store, given each field's int32 number in each lane. Fields may share bytes."""
     halves: dict[int, Value] = {}  # by the index of 16 bits in the struct
     is_later = by_lane(pattern(0, (lanes // 2, 0), (2, 1)), U32).ne(0)
     for numbers, number in given:

@@ -90,7 +90,7 @@ class Grid:
         return seconds, pairs, dict(zip(followers, sets, strict=True))
 
     def _costs(self, ys: Sequence[Value], weights: Sequence[Value] | None) -> list[list[Value]]:
-        """For each position, what each level costs more than the first."""
+        """For each position, how much more each level costs than the first level."""
         first, *others = self.magnitudes
         ys = [larger(smaller(y, _LARGEST), -_LARGEST) for y in ys]
         bounds = [(2 * abs(y) + (others[-1] + first)) * (others[-1] - first) for y in ys]

@@ -106,7 +106,8 @@ class GridCodec(StructCodec):
                 losses = [abs(y) for y in own]
                 if weights is not None:
                     losses = list(map(operator.mul, losses, weights[first:]))
-                # A loss gives up its last bits to its position, so that the least names itself.
+                # Each loss has its position in its last bits, so the minimum also tells where it
+                # lies.
                 named = ((loss.view(U32) & -_SIGNS) | i for i, loss in enumerate(losses))
                 signs ^= _parity(signs) << (reduce(smaller, named) & (_SIGNS - 1))
             magnitudes += [_with_sign(y, signs << (31 - i)) for i, y in enumerate(own)]
@@ -164,7 +165,8 @@ class GridCodec(StructCodec):
                 (squares, along, norm), own_weights = sums, items[width:] or None
                 ys = [m * inverse for m in items[:width]]
                 for i, level in enumerate(self._grid.entry(self._grid.nearest(ys, own_weights))):
-                    residual = ys[i] - level  # sums of these do not cancel, as those of y would
+                    # Sums of residuals avoid the cancellation that sums of `y` would suffer.
+                    residual = ys[i] - level
                     weighted = [x * own_weights[i] if own_weights else x for x in (residual, level)]
                     squares = fma(weighted[0], residual, squares)
                     along, norm = fma(weighted[1], residual, along), fma(weighted[1], level, norm)

@@ -23,7 +23,7 @@ def to_half(x: Value, rounding: Rounding = NEAREST) -> Value:
 
 
 def largest_magnitude(elements: Sequence[Value]) -> Value:
-    """The result is NaN or inf if any element is, since those have the largest bits."""
+    """The largest magnitude. It is NaN or inf if any element is, as those have the largest bits."""
     return reduce(larger, (x.bits & 0x7FFFFFFF for x in elements)).view(F32)
 
 

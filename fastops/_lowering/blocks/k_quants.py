@@ -1,7 +1,7 @@
 """The K formats and IQ4_XS: 256 elements, whose sub-blocks have whole multiples of `d` and `m`.
 
-Each sub-block first finds its ideal scale and offset. The largest of those set `d` and `m`. Then
-each tries the multiples near its ideal, and keeps those with the least error.
+Each sub-block first finds its ideal scale and offset. The largest ideals set `d` and `m`. Then each
+sub-block tries the multiples near its ideals, and keeps the ones with the least error.
 """
 
 import operator
@@ -39,7 +39,7 @@ _DOMINANT = 0.3  # a sub-block with this share of its block's importance gets an
 
 
 def _is_dominant(block: Block, lanes: int) -> Value | None:
-    """Whether the lane has the most weight in its block, and a good part of all of it."""
+    """Whether the lane has the most weight in its block, and over `_DOMINANT` of the total."""
     if block.largest_weight is None:
         return None
     own = block.weight * relative_weight(
@@ -49,17 +49,19 @@ def _is_dominant(block: Block, lanes: int) -> Value | None:
 
 
 def _unit(ideal: Value, numbers: Field, lanes: int, dominant: Value | None) -> Value:
-    """The float16 of which the block's extreme ideal is the extreme multiple.
+    """The float16 unit that makes the block's extreme ideal the field's extreme multiple.
 
-    It is rounded away from zero, since a subnormal one has few digits and would clip that ideal.
-    Where a lane is dominant, it grows a little, until that lane's ideal is a whole multiple too.
+    The unit is rounded away from zero, since a subnormal unit has few digits and would clip that
+    ideal. Where a lane is dominant, the unit grows a little, until that lane's ideal is a whole
+    multiple too.
     """
-    # The sign goes below the magnitude, so that it decides ties alone.
+    # The sign is the key's lowest bit, so that it only breaks ties.
     key = across(larger, (abs(ideal).view(U32) << 1) | (ideal > 0).to(U32), lanes)
     size = (key >> 1).view(F32) / (-numbers.least or numbers.most)
     if dominant is not None:
         exact = across(larger, select(dominant, abs(ideal), 0), lanes)
-        multiple = floor(exact / size + 0.01)  # the extreme ideal is one already, but for rounding
+        # The extreme ideal is a whole multiple already, and 0.01 allows for its rounding error.
+        multiple = floor(exact / size + 0.01)
         size = select(multiple >= 2, exact / multiple, size)
     size = halves.to_half(size, Rounding("ceil"))
     return select((key & 1).ne(0), -size, size) if numbers.least else size

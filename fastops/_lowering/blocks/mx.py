@@ -62,7 +62,7 @@ def _scaled(x: Value, exponent: Value, element: Format) -> Value:
     """`x` in the units of the element type."""
     if element.is_float:
         return x * _power_of_two(-exponent, x)
-    # The whole factor can be out of float32's range.
+    # The factor is applied in two halves, since the whole can be out of float32's range.
     total = INT8_FRACTION - exponent
     return x * _power_of_two(total >> 1, x) * _power_of_two(total - (total >> 1), x)
 
@@ -86,7 +86,7 @@ def choose_exponent(largest: Value, element: Format, rule: str, error: BlockErro
         scale = floats.decode((exponent + E8M0.bias).to(U8), E8M0).to(largest.lane)
 
         def residual(x: Value) -> Value:
-            # In the units of the standard scale, in which its square is a normal number.
+            # The residual is in units of the standard scale, so that its square is a normal number.
             decoded = level_of(element_of(x, exponent, element), element).to(x.lane) * scale
             return _scaled(x - decoded, floor, element).to(F32)
 
@@ -107,7 +107,7 @@ def _to_e2m1(codes: Value, exponent: Value) -> Value:
 
     size = (codes.bits & 0x7FFF) - (exponent.to(I16) << _BFLOAT16.fraction)
     dropped = _BFLOAT16.fraction - E2M1.fraction
-    # Count the steps from 1 up, and then the two halves below it.
+    # Count the steps from 1 up, and then the two steps of one half below 1.
     above = (clamp(size, code_of(1), code_of(E2M1.max)) - code_of(1)).view(U16)
     steps = (above + increment(above, dropped, codes.bits < 0, NEAREST)) >> dropped
     for halfway in (code_of(0.25), code_of(0.75) - 1):  # ties go to the even code

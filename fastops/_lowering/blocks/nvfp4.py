@@ -36,7 +36,7 @@ from fastops._lowering.blocks.planar import (
 from fastops._lowering.blocks.search import Block
 from fastops._lowering.rounding import NEAREST, Rounding
 
-# The product of this and the least block scale is still a normal number.
+# The product of this tensor scale and the least block scale is still a normal number.
 LEAST_TENSOR_SCALE = 2.0**FLOAT32.min_exponent / E4M3.step
 # A search tries this many scale codes above the standard one, and five below. A step of eight
 # codes doubles the scale.
@@ -51,8 +51,8 @@ def _divide(x: Value, divisor: Value, largest: Value) -> Value:
     """`x / divisor`, with one real division for all the lanes that share a divisor.
 
     A correctly rounded reciprocal and one correction give the correctly rounded quotient
-    (Markstein), unless the residual underflows or the quotient overflows. The second takes a
-    tensor scale that is far too small for `largest`, the block's largest magnitude.
+    (Markstein), unless the residual underflows or the quotient overflows. Overflow needs a tensor
+    scale that is far too small for `largest`, the block's largest magnitude.
     """
     inverse = 1 / divisor
     guess = x * inverse
@@ -69,7 +69,7 @@ def _nearest_magnitude(size: Value) -> Value:
 
 
 def _whole_block(x: Value, block: int) -> list[Value]:
-    """The values of all the block's lanes, in each of them."""
+    """Give each lane the values of all the lanes of its block."""
     values = [x]
     while len(values) < block:
         values += [exchange(value, len(values)) for value in values]
@@ -90,7 +90,8 @@ def _search(x: Value, weight: Value | None, outer: Value, standard: Value, lanes
     (error,) = block.sums(
         lambda size: [(fma(-scale, _nearest_magnitude(size * (1 / scale)), size),) * 2]
     )
-    # The lane takes the error's last bits, so ties go to lane 0, which has the standard code.
+    # The lane's index replaces the error's last bits, so ties go to lane 0, which has the standard
+    # code.
     key = (smaller(error, FLOAT32.max).bits & -lanes) | lane
     return code_for(across(smaller, key, lanes) & (lanes - 1))
 

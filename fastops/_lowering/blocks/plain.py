@@ -36,10 +36,11 @@ _UNDER_HALF = 0.5 - 2.0**-25  # adding it and truncating rounds ties away from z
 
 def _signed_extreme(elements: Sequence[Value]) -> Value:
     """The first element of the largest magnitude; NaN or inf if any element is."""
-    # Read as signed, the largest bits are those of the highest number; as unsigned, of the lowest.
+    # Read as signed integers, the largest bits belong to the highest number. Read as unsigned, they
+    # belong to the lowest number.
     above = reduce(larger, (x.bits for x in elements))
     below = reduce(larger, (x.view(U32) for x in elements)).bits
-    depth = below ^ (1 << 31)  # negative if no element is
+    depth = below ^ (1 << 31)  # `depth` is negative if no element is negative.
     first = reduce(
         lambda later, x: select((x.bits & 0x7FFFFFFF).eq(above), x, later), elements[::-1]
     )
@@ -80,7 +81,7 @@ def _standard_codes(
 
 
 class PlainCodec(StructCodec):
-    """The rule "floor" repeats ggml's arithmetic, which rounds under scales that are not halves."""
+    """The rule "floor" repeats ggml's arithmetic, which picks codes before it rounds the scale."""
 
     def choose_scales(self, task: Task) -> Scales:
         format = self.format

@@ -1,4 +1,4 @@
-"""What the MX formats and NVFP4 share: elements and scales in an array each, a lane an element."""
+"""What MX and NVFP4 share: one array of elements, one of scales, and one element in each lane."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -57,7 +57,7 @@ def rounded_unless_broken(y: Value, broken: Value, element: Format, rounding: Ro
 
 
 def kept_nonzero(y: Value, x: Value, rounding: Rounding) -> Value:
-    """`y` is `x` over a scale. If that underflowed, "floor" and "ceil" still need its sign."""
+    """Keep `y`, which is `x` over a scale, from underflowing: "floor" and "ceil" need its sign."""
     if rounding.mode not in ("floor", "ceil"):
         return y
     return select(y.eq(0) & x.ne(0), copy_sign(const(2.0**-100, y.lane), x), y)

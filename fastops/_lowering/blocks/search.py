@@ -30,7 +30,7 @@ from fastops._lowering.blocks.fields import Stored, code_of, write_codes, write_
 
 _WHOLE = 1.5 * 2**23  # a sum with this has no fraction bits
 _TINY = 2.0**-40  # stands for an extent of zero; far below any float16 scale
-# Relative to a block's largest weight. It decides among elements that have no importance.
+# This is added to each relative weight, so that elements without importance still break ties.
 _LEAST_WEIGHT = 2.0**-30
 
 
@@ -167,7 +167,8 @@ def fit_scale(block: Block, levels: Levels, targets: Sequence[float]) -> Value:
 
         def terms(x: Value) -> list[tuple[Value, Value]]:
             level = levels.nearest(x * inverse)
-            residual = x * inverse - level  # sums of these do not cancel, as those of x would
+            # Sums of residuals avoid the cancellation that sums of `x` would suffer.
+            residual = x * inverse - level
             return [(residual, residual), (level, residual), (level, level)]
 
         squares, along, norm = block.sums(terms)
@@ -199,7 +200,8 @@ def fit_line(
     def trial(best: list[Value], down: Value, up: Value, from_best: Value) -> list[Value]:
         step, start = (select(from_best > 0, *pair) for pair in zip(best, whole_range, strict=True))
         inverse = most / larger(step * (most + up - down), _TINY)
-        # Levels count from that of the mean, so that one heavy weight does not swamp the sums.
+        # Levels are counted from the mean's level, so that one heavy weight does not swamp the
+        # sums.
         start += down * step
         middle = whole((mean - start) * inverse, 0, most)
         shift = -start * inverse - middle
@@ -229,6 +231,6 @@ def spaced(first: float, last: float, count: int) -> list[float]:
 
 
 def line_trials(count: int) -> list[Trial]:
-    """A square grid that mostly narrows the range, and then one more fit from the best of it."""
+    """Trials on a square grid that mostly narrows the range, then one more from the best fit."""
     moves = spaced(-0.3, 0.6, count)
     return [*(Trial(low, -high) for low in moves for high in moves), Trial(0, 0, from_best=True)]

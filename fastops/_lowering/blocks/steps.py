@@ -25,7 +25,7 @@ def float32_copier(dtype: np.dtype[Any]) -> Program:
 
 
 def _floats(source: str, count: int) -> list[Value]:
-    """A run of so many float32 numbers, of which each lane has its own."""
+    """Read a run of `count` float32 numbers for each lane."""
     if count == 1:
         return [read(Port(U32), source).view(F32)]
     return elements_of_run(read(struct_port(4 * count), source), F32)

@@ -39,7 +39,7 @@ class StructCodec(Codec):
     def __init__(self, format: StructFormat) -> None:
         self.format = format
         self.span = self.sub_block = format.sub_block
-        self.lanes = format.block // format.sub_block  # that encode one block together
+        self.lanes = format.block // format.sub_block  # This many lanes encode one block together.
 
     @property
     def levels(self) -> tuple[float, ...]:
@@ -116,7 +116,8 @@ class StructCodec(Codec):
         def scaled(level: Value) -> Value:
             if offset is None:
                 return level * scale
-            # The product is exact, so one instruction gives the same bits. AVX2 brings it along.
+            # The product is exact, so an fma gives the same bits. A CPU with "pick" has AVX2, and
+            # so fma.
             return either("pick", fma(level, scale, offset), level * scale + offset)
 
         def decoded(level: Value) -> Value:
@@ -129,7 +130,7 @@ class StructCodec(Codec):
         if scales.broken.op == "const":  # the format has no scale that gives a NaN
             return usual
         # Only a scale that is not finite gives a NaN. That case starts again from a copy of the
-        # codes: if it shared the usual case's floats, those would have to stay in registers.
+        # codes, since sharing the usual case's floats would keep them in registers.
         again = scaled(self._level(select(scales.broken, code, 0)))
         exact = rarely(scales.broken, cast(canonicalize_nan(again), FLOAT32, target), usual)
         return with_loose(exact, scaled(self._level(code))) if target is FLOAT32 else exact

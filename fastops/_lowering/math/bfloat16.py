@@ -15,7 +15,7 @@ from fastops._lowering.math.series import flip_sign, polynomial, precision
 
 BFLOAT16 = FORMATS["bfloat16"]
 EXP2 = (1, 0.6931242, 0.24024092, 0.055906516, 0.0095831845)
-GELU_LIMIT, SILU_LIMIT = 14, 100  # by which the dips round to zero
+GELU_LIMIT, SILU_LIMIT = 14, 100  # Beyond these limits, the dips round to zero.
 _LOG2_OF_NORMAL_TAIL = (
     -1,
     -1.1510022,
@@ -52,7 +52,7 @@ def _lifted_exp2(x: Value, factor: float) -> Value:
 
 
 def _code(x: Value, result: Value) -> Value:
-    """The result's bfloat16 code. A NaN in `x` is dealt with here, so that other steps need not."""
+    """The result's bfloat16 code. A NaN in `x` is handled here, so other steps can ignore NaN."""
     return select(is_nan(x), BFLOAT16.nan_code, encode(never_nan(result), BFLOAT16))
 
 

@@ -14,7 +14,7 @@ from fastops._lowering.math.series import exact_product
 
 @dataclass(frozen=True, eq=False)
 class DoubleDouble:
-    """`high` is much what plain arithmetic gives, infinities included, and `low` corrects it."""
+    """`high` is about what plain arithmetic gives, infinities included, and `low` corrects it."""
 
     high: Value
     low: Value | None = None
@@ -60,7 +60,7 @@ class DoubleDouble:
         return select(is_finite(self.low), self.high + self.low, self.high)
 
     def normalized(self) -> DoubleDouble:
-        """With `low` under the last place of `high` again, after terms have cancelled."""
+        """The same number with `low` under the last place of `high`, for use after cancellation."""
         return DoubleDouble(self.high) + select(is_finite(self.error), self.error, 0)
 
 
@@ -83,7 +83,7 @@ def choose(condition: Value, then: Operand, otherwise: Operand) -> DoubleDouble:
 
 
 def log(x: DoubleDouble) -> DoubleDouble:
-    """For a normalized `x` that is positive and finite."""
+    """The logarithm of a normalized `x` that is positive and finite."""
     high, low = long_log(x.high)
     return DoubleDouble(high, low if x.low is None else low + x.low / x.high)
 

@@ -25,7 +25,7 @@ class Binade:
         rounder = self._type.rounder + self._type.bias + shift
         self._biased = fma(x, sign / math.log(2), rounder)
         self.n = self._biased - rounder
-        # Meaningless outside the normal range, but never NaN or subnormal.
+        # Outside the normal range the scale is meaningless, but it is never NaN or subnormal.
         self.scale = (self._biased.bits << self._type.fraction).view(x.lane)
 
     def times(self, x: Value) -> Value:
@@ -109,7 +109,7 @@ def one_plus_exp(x: Value, sign: float) -> Value:
 
 
 def _logistic_divisor(x: Value) -> Value:
-    """1 + exp(-x), for any `x` but those of the far negative tail."""
+    """1 + exp(-x), for any `x` outside the far negative tail."""
     reach = normal_reach(x)
     return one_plus_exp(at_most(select(x < -reach, -reach, x), reach), -1)
 

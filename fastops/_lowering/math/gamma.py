@@ -24,7 +24,7 @@ _DIGAMMA = [b / (2 * k) for k, b in enumerate(BERNOULLI[:9], 1)]
 
 
 def _is_reflected(x: DoubleDouble) -> Value:
-    """Just below zero the shift does as well, and spares the sine a subnormal argument."""
+    """Whether to reflect. Just below zero, shifting works too and avoids a subnormal sine."""
     return (x.high < -0.5) | x.high.eq(0)
 
 
@@ -37,7 +37,7 @@ def _paired_factors(y: DoubleDouble) -> list[DoubleDouble]:
 class _Reduced(NamedTuple):
     """log |gamma(x)| is `power` times the leading term of Stirling's series at `z`, plus `rest`.
 
-    At a pole it is that of the residue.
+    At a pole, the fields describe the logarithm of the residue.
     """
 
     z: DoubleDouble
@@ -125,8 +125,8 @@ def digamma(x: Value) -> Value:
 def _quotient(above: _Reduced, below: Sequence[_Reduced]) -> Value:
     """gamma of one number over gamma of the others.
 
-    Each z is taken relative to the largest. What that leaves over sums to little, so no huge
-    logarithms have to cancel.
+    Each z is taken relative to the largest z. The weights of that common logarithm sum to a small
+    number, so no huge logarithms have to cancel.
     """
     terms = [above, *(x._replace(power=-x.power, rest=-x.rest) for x in below)]
     largest = reduce(larger, [select(is_nan(x.z.high), 1, x.z.high) for x in terms])

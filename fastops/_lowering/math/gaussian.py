@@ -29,7 +29,8 @@ def _tail(x: Value, rate: float, shift: int) -> Value:
     those of the fit.
     """
     fitted, root = precision(x).fitted, math.sqrt(rate)
-    size = at_most(abs(x), by_width(x, 10.3, 27.4) / root)  # by which it rounds to zero
+    # Beyond this limit, the result rounds to zero.
+    size = at_most(abs(x), by_width(x, 10.3, 27.4) / root)
     v = size / (size + 3 / root)
     factor = fma(v, paired_polynomial(v - 0.5, fitted.erfcx), 1) / fma(size, 2 * root, 1)
     negated = size * -rate
@@ -58,7 +59,7 @@ def gelu(x: Value) -> Value:
     a search for the least rounding error, and must match those of the fit.
     """
     x, fitted = x.loose, precision(x).fitted
-    size = at_most(abs(x), by_width(x, 14.5, 39))  # by which the dip rounds to zero
+    size = at_most(abs(x), by_width(x, 14.5, 39))  # Beyond this limit, the dip rounds to zero.
     u = size / fma(size, 0.28125, 0.875)
     rest = paired_polynomial(u - by_width(x, 0, 1), fitted.gelu)
     half = size * -0.5
@@ -66,7 +67,7 @@ def gelu(x: Value) -> Value:
     # The square is rounded only after most of it has cancelled.
     r = fma(half, size, binade.n * -fitted.ln2[0]) + fma(binade.n, -fitted.ln2[1], rest)
     dip = fma(u, fma(r * r, paired_polynomial(r, fitted.exp), r), u)
-    # On the bits, so that each zero keeps its sign.
+    # The relu works on the bits, so that each zero keeps its sign.
     relu = smaller(x.view(x.lane.unsigned), 1 << (x.lane.bits - 1)).view(x.lane)
     usual = fma(-dip, binade.scale, relu)
     return rarely(size > by_width(x, 13, 37.5), select(x > 0, x, -binade.times(dip)), usual)

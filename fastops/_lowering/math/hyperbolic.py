@@ -67,7 +67,7 @@ def arcsinh(x: Value) -> Value:
 
 
 def arccosh(x: Value) -> Value:
-    """log(x + sqrt(x^2 - 1)), likewise."""
+    """log(x + sqrt(x^2 - 1)), with the rounding errors of the root and the sum carried along."""
     above = x - 1
     twice = above + above
     root = sqrt(fma(above, above, twice))

@@ -15,7 +15,7 @@ def _offset(quarters: Value, leading: Value, rest: Value) -> Value:
 
 
 def _arcsine(x: Value) -> tuple[Value, Value, Value]:
-    """Whether |x| is over 1 / 2, and an angle in two parts: arcsin |x|, or if so arccos |x|."""
+    """Whether |x| > 1 / 2, and an angle in two parts: arccos |x| if so, and else arcsin |x|."""
     size = abs(x)
     far = size > 0.5
     square = select(far, fma(size, -0.5, 0.5), x * x)
@@ -60,7 +60,8 @@ def arctan2(y: Value, x: Value) -> Value:
     y, x = y.loose, x.loose
     rise, run = abs(y), abs(x)
     total = rise + run
-    # At the origin, at infinity and where that sum overflows, take another point in the direction.
+    # At the origin, at infinity and where `total` overflows, use another point in the same
+    # direction.
     unusual = total.eq(0) | total.eq(math.inf)
     infinite = rise.eq(math.inf) | run.eq(math.inf)
     rise, run = (

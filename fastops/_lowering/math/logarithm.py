@@ -10,12 +10,12 @@ from fastops._ir.values import I32, Lane, Value, const, fma, rarely, select
 from fastops._lowering.math.exponential import exp, exp2
 from fastops._lowering.math.series import exact_product, exact_sum, polynomial, precision, with_sign
 
-# Beside a number this large 1 is lost, and its square is still finite in float32.
+# Adding 1 to a number this large changes nothing, and its square is still finite in float32.
 HUGE = 2.0**60
 
 
 def _normalized_bits(x: Value) -> Value:
-    """A subnormal's bits, were the exponent field to go on below zero."""
+    """The bits that a subnormal would have if the exponent field went on below zero."""
     fraction = precision(x).fraction
     return (x * 2.0**fraction).bits - (fraction << fraction)
 
@@ -58,7 +58,7 @@ def _decimal(e: Value, f: Value) -> Value:
 
 
 def with_special_logs(x: Value, usual: Value) -> Value:
-    """`usual` for positive finite `x`, and its logarithm for any other."""
+    """The logarithm of `x`: `usual` if `x` is positive and finite, and else -inf, inf or NaN."""
     special = select(x.eq(0), -math.inf, select(x < 0, math.nan, x))
     return select((x > 0) & (x < math.inf), usual, special)
 

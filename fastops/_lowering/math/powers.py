@@ -42,7 +42,7 @@ def _general_power(x: Value, y: Value) -> Value:
 
 
 def _if_finite(corrected: Value, plain: Value) -> Value:
-    """A correction is spoilt where a step met zero or infinity, and there none is needed."""
+    """`corrected`, unless a zero or an infinity spoilt it. Such inputs need no correction."""
     return select(is_finite(corrected), corrected, plain)
 
 
@@ -92,12 +92,14 @@ SHORT_EXPONENTS: Forms = {
 
 
 def power(x: Value, y: Value, forms: Forms) -> Value:
-    """Each lane takes its own way, so the bits are the same whether or not `y` is broadcast."""
+    """`x ** y`. Each lane picks its own form, so the bits do not depend on broadcasting `y`."""
     x, y = x.loose, y.loose
-    short = missing = const(-1, x.lane.signed)  # a NaN that no form makes of a number
+    # This NaN marks the lanes without a short form, since no form makes it of a number.
+    short = missing = const(-1, x.lane.signed)
     for exponent, form in forms.items():
         short = rarely(y.eq(exponent), form(x).bits, short)
-    # Those exponents have two significant bits at most, so one test passes over nearly all others.
+    # The short exponents have at most two significant bits, so one test rules out nearly all
+    # others.
     few_bits = (y.bits & ((1 << (precision(y).fraction - 1)) - 1)).eq(0)
     short = rarely(few_bits, short, missing)
     return after(x, rarely(short.eq(missing), _general_power(x, y), short.view(x.lane)))

@@ -28,7 +28,8 @@ def _rough_inverse_cbrt(x: Value) -> Value:
 def cbrt(x: Value) -> Value:
     """Refine the inverse root, which needs no division, and end with Newton's step on the root."""
     size = abs(x.loose)
-    small = size < 2.0**-60  # lifted, so that the last residual is no subnormal
+    # Small inputs are scaled up, so that the last residual is not subnormal.
+    small = size < 2.0**-60
     lifted = size * select(small, const(2.0**120, x.lane), 1)
     inverse = _rough_inverse_cbrt(lifted)
     series = (1 / 3, 2 / 9, 14 / 81)  # of ((1 - h)^(-1/3) - 1) / h

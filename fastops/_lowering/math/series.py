@@ -69,7 +69,7 @@ def flip_sign(x: Value, sign: Value) -> Value:
 
 
 def with_sign(x: Value, sign: Value) -> Value:
-    """Make `x` negative where `sign` is. An `x` of the right sign already needs it only if zero."""
+    """Set the sign bit of `x` where `sign` has it. Callers use this to give a zero its sign."""
     return (x.bits | _sign_bit(sign)).view(x.lane)
 
 

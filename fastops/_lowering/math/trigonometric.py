@@ -66,7 +66,7 @@ def _reduce_huge(size: Value) -> _Angle:
     quarters = (upper + (1 << (width - 3))) >> (width - 2)
     upper = upper - (quarters << (width - 2))
 
-    # Three pieces, each short enough for a float.
+    # Cut the fraction into three pieces, each short enough to be a float.
     cut, half, unit = width // 4, width // 2, 2.0 ** (2 - width)
     top = (upper.bits >> cut).to(lane) * (unit * 2**cut)
     middle = ((upper & ((1 << cut) - 1)) << half) | (lower >> half)

@@ -17,7 +17,7 @@ from fastops._lowering.rounding import ceil, floor, rint
 
 _TERMS = 9
 _CORRECTIONS = [b / math.factorial(2 * k) for k, b in enumerate(BERNOULLI, 1)]
-_HUGE_POWER = 2.0**70  # by which every power is 0, 1 or inf
+_HUGE_POWER = 2.0**70  # From this exponent on, every power is 0, 1 or inf.
 
 
 def _sum(s: DoubleDouble, q: DoubleDouble) -> DoubleDouble:
