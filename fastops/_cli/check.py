@@ -16,7 +16,7 @@ from fastops._errors import MissingFeatureError
 
 _Verdict = Literal["same", "refused", "different", "failed"]
 _Move = Callable[[Any], Any] | None
-_SHOWN = 10  # cases for each verdict, unless all are asked for
+_SHOWN = 10  # This many cases are listed for each verdict, unless all are asked for.
 
 
 class _Outcome(NamedTuple):
@@ -40,9 +40,10 @@ def _difference(case: Case, got: np.ndarray[Any, Any], want: np.ndarray[Any, Any
     inputs = [
         _element(x, i) for x in case.args if isinstance(x, np.ndarray) and x.shape == got.shape
     ]
+    origin = f", from {' and '.join(inputs)}" if inputs else ""
     return (
         f"{wrong.size} of {got.size} values; element {i} is {_element(got, i)},"
-        f" but {_element(want, i)} on the CPU" + f", from {' and '.join(inputs)}" * bool(inputs)
+        f" but {_element(want, i)} on the CPU{origin}"
     )
 
 
@@ -65,7 +66,7 @@ def _attempt(batch: Batch, move: _Move) -> list[_Outcome]:
 
 
 def _outcomes(batch: Batch, move: _Move) -> Iterator[_Outcome]:
-    """A case that would not run is tried alone, to tell a refusal from a failure."""
+    """Run a batch. A case that fails validation runs alone, to tell a refusal from a failure."""
     accepted = []
     for case in batch:
         if fastops.validate(case.function, *case.args, **case.options, backend=registry.DEVICE):

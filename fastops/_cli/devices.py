@@ -28,6 +28,7 @@ def devices() -> None:
         default = None
         click.echo(f"No default device, so work runs on the CPU: {error}")
     for index, device in enumerate(map(inventory.describe, fastops.devices())):
-        click.echo(f"{index}: {device.name}" + " (default)" * (device == default))
+        mark = " (default)" if device == default else ""
+        click.echo(f"{index}: {device.name}{mark}")
         for label, fact in device.facts.items():
             click.echo(f"   {label:<7} {fact}")

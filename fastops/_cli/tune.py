@@ -74,7 +74,7 @@ def tune(device: str | None, mode: Tuning, max_size: int) -> None:
     Later processes use the results. What is tuned already is not tuned again.
     """
     chosen, path = chosen_device(device), inventory.tuning_path()
-    # The library shrugs off a folder that it cannot write to. Here that would waste the run.
+    # The library ignores a folder that it cannot write to, but that would waste this whole run.
     path.parent.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=path.parent).close()
 

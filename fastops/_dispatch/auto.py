@@ -1,6 +1,6 @@
 """How "auto" places large host arrays: it times the CPU, and moves to a GPU only if that is faster.
 
-The GPU is not even opened until the time that it could have saved would pay for that.
+The GPU is not opened until the time that it could have saved would pay for starting it.
 """
 
 import math
@@ -16,7 +16,7 @@ from fastops._dispatch.schedule import Schedule
 from fastops._errors import BackendError
 from fastops._ir.sizes import Formulas, Sizes, size_class
 
-SMALL_BYTES = 4 << 20  # the CPU is done before a device's transfers have started
+SMALL_BYTES = 4 << 20  # Below this size, the CPU finishes before a device's transfers have started.
 _FASTEST_LINK = 50e9  # bytes a second; no device is tried for work that the CPU does faster
 _START_SECONDS = 1.0  # what starting a driver and building a kernel may cost
 _TRIALS = 3
@@ -36,7 +36,8 @@ class AutoLaunch(Launch):
         host: Backend,
         launch_for: Callable[[Request], tuple[Launch, Sizes]],
     ) -> None:
-        size_class(schedule.traffic, 3)  # adds the guard that keeps other classes of sizes out
+        # This call adds the guard that keeps other classes of sizes out.
+        size_class(schedule.traffic, 3)
         reason = "host arrays: the CPU has not been slower than the trip to a GPU"
         super().__init__(schedule, formulas, {}, host, reason)
         self._request, self._count = request._replace(args=(), outs=None), len(request.args)
@@ -86,7 +87,7 @@ class AutoLaunch(Launch):
         self._cpu_rate = min(self._cpu_rate, rate)
         lost = (self._cpu_rate - 1 / _FASTEST_LINK) * traffic
         self._lost += lost
-        if lost <= 0:  # no link could win, so stop paying for the clock
+        if lost <= 0:  # No link to a GPU is fast enough to win, so stop timing the calls.
             self._settle_on_cpu(self.reason)
         elif self._lost >= _START_SECONDS:
             try:

@@ -13,7 +13,8 @@ from fastops._ir.sizes import Sizes
 Key = tuple[Any, ...]
 
 _PLAIN = frozenset([int, float, type(None)])
-_MAX_TRIED = 32  # launches that a call tries in turn; older ones are found by their exact layout
+# A call tries at most this many launches in turn. Older ones are found by their exact layout.
+_MAX_TRIED = 32
 
 
 class Entry(NamedTuple):
@@ -22,7 +23,7 @@ class Entry(NamedTuple):
 
 
 class Caller(Protocol):
-    """An operation or a plan. It tries the shortcut of its latest launch before all else."""
+    """An operation or a plan, which first tries the shortcut of its latest launch."""
 
     recent: Callable[..., Any]
 
@@ -48,7 +49,9 @@ def _with_layouts(key: Key, operands: Sequence[Any]) -> Key:
 
 
 class LaunchCache:
-    """Takes no lock: each step is atomic, and a lost entry costs only time."""
+    """The launches by key. There is no lock: each step is atomic, and a lost entry costs
+    only time.
+    """
 
     def __init__(self, limit: int) -> None:
         self._limit = limit

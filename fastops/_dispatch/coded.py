@@ -22,7 +22,8 @@ from fastops._trace.trace import Source, plain_axes
 _Reading = Literal["plain", "run", "shared"]
 
 _VECTOR = 16  # lanes; a device's widest vector, and the CPU's narrowest along a row
-_MOST_REPEATED = 4000  # instructions; a term that takes more for all of a lane's elements is stored
+# A term is stored first if it takes more instructions than this for all of a lane's elements.
+_MOST_REPEATED = 4000
 
 
 def with_axis_last(rank: int, axis: int) -> list[int]:
@@ -35,7 +36,7 @@ def has_gaps(view: View, axis: int = -1) -> bool:
 
 
 def in_structs(view: View, port: Port, axis: int = -1) -> View:
-    """A view without gaps along an axis, as a port sees it. One step there is a whole struct."""
+    """A view, which has no gaps along `axis`, as a port sees it: each step is a whole struct."""
     if port.role != "struct":
         return view
     strides = list(view.strides)
@@ -71,7 +72,7 @@ def _storing(x: Unpacked | Packed, key: Any, value: Value) -> Program:
 
 
 def misfits(sources: Sources, space: Space, inner: Sequence[Axis]) -> set[Unpacked]:
-    """The arrays that a loop has taken in but cannot unpack, if its last axis is that of `inner`.
+    """The coded arrays that a loop reads but cannot unpack, if its last axis is that of `inner`.
 
     The codes must lie without gaps along that axis, which must hold whole groups and vectors.
     """
@@ -86,7 +87,7 @@ def misfits(sources: Sources, space: Space, inner: Sequence[Axis]) -> set[Unpack
 
 
 def store_unpacked(sources: Sources, x: Unpacked) -> None:
-    """Fill the array's home. All that it reads must be stored."""
+    """Decode `x` into its home. The arrays that it reads must be stored already."""
     program, target = _storing(x, "store", x.value), _moved(sources.view(x), x.axis)
     views = [
         without_gaps(sources.schedule, _placed(sources, source, len(target.shape), x.axis), port)
@@ -124,13 +125,13 @@ class _Packing:
         self._sources, self._x, self._packer = sources, x, x.packer
         self._shape = sources.shape_of(x.extent)
         whole_rows = bool(self._shape) and self._shape[-1] % x.packer.block == 0
-        # Whether the loop has one axis, since a block may take elements from two rows.
+        # If a block may take elements from two rows, the loop joins all rows into one axis.
         self._is_joined = x.packer.flat and not whole_rows
         self._stored_terms: dict[int, View] = {}
         self._loop = self._in_loop(dense(np.dtype(np.uint8), self._shape)).shape
 
     def _in_loop(self, view: View) -> View:
-        """A view that has the axes of the terms, with the axes of the loop."""
+        """Convert a view from the terms' axes to the loop's axes."""
         if not self._is_joined:
             return _moved(view, self._packer.axis)
         stride = view.dtype.itemsize if view.size == math.prod(self._shape) else 0
@@ -143,7 +144,7 @@ class _Packing:
         return self._in_loop(view) if source.axes else view
 
     def _reading(self, source: Source, port: Port, must_pad: bool) -> _Reading | None:
-        """None if the loop cannot read this input."""
+        """How the loop reads one input, or None if it cannot."""
         placed, span = self._sources.placed(source, len(self._shape)), self._packer.span
         if any(block > 1 for block in placed.blocks):
             return None
@@ -152,7 +153,8 @@ class _Packing:
             return None
         view = self._view(source)
         if not view.shape or view.steps(0)[-1] == 0:
-            # A kernel that packs would stage such an input, to clear the lanes past a row's end.
+            # As a plain input, a packing kernel would stage this to clear the lanes past a row's
+            # end.
             return "shared" if span == 1 and port.role == "array" and not must_pad else "plain"
         if span == 1:
             return "plain"
@@ -173,7 +175,9 @@ class _Packing:
         return readings if len(readings) == len(found) else None
 
     def _store(self, number: int, term: Term) -> None:
-        """Store a term with the packer's axis innermost, and with no other axis that it lacks."""
+        """Store a term with the packer's axis innermost, without the axes that it does not vary
+        along.
+        """
         program, rank = _storing(self._x, term, term.value), len(self._shape)
         shape, order = self._shape, None
         if not self._is_joined:
@@ -229,6 +233,8 @@ def may_live_in(x: Unpacked | Packed, view: View) -> bool:
 
 
 def store_packed(sources: Sources, x: Packed) -> None:
-    """Fill the homes of all the outputs of a packer. All that its terms read must be stored."""
+    """Fill the homes of a packer's outputs. The arrays that its terms read must be stored
+    already.
+    """
     if 0 not in sources.shape_of(x.extent):
         _Packing(sources, x.outputs[0]).fill()

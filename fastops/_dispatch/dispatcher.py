@@ -21,7 +21,7 @@ from fastops._ir.sizes import Formulas, Sizes
 from fastops._trace.trace import Scalar, Tracer
 
 _launches = LaunchCache(2048)
-_forks.after_fork(_launches.clear)  # those on a device would hang
+_forks.after_fork(_launches.clear)  # A launch on a device would hang in a forked child.
 
 # Gives the lazy results of a call on dask arrays. The `_dask` package, a higher layer, sets it.
 defer: Callable[[Request], Any] | None = None
@@ -105,7 +105,7 @@ def run(request: Request) -> Any:
 
 
 def _run_apart(request: Request) -> Any:
-    """An array to write overlaps another: write to a new one instead, and then copy that in."""
+    """Run a call whose target overlaps another array: write to a new array, and copy that back."""
     outs, targets, positions = (
         request.outs or (),
         request.targets,
@@ -130,14 +130,14 @@ def _run_apart(request: Request) -> Any:
 
 
 def empty_like(request: Request, like: Any) -> Any:
-    """A new array in C order, where `like` is, or else where this call's results go."""
+    """A new C-order array in the same place as `like`, or else where this call's results go."""
     if operands.on_device(like):  # an operand's library may have no writable arrays
         request = request._replace(args=(like,), outs=None)
     return choose(request)[0].empty(operands.layout_of(operands.Spec(like.shape, like.dtype)))
 
 
 def launch_for(request: Request) -> tuple[Launch, Sizes]:
-    """The launch that serves a request, and the request's sizes, unless it has a `Spec`."""
+    """The launch that serves a request, and the request's sizes, which are empty for a `Spec`."""
     every, context = request.operands, (request.options, request.backend, request.settings)
     key = None
     if request.outs != ():

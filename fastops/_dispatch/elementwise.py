@@ -82,7 +82,7 @@ class _Lowered:
         return moved
 
     def _map(self, sources: Sources, members: list[int], targets: list[View]) -> set[int]:
-        """Fill these targets, which have one shape, in one kernel if that takes their arrays."""
+        """Fill targets of one shape, in one kernel unless they need too many arrays."""
         program = self.program(tuple((i, not targets[i].dtype.isnative) for i in members))
         half = len(members) // 2
         if half and not fits_kernel(program, count_arrays_read(program)):

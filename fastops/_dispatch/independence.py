@@ -18,11 +18,13 @@ def is_independent(
     arguments: Collection[int],
     count: int,
 ) -> bool:
-    """Whether cutting these arguments along their first `count` axes just cuts every result so."""
+    """Whether cutting these arguments along their first `count` axes cuts each result likewise."""
     cut: set[Hashable] = set(arguments)
 
     def follows(value: Value, extent: Extent) -> bool:
-        """Whether the arrays that are cut lead the value's axes, and the others avoid those."""
+        """Whether the cut arrays span the value's leading axes, and no other array varies
+        on them.
+        """
         rank = len(sources.shape_of(extent))
         leading = plain_axes(rank)[:count] if cut & extent else ()
         broadcast = [Source(x, plain_axes(len(sources.view(x).shape))) for x in extent]

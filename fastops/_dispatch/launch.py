@@ -90,7 +90,7 @@ class Launch:
         self.measure, self.source = binding.measure, binding.source
         self._shortcut = binding.shortcut
         kernels, allocators = binding.kernels, iter(binding.allocators)
-        # For each array to make: how to compute it, or allocate it, or else its place in `out`.
+        # For each new array: a function to compute it, one to allocate it, or its place in `out`.
         makers = [
             (None, None, count + given.index(view.slot))
             if view.slot in given

@@ -77,7 +77,7 @@ class NestPrograms:
         return self._program(totals)
 
     def _stored_terms(self, x: Swept, rank: int) -> tuple[list[Derived], State]:
-        """An array for each of a sweep's terms, and the terms as they are read from those."""
+        """An array to store each of a sweep's terms in, and the values that read the terms back."""
         same = tuple((x.extent, axis) for axis in range(rank))
         homes: list[Derived] = [
             Reshaped(x.function, format_of(f"uint{term.lane.bits}"), term, x.extent, 0, same)

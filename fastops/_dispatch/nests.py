@@ -1,7 +1,8 @@
 """The layout planner's part for a trace that reduces: lays it out on as few loop nests as it can.
 
 A nest computes the derived arrays that fit its axes, and reads the others from temporaries, which
-earlier nests fill. It never computes less to save work: `_graph` decides what a trace holds.
+earlier nests fill. A nest never stores an array just to save work: `_graph` makes that choice, by
+deciding what a trace holds.
 """
 
 from collections.abc import Sequence
@@ -85,14 +86,15 @@ class _Scheduler:
 
     def run(self, outputs: list[_Output]) -> set[int]:
         for output in outputs:
-            if origin := self._array_in(output):  # it needs no temporary
+            # A derived array that is an output needs no temporary.
+            if origin := self._array_in(output):
                 self._sources.homes.setdefault(origin, output.view)
         self._store([x for x in self._sources.homes if isinstance(x, Packed | Unpacked)])
         self._compute(sorted(outputs, key=lambda output: -output.view.size))
         return self._moved
 
     def _array_in(self, output: _Output) -> Derived | None:
-        """The reduction or the coded array that this output is, if it is just that."""
+        """The reduction or coded array that this output copies unchanged, or None."""
         if output.value.op != "input":
             return None
         origin, axes, _ = output.value.attr[0]
@@ -105,7 +107,7 @@ class _Scheduler:
         return origin in self._stored and self._sources.view(origin) is output.view
 
     def _compute(self, outputs: list[_Output], own: Sequence[Reduced] = ()) -> None:
-        """`own` has the reductions that the outputs are, when those are being stored."""
+        """Fill the outputs. When they are the homes of reductions, `own` lists those reductions."""
         while outputs := [output for output in outputs if not self._is_done(output)]:
             if done := self._end_sweep_with(outputs):
                 outputs = [output for i, output in enumerate(outputs) if i not in done]
@@ -133,7 +135,10 @@ class _Scheduler:
         return self._wanted([source.origin for value in values for source, _ in inputs_of(value)])
 
     def _end_sweep_with(self, outputs: list[_Output]) -> list[int]:
-        """Let a sweep that the first output reads compute the outputs it can. Returns which."""
+        """If the first output reads a sweep, compute that sweep's readers in its kernel.
+
+        Returns the indexes of the outputs that were computed.
+        """
         shape = outputs[0].view.shape
         sweeps = [x for x in self._origins([outputs[0].value]) if isinstance(x, Swept)]
         x = max(sweeps, key=lambda x: x.depth, default=None)
@@ -195,7 +200,8 @@ class _Scheduler:
             if nest.space.fused and len(nest.space.row) != 1:
                 axes = []  # a row of several axes would be merged, as if it had no codes
             if misfits := coded.misfits(self._sources, nest.space, axes):
-                # Passes of their own may let the reductions unpack what one loop cannot.
+                # In passes of their own, the reductions may be able to unpack what this loop
+                # cannot.
                 excluded.update([x for x, _ in nest.space.fused] or misfits)
                 continue
             if len(outputs) > 1 and not fits_kernel(nest.program, _count_arrays_read(nest)):
@@ -362,7 +368,9 @@ class _Scheduler:
     def _place_terms(
         self, group: Sequence[Reduced], shape: Shape, ordered: bool
     ) -> tuple[Space, tuple[int, ...]] | None:
-        """What the first pass reduces, and its steps; None if that must be stored first."""
+        """The space and the steps of the first pass's terms, or None if they must be stored
+        first.
+        """
         excluded: set[Derived] = {*self._reductions}
         while True:
             space = self._space(shape, excluded)

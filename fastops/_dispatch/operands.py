@@ -43,8 +43,10 @@ class Spec:
 
 
 class Tracked(Spec):
-    """A PyTorch tensor whose memory a call must not simply read, since it needs its gradient or
-    has no values. `fastops.torch` runs a call that has such an operand, and gives tensors."""
+    """A PyTorch tensor that needs its gradient or has no values, so a call cannot just read it.
+
+    `fastops.torch` runs any call that has such an operand, and returns tensors.
+    """
 
     tensor: Any
 
@@ -157,7 +159,7 @@ def untracked(operand: Any) -> Any:
 
 
 def _tracked(given: Any, adopted: Any) -> Any:
-    """An operand of a call whose result is a tensor, and so carries the gradient of all of them."""
+    """The operand, as `Tracked` if it needs a gradient. For calls whose result is a tensor."""
     tensor = autograd.tensor_of(given)
     if tensor is None or not tensors.needs_gradient(tensor):
         return adopted

@@ -44,7 +44,9 @@ class Operation:
         return given
 
     def only(self, results: Sequence[int], args: Arguments) -> tuple[Operation, Arguments]:
-        """The call that gives just these results. It gets None for what it does not read."""
+        """The call that gives only these results. The arguments that it does not read
+        become None.
+        """
         return self, args
 
 

@@ -17,12 +17,13 @@ from fastops._ir.reductions import lead_port, runs_across
 _RUN, _ENOUGH_ROWS, _LONGEST_ROW = 8192, 256, 1 << 30
 # Rows that lie side by side share vectors, so it takes many more of them.
 _RUN_ACROSS, _ENOUGH_ROWS_ACROSS, _SMALL_ACROSS = 128, 1 << 19, 1 << 14
-_SHORT_RUN_ACROSS, _LARGE_ACROSS = 32, 1 << 23  # less than this would leave a GPU waiting
+# Below `_LARGE_ACROSS` elements, runs are short, since long ones would leave a GPU underused.
+_SHORT_RUN_ACROSS, _LARGE_ACROSS = 32, 1 << 23
 _SHORT_ROW = 64
 
 # An axis: its length, and a stride for each view.
 _Axis = tuple[int, Shape]
-# The program of a pass, given whether that is the first and whether it is the last.
+# Gives the program of a pass, from whether the pass is the first and whether it is the last.
 Programs = Callable[[bool, bool], Program]
 
 
@@ -42,7 +43,9 @@ def _lead(views: Sequence[View]) -> int:
 
 
 def _merged(axes: list[_Axis], ports: int, lead: int, ordered: bool = False) -> list[_Axis]:
-    """The fewest axes, and at least one. Unless they are `ordered`, they follow `lead`."""
+    """Merge axes into as few as possible, but at least one. Unless `ordered`, sort them by
+    `lead`.
+    """
     axes = [axis for axis in axes if axis[0] > 1]
     if not ordered:
         axes.sort(key=lambda axis: (axis[1][lead] == 0, abs(axis[1][lead])), reverse=True)
@@ -61,8 +64,8 @@ def _merged(axes: list[_Axis], ports: int, lead: int, ordered: bool = False) -> 
 def with_rows(
     views: Sequence[View], shape: Shape, kept: int, ordered: bool
 ) -> tuple[list[View], Shape]:
-    """Merge the axes past `kept` as far as they allow, and put last the one to reduce first."""
-    if not views:  # a constant's
+    """Merge the axes past `kept` where possible, and move the first one to reduce to the end."""
+    if not views:  # A constant reads no arrays.
         return [], shape if len(shape) > kept else (*shape, 1)
     axes = _axes(views, shape)
     rows = _merged(axes[kept:], len(views), _lead(views), ordered)
@@ -95,7 +98,7 @@ def run_length(loop: Loop) -> int | None:
 
 
 def blocks_of(length: int, block: int) -> list[tuple[int, int, int]]:
-    """The whole blocks of an axis, and the short one: the first's index, their count and length."""
+    """The first index, count and length of an axis's whole blocks, and then of its short block."""
     whole, rest = divmod(length, block)
     return [part for part in ((0, whole, block), (whole, 1, rest)) if part[1] > 0 and part[2] > 0]
 

@@ -76,7 +76,11 @@ def size_of(axes: Iterable[Axis]) -> int:
 
 
 def is_power_of_two(length: int) -> bool:
-    """The usual `length & (length - 1)` would pin a symbolic length, where this only guards it."""
+    """Whether `length` is a power of two, up to 2**48.
+
+    The usual `length & (length - 1)` would pin a symbolic length to one value, since a `Size` has
+    no formula for `&`. A remainder only adds a guard.
+    """
     return (1 << 48) % length == 0
 
 
@@ -155,7 +159,7 @@ class Space:
         return [axis for axis in finest(self._axes) if axis not in row]
 
     def place(self, value: Value, placement: Placement, reduced: Reduced | None = None) -> int:
-        """Add a step, and return what stands for it."""
+        """Add a step, and return its reference, `~i`, for use in the `inputs` of later steps."""
         inputs = [self._input(source, port, placement) for source, port in inputs_of(value)]
         if reduced:
             inputs.append(self.leaf(Count(size_of(self._row)), Port(U64, "counter"), []))
@@ -170,7 +174,8 @@ class Space:
         origin = source.origin
         placement: list[Sequence[Axis]] = []
         for (axis, block), length in zip(source.axes, self._shapes(origin), strict=False):
-            if port.is_coded:  # along one axis, its own length counts codes and not elements
+            # Along one axis, a coded array's own length counts codes rather than elements.
+            if port.is_coded:
                 placement.append(outer[axis])
             elif length == 1:
                 placement.append([])

@@ -106,7 +106,7 @@ class Plan:
         self._specs = [Spec(request.args[i].shape, request.args[i].dtype) for i in self._places]
         self._fixed = {i: arg for i, arg in enumerate(request.args) if i not in self._places}
         self._had_out = request.outs is not None
-        # Keep no array alive but those that are part of the plan.
+        # Drop the operands, so that the plan keeps only its fixed arrays alive.
         self._request = request._replace(args=(), outs=None)
 
     @property
@@ -174,7 +174,8 @@ class Plan:
         for array, spec in zip(outs or (), self.results, strict=False):
             _check_fit("out", array, spec)
         request = self._request._replace(args=args, outs=outs)
-        if outs is None and self._had_out:  # which may have decided the result's type or shape
+        # The planned `out` may have decided the result's type or shape, so make one like it.
+        if outs is None and self._had_out:
             return run(request._replace(outs=tuple(empty_like(request, x) for x in self.results)))
         result = run(request)
         if key is not None:

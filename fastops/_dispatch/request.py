@@ -13,7 +13,7 @@ from fastops._settings import Backend, Settings, one_of
 
 
 class _Unusable:
-    """Stands for an option that cannot be part of a cache key. Its own check then refuses it."""
+    """Replaces an option that cannot be part of a cache key, until validation refuses it."""
 
     def __init__(self, option: Any) -> None:
         self._shown = reprlib.repr(option)
@@ -64,7 +64,7 @@ class Request(NamedTuple):
 
     @subnormals.kept
     def schedule(self, formulas: Formulas | None = None) -> Schedule:
-        """Raise whatever the layouts, types and options give cause for. Allocates nothing."""
+        """Build the schedule, or raise if a layout, type or option is wrong. Allocates nothing."""
         described = [operands.describe(x, i, formulas) for i, x in enumerate(self.operands)]
         arguments, outs = described[: len(self.args)], described[len(self.args) :]
         schedule = Schedule(self.operation.name, arguments, None if self.outs is None else outs)
@@ -73,7 +73,7 @@ class Request(NamedTuple):
 
     @subnormals.kept
     def checked_schedule(self, formulas: Formulas | None = None) -> Schedule:
-        """`schedule`, but this also raises what the operands' values would at the launch."""
+        """Like `schedule`, but also raises the errors that the operands' values would cause."""
         schedule = self.schedule(formulas)
         numbers = checked_numbers(schedule.derive, schedule.checks, self.args)
         for _, compute in schedule.new_arrays:

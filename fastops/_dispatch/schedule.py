@@ -54,8 +54,8 @@ class Schedule:
         self.in_place: set[int] = set()
         # The arguments that the call writes to. Its loops read them safely.
         self.written: Sequence[int] = ()
-        # Set if it reduces or reshapes. `is_independent(slots, count)` says whether the call may
-        # run on each chunk alone, when those arguments are cut along their first `count` axes.
+        # Set if the call reduces or reshapes. `is_independent(slots, count)` says whether the call
+        # may run on each chunk alone, when those arguments are cut along their first `count` axes.
         self.is_independent: Callable[[Collection[int], int], bool] | None = None
 
     def array(self, slot: int) -> View:
@@ -102,7 +102,9 @@ class Schedule:
         return sum(loop.traffic for loop in self.loops)
 
     def footprints(self) -> list[Footprint]:
-        """What must be checked for overlap at each call: nothing, if all that it writes is new."""
+        """The byte ranges to check for overlap at each call. Empty if the call writes only new
+        arrays.
+        """
         if self.outs is None and not self.written:
             return []
         targets = [self.array(slot) for slot in self.written]

@@ -30,7 +30,9 @@ class Sources:
         self.homes: dict[Derived, View] = {}  # where derived arrays are stored, if they are
 
     def view(self, origin: Any) -> View:
-        """A derived array without a home has the layout of a temporary, but no slot."""
+        """An origin's view. A derived array without a home has a temporary's layout, but no
+        slot.
+        """
         if origin not in self._views:
             self._views[origin] = self._new_view(origin)
         return self.homes.get(origin) or self._views[origin]

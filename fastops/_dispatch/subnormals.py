@@ -14,7 +14,8 @@ from fastops._backends import registry
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
-(_LEAST,) = struct.unpack("<d", (1).to_bytes(8, "little"))  # by its bits, which nothing flushes
+# The least subnormal is built from its bits, so that no float mode can flush it.
+(_LEAST,) = struct.unpack("<d", (1).to_bytes(8, "little"))
 
 
 def kept(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:

@@ -38,7 +38,8 @@ from fastops._trace.trace import plain_axes
 _RUN, _ENOUGH_ROWS = 16384, 256
 # Rows that lie side by side share vectors, so it takes more of them.
 _RUN_ACROSS, _ENOUGH_ROWS_ACROSS = 256, 2048
-_LEAST_SHARED = 1 << 17  # fewer elements than this are swept sooner than they are shared out
+# With fewer elements than this, one pass is quicker than sharing the rows out in runs.
+_LEAST_SHARED = 1 << 17
 _OWN_PORTS = 12  # at most this many of a kernel's arrays hold carried states and numbers
 
 
@@ -116,8 +117,8 @@ def _every(view: View, first: int, step: int, count: int) -> View:
 class SweepPlanner:
     """Adds the loops of one sweep to a schedule.
 
-    `terms` stand for those of `x`, and read only stored arrays. So do the `outputs`, which are
-    values as they are stored, but those also read `x` in place.
+    `terms` replace the terms of `x`, and read only stored arrays. `outputs` are the values to
+    store, which read stored arrays and `x` at their own position.
     """
 
     def __init__(self, sources: Sources, x: Swept, terms: State, outputs: State) -> None:
@@ -200,13 +201,17 @@ class SweepPlanner:
         self._schedule.loops.append(loop)
 
     def _totals_for_scan(self, rows: _Rows, run: int) -> list[View]:
-        """Sums and maxima have the kernels that reduce, which pair the same elements faster."""
+        """The totals of a scan's runs. Sums and maxima use the faster kernels of reductions.
+
+        Those kernels pair the same elements as a sweep does.
+        """
         if not self._x.monoid.reducer:
             return self._run_totals("totals", rows, run)
         program = _reducing_program(self._x.monoid.reducer, self._terms, self._schedule.name)
         *outer, length = rows.shape
         runs, axis = ceil_div(length, run), len(outer)
-        totals, whole = self._states(rows, runs), runs - 1  # no run reads the last one's total
+        # No run reads the last run's total, so it is not computed.
+        totals, whole = self._states(rows, runs), runs - 1
         views = []
         for source in program.sources:
             view = rows.views[source]
@@ -217,9 +222,11 @@ class SweepPlanner:
         return totals
 
     def _make_fenwick_tree(self, totals: list[View]) -> None:
-        """In place, a level at a time: the last total of each subtree takes in its sibling's."""
+        """Turn totals into a Fenwick tree in place, by merging sibling subtrees a level at
+        a time.
+        """
         program = _merge_program(self._x.monoid, self._schedule.name)
-        half, runs = 1, totals[0].shape[-1] - 1  # no run reads a subtree that holds the last
+        half, runs = 1, totals[0].shape[-1] - 1  # No run reads a subtree that holds the last run.
         while 2 * half <= runs:
             count = runs // (2 * half)
             earlier = [_every(view, half - 1, 2 * half, count) for view in totals]

@@ -58,7 +58,7 @@ def parts_along(codec: Codec, shape: Shape, axis: int) -> list[Part]:
 
 
 class Form(NamedTuple):
-    """With the data's shape, this gives a `BlockQuantized`'s. So one launch serves all shapes."""
+    """What a `BlockQuantized`'s shape needs beyond its data's shape, so one launch serves all."""
 
     format: str
     axis: int

@@ -47,7 +47,7 @@ class BlockQuantized:
     tensor_scale: Any
     shape: Shape
     format: str
-    axis = -1  # This is no field, since it follows from the shapes. Old pickles lack it.
+    axis = -1  # `axis` is not a field, since it follows from the shapes. Old pickles lack it.
 
     def __init__(
         self, data: Any, scales: Any, tensor_scale: Any, shape: Iterable[int], format: str
@@ -74,7 +74,7 @@ class BlockQuantized:
     def _unchecked(
         cls, arrays: Iterable[Any], shape: Shape, format: str, axis: int
     ) -> "BlockQuantized":
-        """The constructor's checks take longer than quantizing 2^15 elements."""
+        """Skip the constructor's checks, which take longer than quantizing 2^15 elements."""
         result = object.__new__(cls)
         vars(result).update(scales=None, tensor_scale=None, shape=shape, format=format, axis=axis)
         vars(result).update(zip(PART_NAMES, arrays, strict=False))
@@ -124,7 +124,8 @@ def _checked(name: str, given: Any, dtype: np.dtype[Any], shape: Shape, owner: s
     if array.shape != shape:
         raise FastopsValueError(f"{name} has shape {array.shape}, but {owner} needs {shape}")
     if on_gpu:
-        return given  # its library may have no name for the type, so raw bytes stay as they are
+        # The array's library may have no name for the type, so raw bytes stay as they are.
+        return given
     if isinstance(array, operands.Spec):
         return operands.Spec(shape, dtype)
     if not array.dtype.isnative:

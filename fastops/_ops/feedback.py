@@ -14,7 +14,7 @@ _TILE = 16
 
 
 def tile_width(format: str) -> int:
-    """The search of a code book is long, so a kernel holds only one."""
+    """The columns of one tile. A code book's search is long, so a kernel holds only one search."""
     together = columns_together(format)
     return _TILE if together == 1 else together
 

@@ -120,7 +120,9 @@ def spacing(operands: Sequence[Operand], dtype: Format | None) -> Traced:
 
 
 def _power_of_ten(decimals: int) -> float:
-    """By repeated products, as NumPy has it: past 10^22 they are not the nearest floats."""
+    """10 ** abs(decimals) by repeated products, as in NumPy. Past 10^22 it is not the nearest
+    float.
+    """
     return math.prod([10.0] * min(abs(decimals), 309))
 
 

@@ -22,7 +22,7 @@ def over_groups(
 
 
 def reaches(x: Traced, grouping: Grouping, symmetric: bool) -> list[Traced]:
-    """How far each group's finite values reach from zero; or how far above it, and below."""
+    """Each group's largest finite magnitude or, unless `symmetric`, its reach on each side of 0."""
     format = FLOAT64 if x.format is FLOAT64 else FLOAT32
 
     def largest(ranking: reductions.Ranking) -> Traced:

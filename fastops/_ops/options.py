@@ -33,7 +33,7 @@ _MEANINGS = {
 
 
 def documented(text: str, function: Callable[..., Any]) -> str:
-    """A docstring that lists every parameter. `text` may describe some, as lines `name: ...`."""
+    """A docstring that lists every parameter. Lines `name: ...` in `text` describe parameters."""
     summary, *own = re.split(r"\n(\w+): ", text)
     meanings = _MEANINGS | dict(zip(own[::2], own[1::2], strict=True))
     lines = [summary.rstrip(), "", "Parameters", "----------"]
@@ -92,5 +92,5 @@ def seed_operand(function: str, seed: Any) -> Any:
 
 
 def array_operand(x: Any) -> Any:
-    """For functions to which a Python number is just a 0-d array."""
+    """Turn a Python number into a NumPy scalar, for functions that treat it as a 0-d array."""
     return np.asarray(x)[()] if type(x) in (int, float) else x

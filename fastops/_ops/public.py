@@ -11,7 +11,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def public(function: _Function, name: str = "", doc: str = "") -> _Function:
-    """The function must hand its `backend` to `dispatcher.call` and return what that returns."""
+    """Mark a function as public. It must pass `backend` to `dispatcher.call`, and return the
+    result.
+    """
     function.__name__ = function.__qualname__ = name or function.__name__
     function.__doc__ = doc or function.__doc__
     function.__module__ = "fastops"  # where pickle looks for it
@@ -20,7 +22,7 @@ def public(function: _Function, name: str = "", doc: str = "") -> _Function:
 
 
 def described(shared: str = "") -> Callable[[_Function], _Function]:
-    """`public`, with every parameter listed. Its docstring's own lines override those shared."""
+    """`public`, with every parameter documented. The function's own lines override `shared`."""
 
     def describe(function: _Function) -> _Function:
         summary, _, own = (inspect.getdoc(function) or "").partition("\n\n")

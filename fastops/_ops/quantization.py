@@ -91,7 +91,7 @@ def _scale(
 ) -> Value:
     if scale is None:
         raise FastopsTypeError(f"{name} is None; pass an array or a number")
-    # What rounds to neither zero nor inf.
+    # Magnitudes between these bounds round to neither zero nor inf.
     low, high = (
         (compute_type.step / 2, 2**128 - 2**103)
         if compute_type is FLOAT32
@@ -180,7 +180,7 @@ def _requantize(
 
 
 class _Affine(Conversion):
-    """Its second option is the axis of the scales."""
+    """An affine conversion, whose second option is the axis of the scales."""
 
     def vector_axis(self, options: Options) -> int:
         return options[1] if type(options[1]) is int else -1

@@ -94,7 +94,7 @@ def format_of_lane(lane: Lane) -> Format:
 class Over:
     """An array, and the axes to reduce it over. A rule reaches its elements only through this.
 
-    That lets dask run the same rules on an array's chunks, with a subclass.
+    So dask can run the same rules on an array's chunks, with a subclass.
     """
 
     x: Traced
@@ -202,7 +202,7 @@ class Reduction(Elementwise):
 
 
 def _without_nan(over: Over) -> Over:
-    """The same, with NaN left out if the reduction skips it."""
+    """`over`, with the NaN elements left out if the reduction skips them."""
     missing = is_missing(over.x) if over.skips_nan else None
     if missing is None:
         return over
@@ -268,11 +268,12 @@ def count_nonzero_of(over: Over, into: Format | None) -> Traced:
 def _over_count(
     over: Over, terms: Value, result: Format, finish: Finish, mean: Any = None
 ) -> Traced:
-    """`finish` of the sum of the terms, and of how many count."""
+    """`finish` of the terms' sum and of the number of wanted elements."""
     if over.wanted is None:
         return over.total("add", terms, result, finish)
     ones = over.wanted.to(U64)
-    # A count that seems to need the mean is taken in the pass that follows it, not in its own.
+    # A false dependency on the mean puts the count in the pass after it, rather than in a pass of
+    # its own.
     count = replace(over, wanted=None).raw_total("add", after(mean.value, ones) if mean else ones)
     total = over.raw_total("add", terms)
     return combine(result, finish(total.value, count.value), total, count)
@@ -304,7 +305,8 @@ def variance_of(over: Over, into: Format | None, spelling: Any, ddof: Any, root:
     def finish(total: Value, count: Value) -> Value:
         freedom = count.to(total.lane) - ddof
         variance = total / larger(freedom, 0)
-        if over.skips_nan and over.x.format.is_float:  # NumPy's `nanvar` never gives inf for this
+        # NumPy's `nanvar` gives NaN, not inf, when no degree of freedom is left.
+        if over.skips_nan and over.x.format.is_float:
             variance = select(freedom > 0, variance, math.nan)
         return encode(sqrt(variance) if root else variance, result)
 
@@ -348,7 +350,7 @@ def index_of(over: Over, into: Format | None, least: bool) -> Traced:
     x, best = over.x, extreme_of(replace(over, keepdims=True), None, least)
     own, wanted = (lanes_of(side, x.format) for side in (x, best))
     matches = own.eq(wanted) if over.skips_nan else own.eq(wanted) | is_nan(own)
-    # Few vectors hold a match, and a GPU is slow at the 64-bit indices of the others.
+    # A GPU is slow at 64-bit indices, so it computes them only for the few vectors with a match.
     places = ~over.index()
     keys = either("ptx", rarely(matches, places, const(0, places.lane)), select(matches, places, 0))
     index = over.beside(best).total("max", keys, INT64, lambda key, _: (~key).view(I64))

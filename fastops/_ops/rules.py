@@ -35,7 +35,7 @@ def convert(x: Operand, format: Format) -> Value:
 
 
 def _rounded_in_range(number: float, format: Format) -> float:
-    """A number rounded to a narrow float format, or as it is if that would lose it."""
+    """A number rounded to a narrow float format, or unchanged if it would overflow or vanish."""
     if number == 0:
         return number if format.signed and not format.negative_zero_is_nan else 0
     if not abs(number) < 2.0**128:
@@ -50,7 +50,9 @@ def _rounded_in_range(number: float, format: Format) -> float:
 
 
 def float_number(x: Scalar, format: Format, of: Callable[[Any], float] = lambda x: x) -> Value:
-    """A Python number beside arrays of a float format, in the lane that computes for that."""
+    """A Python number as an operand of arrays of a float format, in that format's computing
+    lane.
+    """
     if format is FLOAT64:
         return x.bits(F64, lambda number: float64_bits(of(number)))
     if format.bits == 32:
@@ -96,7 +98,7 @@ def true_division(operands: Sequence[Operand]) -> Format:
 def checked_format(
     operands: Sequence[Operand], dtype: Format | None, kinds: str, typing: Typing = promote
 ) -> Format:
-    """The format to compute in. `kinds` lists those of "bool", "int" and "float" it may be of."""
+    """The format to compute in, whose kind ("bool", "int" or "float") must be among `kinds`."""
     format = common(operands, dtype, typing)
     if format.kind not in kinds.split():
         names = " and ".join(str(getattr(x, "format", "a Python number")) for x in operands)
@@ -121,7 +123,7 @@ def computed(lanes: Lanes, kinds: str, typing: Typing = promote) -> Rule:
 
 
 def division(lanes: Lanes, kinds: str, typing: Typing = bool_as_int8) -> Rule:
-    """`computed`, but a Python integer divides by a multiplication."""
+    """Like `computed`, but division by a Python integer becomes a multiplication."""
 
     def rule(operands: Sequence[Operand], dtype: Format | None) -> Any:
         chosen = lanes

@@ -50,7 +50,7 @@ class _Best(NamedTuple):
 
 
 def _least(trials: Sequence[_Best]) -> _Best:
-    """Ties keep the earlier."""
+    """The trial with the least error. Ties keep the earlier trial."""
     best = trials[0]
     for trial in trials[1:]:
         wins = trial.error < best.error

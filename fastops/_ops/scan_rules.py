@@ -122,7 +122,7 @@ def extremes(x: Traced, into: Format | None, least: bool) -> Accumulation:
 
 
 def only_where(found: Accumulation, wanted: Value | None) -> Accumulation:
-    """The accumulation with the other elements left out."""
+    """The accumulation with the elements that are not `wanted` left out."""
     if wanted is None:
         return found
     pairs = zip(found.terms, found.monoid.empty, strict=True)

@@ -1,7 +1,7 @@
 """The typing rule of `take`, and the check of its indices.
 
-A kernel cannot raise, so it clamps. On the host, a pass over the indices comes first, unless the
-table covers every value of their type.
+A kernel cannot raise, so it clamps the indices. On the host, a pass that checks them comes first,
+unless the table covers every value of their type.
 """
 
 from collections.abc import Sequence
@@ -51,7 +51,7 @@ FARTHEST = Elementwise("farthest index", _farthest, 2).registered()
 
 
 def check_farthest(index: Any, length: Any) -> None:
-    """Takes the results of `FARTHEST`."""
+    """Raise if an index is out of range. The arguments are the results of `FARTHEST`."""
     if not -int(length) <= int(index) < int(length):
         raise FastopsIndexError(
             f"index {index} is out of range for a table of length {length}; clip the indices, or"
@@ -72,7 +72,7 @@ def needs_check(table: Shape, dtype: Any, indices: Shape) -> bool:
 
 
 class _IndexCheck(Elementwise):
-    """An operation on the arguments of the call that it checks."""
+    """Checks the indices of a `take`, as an operation on the same arguments as that call."""
 
     def __init__(self, table: Traced, indices: Traced) -> None:
         super().__init__("take", _farthest)
@@ -110,7 +110,7 @@ def _take(given: Sequence[Operand], dtype: Format | None, checks: bool = True) -
 
 
 class Take(Ufunc):
-    """Its result has the shape of its second operand, and its first is read whole."""
+    """A look-up. The result has the second operand's shape, and the first operand is read whole."""
 
 
 TAKE = Take("take", _take, 2)

@@ -13,7 +13,8 @@ from fastops._formats.scalars import FORMATS
 from fastops._settings import Backend
 
 _Array = np.ndarray[Any, Any]
-LENGTH = 2**16 + 1037  # every 16-bit code after the edge cases, and no multiple of a vector
+# This length holds the edge cases and every 16-bit code, and is no multiple of a vector.
+LENGTH = 2**16 + 1037
 
 
 def _shown(argument: Any) -> str:
@@ -80,7 +81,7 @@ def sample(name: str, second: bool = False) -> _Array:
 def run_batch(
     batch: Batch, backend: Backend, move: Callable[[Any], Any] | None = None
 ) -> tuple[Any, ...]:
-    """Building a kernel is what takes the time, so several cases are fused into one.
+    """Run a batch as one fused kernel, since building kernels takes most of the time.
 
     `move` takes each array to a device first.
     """

@@ -9,12 +9,12 @@ from fastops._cli.check_cases.cases import Batch, Case, case, sample
 from fastops._lowering.math.powers import SHORT_EXPONENTS
 from fastops._ops.operator_table import OPERATORS, Operator
 
-# These are computed in float64 whatever their type, so that type stands for all.
+# These operators compute in float64 whatever their type, so only float64 is checked.
 _IN_FLOAT64 = ("gamma", "gammaln", "digamma", "poch", "binom", "zeta", "hurwitz_zeta")
 
 
 def _row_cases(row: Operator, dtype: str) -> Batch:
-    """The row on the first operands that it takes, if any, and again if it saturates."""
+    """An operator's cases on the first operands that it accepts, with and without `saturate`."""
     a, b = sample(dtype), sample(dtype, second=True)
     for operands in [(a, b, b, a, a), (a, sample("int8")), (a, -1)]:
         args = operands[: row.operation.arity]
@@ -52,7 +52,7 @@ def transcendentals() -> Iterator[Batch]:
         exponents = np.resize(np.array(list(SHORT_EXPONENTS), dtype), x.size)
         yield from _rows(dtype, True, case("power", x, exponents))
     yield [x for name in _IN_FLOAT64 for x in _row_cases(OPERATORS[name], "float64")]
-    # Narrower types are computed in float32, so those that models use can stand for all.
+    # Narrower types are computed in float32, so only the functions that models use are checked.
     names = ("exp", "log", "rsqrt", "tanh", "erf", "sigmoid", "silu", "gelu")
     for dtype in ("bfloat16", "float16"):
         yield [case(name, sample(dtype)) for name in names]
