@@ -30,7 +30,12 @@ def check(name, x, chunks, *args, **options):
     assert_same_bits(np.asarray(lazy.compute()), plain, note=name)
 
 
-@pytest.mark.parametrize("name", NAN_REDUCTIONS)
+def some_of(names, usual):
+    """Functions of one kind share their rule, so the usual run takes only some of them."""
+    return [pytest.param(name, marks=() if name in usual else pytest.mark.full) for name in names]
+
+
+@pytest.mark.parametrize("name", some_of(NAN_REDUCTIONS, ["nanprod", "nanstd", "nanargmax"]))
 def test_reductions_on_chunks_of_a_power_of_two_keep_the_bits(name):
     x = X.copy()
     x[3, :64] = np.nan  # whole chunks
@@ -71,7 +76,7 @@ def test_an_all_nan_slice_has_no_index():
         lazy.compute()
 
 
-@pytest.mark.parametrize("name", SCANS)
+@pytest.mark.parametrize("name", some_of(SCANS, ["nancumsum", "cummax"]))
 def test_scans_on_chunks_of_a_power_of_two_keep_the_bits(name):
     x = X if name.startswith("nan") else np.nan_to_num(X, nan=1)
     check(name, x, (20, 16), 1)
@@ -86,7 +91,7 @@ def test_scans_with_uneven_and_empty_chunks():
     check("cummin", x, ((0, 20, 3), 3), 0)
 
 
-@pytest.mark.parametrize("name", WINDOWS)
+@pytest.mark.parametrize("name", some_of(WINDOWS, ["move_mean"]))
 def test_windows_keep_the_bits_whatever_the_chunks(name):
     x = with_gaps((3, 2100), np.float64)
     for window, chunks in ((5, (2, 333)), (100, (3, (7, 0, 1000, 1090, 3)))):

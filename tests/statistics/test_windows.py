@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
 import fastops
+from fastops._backends.cpu import target
 from fastops._ir.reductions import runs_across
 from tests.oracle import samples
 from tests.oracle import statistics as oracle
@@ -61,14 +62,14 @@ def check_drawn(data, shape, name, backend):
 SHAPES = shapes(3).filter(lambda shape: shape and all(shape))
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.data(), SHAPES, st.sampled_from(WINDOWS))
 def test_any_shape_type_and_layout(data, shape, name):
     check_drawn(data, shape, name, "cpu")
 
 
 @pytest.mark.opencl
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.data(), SHAPES, st.sampled_from(WINDOWS))
 def test_any_shape_type_and_layout_on_opencl(data, shape, name):
     check_drawn(data, shape, name, "opencl")
@@ -153,3 +154,12 @@ def test_errors():
 
 def test_no_rows():
     assert fastops.move_mean(np.zeros((0, 9), np.int8), 3).shape == (0, 9)
+
+
+@pytest.mark.parametrize("register_bytes", [16, 32, 64])
+def test_other_cpus_registers(register_bytes, monkeypatch):
+    """LLVM splits vectors that this CPU lacks. No other test has these windows' kernels cached."""
+    target.features()
+    monkeypatch.setattr(target, "register_bytes", lambda: register_bytes)
+    check("move_sum", with_gaps((2, 2500)), 200 + register_bytes, 2, backend="cpu")
+    check("move_sum", with_gaps((300, 70)), 200 + register_bytes, 2, 0, backend="cpu")

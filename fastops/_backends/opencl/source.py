@@ -14,7 +14,7 @@ from fastops._ir.program import Port, Program
 
 
 @cache
-def _read(name: str) -> str:
+def read_cl(name: str) -> str:
     installed = files("fastops") / "_cl"
     folder = installed if installed.is_dir() else Path(__file__).parents[3] / "cl"
     return (folder / name).read_text(encoding="utf-8")
@@ -119,5 +119,5 @@ def whole_source(
     if "fmod" in ops:
         helpers.append("fmod.cl")
     defines = "".join(f"#define {name} {value}\n" for name, value in macros.items())
-    filled = Template(_read(skeleton)).substitute(gaps, parameters=parameters)
-    return "\n".join([defines, *map(_read, helpers), *constant_tables(steps), filled])
+    filled = Template(read_cl(skeleton)).substitute(gaps, parameters=parameters)
+    return "\n".join([defines, *map(read_cl, helpers), *constant_tables(steps), filled])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fastops._backends.opencl.devices import Device
 from fastops._backends.opencl.emit import Body, c_type
 from fastops._backends.opencl.geometry import Rows, Variant
-from fastops._backends.opencl.source import _read, takes_buffer, whole_source
+from fastops._backends.opencl.source import read_cl, takes_buffer, whole_source
 from fastops._backends.opencl.sweep_geometry import LEVELS_OF_HUGE_ROWS, struct_bytes
 from fastops._ir.program import Program
 from fastops._ir.sweeps import BLOCK, MOST_REACH, Given, Sweep
@@ -115,7 +115,7 @@ def sweep_source(sweep: Sweep, device: Device, variant: Variant, rows: Rows) -> 
         macros,
         arguments=", ".join(f"data{i}" for i, pair in pairs if takes_buffer(*pair)),
         functions="\n\n".join(_functions(sweep, device, variant)),
-        kernel=_read("scan.cl" if sweep.is_tree else "window.cl"),
+        kernel=read_cl("scan.cl" if sweep.is_tree else "window.cl"),
     )
 
 
