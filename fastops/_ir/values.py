@@ -183,7 +183,7 @@ def rarely(condition: Value, then: Value, otherwise: Value) -> Value:
 
 
 def after(first: Value, then: Value) -> Value:
-    """`then`, with `first` computed before it, and so not again in each branch that reads it."""
+    """`then`, with `first` computed beforehand, so that branches need not each compute `first`."""
     return Value("after", then.lane, (first, then))
 
 
@@ -208,7 +208,7 @@ def larger(x: Value, bound: Operand) -> Value:
 
 
 def clamp(x: Value, low: Operand, high: Operand) -> Value:
-    """A NaN gives `low`."""
+    """`x` limited to the range from `low` to `high`. A NaN gives `low`."""
     return smaller(larger(x, low), high)
 
 
