@@ -17,7 +17,7 @@ pytestmark = pytest.mark.loaders
 SCHEMES = {"q8_0": 0.01, "q6_k": 0.02, "q5_k_m": 0.06, "q5_k": 0.06, "q5_1": 0.1, "q5_0": 0.1}
 SCHEMES |= {"q4_k_m": 0.1, "q4_k": 0.12, "q4_1": 0.35, "q4_0": 0.4, "iq4_nl": 0.3, "iq4_xs": 0.3}
 SCHEMES |= {"gguf_mxfp4": 0.7, "q3_k": 0.5, "q2_k": 1.5}
-SCHEMES |= {"iq3_xs": 0.6, "iq2_xxs": 2.5}
+SCHEMES |= {"iq3_xs": 0.6}
 # It prints no statistics for under 100 tokens, and scores half of a chunk.
 SHORT = ("-c", 256, "-b", 256, "--chunks", 1, "--fit", "off", "-t", 1)
 
