@@ -107,7 +107,8 @@ def test_check_finds_one_wrong_bit_in_a_nan(two_cases, monkeypatch):
     def faulty(self, *arrays):
         done = run(self, *arrays)
         wide = [x for x in arrays if getattr(x, "dtype", None) == np.float64]
-        wide[-1].view(np.uint64)[1] ^= 1
+        if wide:  # the two cases share no array, so each has a kernel of its own
+            wide[-1].view(np.uint64)[1] ^= 1
         return done
 
     monkeypatch.setattr(launcher.Launcher, "__call__", faulty)
