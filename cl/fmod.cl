@@ -7,7 +7,8 @@ static inline ulong fmod_bits(ulong a, ulong b, int fraction, ulong infinity)
         return infinity | 1UL << (fraction - 1);
     if (a < b)
         return a;
-    // Each is a whole significand times a power of two, counted from the subnormals'.
+    // Each operand is a whole significand times a power of two, counted from the exponent of the
+    // subnormals.
     const int a_power = max((int)(a >> fraction), 1) - 1;
     const int b_power = max((int)(b >> fraction), 1) - 1;
     const ulong divisor = b - ((ulong)b_power << fraction);

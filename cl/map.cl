@@ -4,8 +4,8 @@
 
 #ifdef CPU_DEVICE
 // A masked AVX-512 load that reads no lane does not bring in its page, and takes a microcode assist
-// for as long as the page is absent. A kernel that reads its constants no other way runs at half
-// speed, so each reads this one.
+// for as long as the page is absent. A kernel that reads its constants only in that way runs at
+// half speed, so every kernel also reads this constant with a plain load.
 constant int beside_the_constants = 1;
 #endif
 

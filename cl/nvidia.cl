@@ -96,7 +96,7 @@ FROM_FLOATS(to_bfloat, ushort, uint, "=r", "cvt.rn.bf16x2.f32")
 FROM_FLOATS(to_half_in_pairs, ushort, uint, "=r", "cvt.rn.f16x2.f32")
 #define to_half to_half_in_pairs
 
-// Compute capability 8.9. Lowering asks for these only there.
+// Compute capability 8.9. The lowering uses these only on devices that have them.
 FROM_FLOATS(to_e4m3, uchar, ushort, "=h", "cvt.rn.satfinite.e4m3x2.f32")
 FROM_FLOATS(to_e5m2, uchar, ushort, "=h", "cvt.rn.satfinite.e5m2x2.f32")
 FROM_HALVES(half_to_e4m3, "cvt.rn.satfinite.e4m3x2.f16x2")

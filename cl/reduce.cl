@@ -38,8 +38,8 @@
 static inline V(float) divide_all(V(float) x, float d)
 {
     const LANES(float, WIDTH) in = {x};
-    // Twice a number's bits lack its sign. Taking one off sends the zeros to the top, so that only
-    // other small numbers take the slow way: zeros are common, and they also pad a row.
+    // Doubling a number's bits drops its sign. Subtracting one wraps zeros to the top, so that only
+    // other small numbers take the slow path. Zeros are common, and they also pad a row.
     const uint zero_passes = d > 0;  // A negative divisor would give a zero the wrong sign below.
     uint least = UINT_MAX;
     float most = 0;
@@ -79,7 +79,8 @@ static inline V(float) divide_all(V(float) x, float d)
 #define WARP_TOTAL(T, Bits, op, x, n)
 #endif
 
-// The total of a team's warps. Totals use two buffers in turn, so none waits for the last's readers.
+// The total of a team's warps. Totals use two buffers in turn, so that a total need not wait for
+// the readers of the previous one.
 #if WARPS == 1
 #define TEAM_TOTAL(T, Bits, op, x)
 #elif ACROSS  // T is then a vector, and the second barrier frees the one buffer.
@@ -114,8 +115,9 @@ static inline V(float) divide_all(V(float) x, float d)
     x = as_##T((Bits)slots[0]); }
 #endif
 
-// Where each part of this turn lies, and how many of its lanes are elements. A part without any
-// lies at the row's start, where it can be loaded without a test that would delay other loads.
+// Where each part of this turn lies, and how many of its lanes are elements. A part with no
+// elements lies at the row's start, where it can be loaded without a test that would delay other
+// loads.
 #if ACROSS
 #define FIND_PARTS EACH(part, PARTS) { \
     index[part] = (member * turns + turn) * TURN + part; \

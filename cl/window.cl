@@ -91,7 +91,7 @@ kernel void window(KERNEL_PARAMETERS)
             state = add_terms(state, TERMS(cut + i));
             results[i] = finish(PASSED, merge(before[i], state));
         }
-        // The stores come last, since no load may pass one.
+        // The stores come last, since the compiler may not move a load ahead of a store.
         EACH_STEP(i, RUN) {
 #if TEAM > 1
             finished[SLOT(member * STEPS) + cut + i] = results[i];

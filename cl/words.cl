@@ -24,9 +24,9 @@ static inline uint straddling(uint low, uint high, uint bytes)
     const union { Chunk all; uint word[sizeof(Chunk) / 4]; } chunk = {((global Chunk *)(at))[i]}; \
     EACH(k, (int)sizeof(Chunk) / 4) x##_words[i * sizeof(Chunk) / 4 + k] = chunk.word[k]; }
 
-// Loads the first `count` elements. The first word lies in the same buffer as they do, since a buffer
-// is aligned. A last word that they do not fill might reach past the buffer, so its one element is
-// loaded alone.
+// Loads the first `count` elements. The first word lies inside the buffer, since buffers are
+// aligned. A last word that the elements only half fill might reach past the buffer, so its one
+// element is loaded alone.
 #define LOAD_WORDS(T, x, at, count) { \
     x##_skew = (size_t)(at) % 4; \
     global const uint *words = (global const uint *)((at) - x##_skew); \

@@ -27,7 +27,7 @@ from fastops._settings import Settings
 
 
 class Cuda(DeviceBackend):
-    """One library on one GPU, its `home`: it makes the results, and its stream gets the work."""
+    """One library on one GPU. That `home` allocates the results, and its stream gets the work."""
 
     name = "cuda"
 

@@ -47,7 +47,8 @@ def library() -> Any:
 
 
 def failure(function: str, code: int) -> BackendError:
-    if code == _NOT_INITIALIZED:  # the array's library did initialize it, so in another process
+    # The array's library has initialized the driver, so that must have been in a parent process.
+    if code == _NOT_INITIALIZED:
         return BackendError(_FORKED)
     if code == _OUT_OF_MEMORY:
         return BackendError(f"the GPU is out of memory (in {function}); free some arrays")
@@ -59,7 +60,7 @@ def failure(function: str, code: int) -> BackendError:
 
 
 def call(function: str, *args: Any) -> None:
-    """A Python integer is passed as a C `int`: wrap addresses, handles and sizes."""
+    """Call the driver. Python integers pass as C `int`s, so wrap addresses, handles and sizes."""
     if code := getattr(library(), function)(*args):
         raise failure(function, code)
 
@@ -93,7 +94,9 @@ class Context:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """A thread may have no context yet, or that of another GPU, which it keeps."""
+        """Make this context current in a block, and then restore the thread's own, if it
+        has one.
+        """
         call("cuCtxPushCurrent_v2", c_void_p(self._handle))
         try:
             yield
@@ -101,7 +104,7 @@ class Context:
             _get(c_void_p, "cuCtxPopCurrent_v2")
 
 
-# All that follows needs its GPU's context to be current.
+# Everything below needs its GPU's context to be current.
 
 
 class Function:
@@ -113,7 +116,10 @@ class Function:
         self.max_threads = _get(c_int, "cuFuncGetAttribute", _MAX_THREADS_PER_BLOCK, self._handle)
 
     def launcher(self, struct_size: int, count: int) -> Callable[..., None]:
-        """For parameters that are a struct, of a multiple of 8 bytes, and `count` addresses."""
+        """A function that launches the kernel with a struct and `count` addresses as parameters.
+
+        The struct's size must be a multiple of 8 bytes.
+        """
         # One `pack_into` writes the configuration and the parameters, since ctypes takes longer
         # to convert that many arguments than the driver takes to launch.
         fields = struct.Struct(f"{_CONFIG}{struct_size}s{count}P")
@@ -158,7 +164,7 @@ def allocate(size: int) -> int:
 
 
 def free(address: int) -> None:
-    """Waits for the GPU."""
+    """Free device memory. This waits for the GPU."""
     call("cuMemFree_v2", c_size_t(address))
 
 

@@ -22,7 +22,7 @@ from fastops._interop.cuda import CudaArray, Place
 from fastops._ir.sizes import Sizes
 from fastops._settings import Settings
 
-# Room on the GPU, by piece: for the host operand at a port, and at None for a long layout.
+# Memory on the GPU, by piece and port, for host operands. The port is None for a long layout.
 _Copies = dict[tuple[Piece, int | None], CudaArray]
 
 _BATCH = 8  # launches between two events, so that the GPU never waits for the host
@@ -35,7 +35,9 @@ def _launcher_of(bound: BoundKernel) -> Callable[..., None]:
 
 
 def is_tuning_due(piece: Piece, traffic: int) -> bool:
-    """A kernel that stays in the caches ends before the next launch, so events cannot time it."""
+    """Whether to tune now. A kernel that stays in the caches ends too soon for events to
+    time it.
+    """
     return piece.kernel.pending and traffic >= LARGE_BYTES and piece.kernel.is_due(traffic)
 
 
@@ -68,7 +70,9 @@ class _Stopwatch:
 
 
 def _uploaded_layout(layout: bytes, address: int, stream: int) -> bytes:
-    """For a layout that is too long for a parameter. Returns the parameter that points to it."""
+    """Upload a layout that is too long for a parameter, and return a parameter that points
+    to it.
+    """
     driver.upload(address, np.frombuffer(layout, np.uint8), stream)
     return address.to_bytes(8, "little")
 

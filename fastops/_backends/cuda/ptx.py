@@ -17,7 +17,7 @@ def _binary(device: Device, source: str) -> bytes:
 
 
 def compiled(device: Device, source: str) -> bytes:
-    """Kept on disk, so that a later process needs no OpenCL context, which takes 0.5 GB."""
+    """The PTX of `source`, cached on disk to spare later processes a 0.5 GB OpenCL context."""
     key = _storage.digest("ptx", device.name, device.driver, programs.options(device), source)
     ptx = _storage.load_code(key)
     if ptx is None:

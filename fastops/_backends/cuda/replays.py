@@ -18,7 +18,7 @@ _BYTE = np.dtype(np.uint8)
 
 
 class Start(NamedTuple):
-    """One start of a kernel. Each of its buffers is some array's number and a distance from it."""
+    """One start of a kernel. Each buffer is an array's number and an offset from its address."""
 
     launch: Callable[..., None]
     blocks: int
@@ -28,7 +28,7 @@ class Start(NamedTuple):
 
 
 class Overlap(NamedTuple):
-    """Array `other` overlaps `written` if its address less that one's is between the two bounds."""
+    """Array `other` overlaps `written` if `low < other's address - written's address < high`."""
 
     other: int
     written: int
@@ -38,7 +38,7 @@ class Overlap(NamedTuple):
 
 
 class Replay:
-    """A call's CUDA arrays are numbered in the order given, and then in that of the `makers`."""
+    """A call, prepared for exact layouts. Given arrays are numbered first, then the `makers`'."""
 
     def __init__(self, replays: "Replays", sizes: Sizes, by_slot: dict[int, Any]) -> None:
         launcher, work, outline = replays.launcher, replays.work, replays.outline
@@ -81,7 +81,7 @@ class Replay:
         self.latest: tuple[Any, list[Start]] = None, []
 
     def starts_for(self, numbers: Sequence[Any]) -> list[Start]:
-        """`numbers` are the call's operands on the host, which this checks."""
+        """The starts for a call whose host operands are `numbers`, which are also checked."""
         known = self._arguments | dict(zip(self._host_slots, numbers, strict=True))
         known |= self._outline.host_values([*map(known.get, range(self._outline.arguments))])
         return [self._start(step, known) for step in self._steps]
@@ -113,7 +113,7 @@ def _overlaps(work: Work, given: dict[int, CudaArray], number: dict[int, int]) -
 
 
 class Replays(dict[tuple[Hashable, ...], Replay]):
-    """By the keys of a call's operands. This keeps none of the example's arrays alive.
+    """A launch's replays, by the keys of a call's operands. The example's arrays are not kept.
 
     The operands are those that the pattern gives, then those that it fixes, and then `out`.
     """
@@ -141,7 +141,7 @@ class Replays(dict[tuple[Hashable, ...], Replay]):
         return getattr(x, "place", None), x.dtype, x.shape if self._same_shapes else x.ndim
 
     def learn(self, key: tuple[Hashable, ...], operands: Sequence[Any]) -> Replay | None:
-        """None if the launch does not serve these operands."""
+        """Make and keep the replay for these operands. None if the launch does not serve them."""
         described = [describe(x) or x for x in operands]
         if list(map(self._kind, described)) != self._kinds:
             return None

@@ -1,4 +1,4 @@
-"""A session: one GPU, as the CUDA driver that runs kernels and the OpenCL one that builds them."""
+"""A session: one GPU, with the CUDA driver to run kernels and the OpenCL driver to build them."""
 
 import threading
 from functools import cache

@@ -28,7 +28,8 @@ def can_replay(launcher: Launcher, work: Work, pattern: CallPattern) -> bool:
 def prepare(replays: Replays, pattern: CallPattern) -> Callable[..., Any]:
     """`Binding.shortcut` for a launch that `can_replay`.
 
-    Whatever is unusual before the first kernel starts, an error too, is left to the long way.
+    Anything unusual before the first kernel starts, including an error, returns MISS, so that the
+    dispatcher handles the call.
     """
     launcher, formulas, outline = replays.launcher, replays.work.formulas, replays.outline
     options, backend, settings = pattern.context or ((), None, None)
@@ -36,8 +37,8 @@ def prepare(replays: Replays, pattern: CallPattern) -> Callable[..., Any]:
     identify, is_eager, current_stream = home.identify, home.is_eager, home.stream
     fixed, finish = tuple(pattern.fixed.values()), outline.finish
 
-    # A cast or another call of one array, one kernel and one new result is the commonest, and the
-    # loops below would add a fifth to its time. Such calls are kept here, by the array's key.
+    # The commonest call, such as a cast, has one array, one kernel and one new result. The loops
+    # below would add a fifth to its time, so such calls are kept here, by the array's key.
     simple: dict[Any, tuple[Maker, Start]] = {}
     count = len(pattern.given)
     is_unary = 1 <= count <= 2 and all(x is None for x in (*pattern.given[1:], *fixed, pattern.out))

@@ -29,10 +29,10 @@ def enqueue(
 
 
 def _in_order_with(streams: set[int], stream: int, work: Callable[[int], None]) -> None:
-    """The other streams are waited for, and then made to wait.
+    """Run `work` on `stream` after the other streams' work, and make those streams wait for it.
 
-    So a library's allocator, which trusts the order of its own stream, cannot reuse an operand
-    that is freed too soon.
+    A library's allocator trusts the order of its own stream. Without the wait, it could reuse a
+    freed operand's memory while the kernel still reads it.
     """
     others = streams - {stream}
     for other in others:

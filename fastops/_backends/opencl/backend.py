@@ -22,7 +22,8 @@ class OpenCL(OffloadBackend):
     def __init__(self, session: sessions.Session, host: HostBackend, resident: bool) -> None:
         super().__init__(host.settings)
         self._session, self._host, self._resident = session, host, resident
-        # A call on host arrays waits for the device, which takes about as long as preparing it.
+        # A call on host arrays waits for the device, which takes about as long as preparing a
+        # launch. So such a call can afford a launch for each layout.
         self.any_shape = resident
 
     @staticmethod

@@ -27,7 +27,7 @@ _starter: int | None = None  # the process that started the drivers
 
 
 def check_process() -> None:
-    """Drivers keep threads and device state that a forked child lacks; it would hang."""
+    """Raise in a forked child, which lacks the drivers' threads and state, and so would hang."""
     global _starter
     _starter = _starter or os.getpid()
     if _starter != os.getpid():
@@ -150,7 +150,7 @@ def _discover() -> tuple[cl.Device, ...]:
 
 
 def all_devices() -> tuple[cl.Device, ...]:
-    """Those whose drivers work: discrete GPUs first, CPUs last."""
+    """The devices whose drivers work: discrete GPUs first, CPUs last."""
     check_process()
     with _lock:
         return tuple(device for device in _discover() if not describe(device).fault)

@@ -116,12 +116,13 @@ class Body:
         if step.op == "exchange":
             return self._exchange(step, part)
         expression = self._for_registers(step, part, args) or self._expression(step, kind, args)
-        if step.name in self._uniform:  # saying so lets a GPU's compiler drop the other lanes
+        # Spreading lane 0 lets a GPU's compiler drop the other lanes.
+        if step.name in self._uniform:
             expression = f"(V({kind}))(({expression}).s0)"
         return f"V({kind}) {name} = {expression};"
 
     def _for_registers(self, step: Instruction, part: int, args: list[str]) -> str | None:
-        """A GPU's form of a step on narrow lanes, which its compiler would take one at a time."""
+        """A GPU's form of a step on narrow lanes, which its compiler would handle lane by lane."""
         op, lane = step.op, step.lane
         if self._device.is_cpu or lane == MASK or step.name in self._uniform:
             return None
@@ -183,7 +184,9 @@ class Body:
         self.lines.append("}")
 
     def _exchange(self, step: Instruction, part: int) -> str:
-        """The other lane is in this vector, in a neighbouring work-item, or in another part."""
+        """Read a partner lane, which is in this vector, a neighbouring work-item or another
+        part.
+        """
         name, kind, vectors = self.name(step, part), c_type(step.lane), step.attr // self._width
         x = self.name(step.args[0], part)
         if not vectors:

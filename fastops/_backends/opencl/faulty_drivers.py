@@ -44,7 +44,7 @@ def fault_of(device: cl.Device) -> str | None:
 def machine_described() -> Iterator[None]:
     """Start drivers in this block, so that PoCL survives a sandbox or chroot without /sys.
 
-    It asks hwloc for the size of memory, hears 0 there, and aborts.
+    There, hwloc tells PoCL that the size of memory is 0, and PoCL aborts.
     """
     name = "HWLOC_SYNTHETIC"
     if sys.platform != "linux" or name in os.environ or any(_CPUS.glob("cpu*/topology")):

@@ -111,9 +111,10 @@ def default_tuning(loop: Loop, device: Device) -> Tuning:
     # A GPU writes up to 16 bytes a work-item in one instruction, and more only with gaps.
     wanted = min(16 // written, 32 // widest)
     width = min(choices, key=lambda width: abs(width - wanted))
-    # It needs enough bytes in flight to cover its latency. Broadcast rows are in the cache.
+    # A GPU needs enough bytes in flight to cover its latency. Broadcast rows come from the cache,
+    # and so do not count.
     few = loop.traffic >= LARGE_BYTES and width > 4 and width * loop.traffic < 25 * loop.size
-    # Half the group gains 3 to 6% on an H100, for broadcasts and for long arithmetic.
+    # Halving the work-group gains 3 to 6% on an H100, for broadcasts and for long arithmetic.
     long = len(list(program.listing(device.features).walk())) > _LONG_PROGRAM
     if long or (few and len(loop.shape) > 1):
         local = min(128, local)
@@ -163,9 +164,10 @@ def _is_padded(loop: Loop, device: Device, unit: int, tile: Tile | None) -> bool
 def lay_out(
     loop: Loop, device: Device, tuning: Tuning, starts: Mapping[int, int | None], stream: bool
 ) -> Geometry:
-    """`starts` has each port's offset in its buffer, or None if it is passed by value.
+    """Map a loop onto work-items. `starts` has each port's buffer offset, or None for a value.
 
-    `stream` is the caller's word that the loop has one axis, and one output, of aligned elements.
+    `stream` is the caller's promise that the loop has one axis and one output, whose elements are
+    aligned.
     """
     width = tuning.width
     loop, tile = in_tiles(loop, device, width, starts)

@@ -20,7 +20,7 @@ _FLAGS = cl.mem_flags
 
 
 class _Window(NamedTuple):
-    """Some host memory, and its buffer: that very memory if it is `lent`, or else a copy."""
+    """Host memory and its buffer, which is that memory itself if `lent`, or else a copy."""
 
     memory: transfers.Bytes
     buffer: Any
@@ -39,7 +39,7 @@ class HostPiece(QueuedPiece):
         copy: transfers.Copier,
     ) -> None:
         program = loop.program
-        # The output's elements are aligned: `_may_lend` has others copied to a buffer.
+        # Streaming needs aligned elements. `_may_lend` sends a misaligned output through a buffer.
         stream = (
             session.device.is_pocl_cpu
             and loop.traffic >= LARGE_BYTES
@@ -52,7 +52,9 @@ class HostPiece(QueuedPiece):
         self._copy = copy
 
     def run(self, arrays: Sequence[Any]) -> None:
-        """However this ends, the device is done with the arrays' memory by then."""
+        """Run the piece. Even after an exception, the device has finished with the arrays'
+        memory.
+        """
         session, queue, wrote = self._session, self._session.queue, False
         try:
             with driver_errors():
@@ -64,7 +66,8 @@ class HostPiece(QueuedPiece):
                     wrote = True
                     outputs = range(self.loop.program.inputs, len(self.loop.accesses))
                     events = [self._receive(port, windows[port], done) for port in outputs]
-                    # On a CPU, each wait costs a good part of a kernel's time: there is only one.
+                    # On a CPU, a wait costs a good part of a kernel's time. Waiting for the last
+                    # event first means that only one wait blocks.
                     for event in reversed(events):
                         event.wait()
                 except BaseException:
@@ -113,7 +116,8 @@ class HostPiece(QueuedPiece):
         """Bring an output to the host. It is there once the event is complete."""
         session, loop, (memory, buffer, lent) = self._session, self.loop, window
         if lent and session.device.is_pocl_cpu:
-            return done  # it has worked in place, and each further command wakes all its threads
+            # PoCL has worked in place, and each further command would wake all its threads.
+            return done
         if lent:
             # Mapping is what makes a device's writes visible in the host's memory.
             queue, access = session.queue, cl.map_flags.READ

@@ -36,7 +36,7 @@ _building = _forks.safe_lock()
 def _kernel(
     program: Program, build: Callable[..., Kernel], context: Any, device: Device, variant: Variant
 ) -> Kernel | None:
-    """None if it fails to build, and the device has a fallback to try."""
+    """The built kernel, or None if the build fails and the device has a fallback to try."""
     try:
         source = kernel_source(program, device, variant)
         kernel = build(context, device, source, program.name)

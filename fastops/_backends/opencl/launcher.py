@@ -71,7 +71,8 @@ class Launcher:
             after += array.events
             if array.queue is not queue and array.queue not in (None, queue, *others):
                 others.append(array.queue)
-        # Work on an operand's own queue comes before this call, or after it, as it was enqueued.
+        # Work on an operand's own queue keeps its order with this call: markers make the call wait
+        # for earlier work, and barriers make later work wait for the call.
         for other in others:
             after.append(cl.enqueue_marker(other))
             other.flush()

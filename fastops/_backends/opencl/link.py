@@ -36,7 +36,7 @@ def _measure(session: Session, copy: transfers.Copier) -> tuple[float, float, fl
 
 
 def trip_seconds(session: Session, loops: Sequence[Loop], copy: transfers.Copier) -> float:
-    """What taking the loops' host operands to the GPU and back would cost on this machine."""
+    """The seconds that copying the loops' host operands to the GPU and back would take."""
     if session.device.is_cpu:
         raise BackendError(f"{session.device.name} runs on the same cores as the CPU path")
     if session.device.shares_memory:

@@ -1,4 +1,4 @@
-"""A GPU's forms of steps on 16-bit lanes, which its compiler would unpack and take one by one."""
+"""A GPU's forms of steps on 16-bit lanes, which its compiler would unpack and do one by one."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ def widened_bfloat(step: Instruction) -> Instruction | None:
 
 
 class Pairs:
-    """Follows the values that lie two to a word, from the ports that are loaded as words on.
+    """Tracks the values that lie two to a word, starting from the ports loaded as words.
 
     A step on other values is left to the compiler, since packing them would cost what it saves.
     """

@@ -25,7 +25,8 @@ class Operand:
         self.name = f"in{index}_{part}"
         # Memory that is shared with the host may start within a word.
         self._has_words = not (device.is_cpu or device.shares_memory or variant.misaligned)
-        # Bytes are not loaded as words: NVIDIA's compiler has then taken a wrong sign for them.
+        # Bytes are not loaded as words, since NVIDIA's compiler has given them a wrong sign that
+        # way.
         narrow = port.role == "array" and port.lane.size == 2
         contiguous = self.addressing.mode in ("dense", "row")
         self.as_words = self._has_words and narrow and contiguous
@@ -139,7 +140,8 @@ class Operand:
             address = f"{self.start} + {self._offset(f'{self.position} + i')}"
             return structs.store(self.port, address, fields, self.part)
         if self.port.role == "packed" and self.elements >= 4 and not self.device.is_cpu:
-            # A GPU has only words, and multiplies and adds them on units that are idle here.
+            # A GPU has only 32-bit registers, and its units for multiply-add are otherwise idle
+            # here.
             words, count = f"TO(uint, {value})", self.width
             steps = []
             while count > self.elements // 4:

@@ -18,7 +18,7 @@ def disable_disk_caches() -> None:
 def array_like(
     template: Array, buffer: Any, shape: tuple[int, ...], strides: tuple[int, ...], size: int
 ) -> Array:
-    """A new array with the template's other fields: the constructor takes longer than a launch."""
+    """A new array with the template's other fields. `Array()` takes longer than a launch."""
     array = Array.__new__(Array)
     fields = vars(array)
     fields.update(vars(template), base_data=buffer, events=[], shape=shape, strides=strides)

@@ -38,7 +38,7 @@ class Builder(Protocol):
 
 
 def options(device: Device) -> list[str]:
-    exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] * device.exact_division
+    exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] if device.exact_division else []
     return ["-cl-std=CL1.2", "-w", *exact]
 
 
@@ -48,30 +48,33 @@ def kernel_name(source: str) -> str:
 
 
 def build_program(
-    context: cl.Context, device: Device, source: str, take: Callable[[cl.Program], _Built]
+    context: cl.Context, device: Device, source: str, extract: Callable[[cl.Program], _Built]
 ) -> _Built:
-    """`take(program)`. Drivers keep built programs on disk; pyopencl does for those that do not."""
+    """Build the source, and return `extract(program)`.
+
+    Drivers keep built programs on disk, and pyopencl does so for the drivers that do not.
+    """
     with driver_errors(), warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers log every build
         try:
-            return take(cl.Program(context, source).build(options(device), [device.handle]))
+            return extract(cl.Program(context, source).build(options(device), [device.handle]))
         except (OSError, KeyError, sqlite3.Error):
             # pyopencl keeps caches in the home folder, and fails if that is read-only. Its own
             # handler of that failure raises a KeyError, for an environment variable that is unset.
             private_api.disable_disk_caches()
-            return take(cl.Program(context, source).build(options(device), [device.handle]))
+            return extract(cl.Program(context, source).build(options(device), [device.handle]))
 
 
 @lru_cache(1024)
 @_interrupts.deferred()
 def build_kernel(context: cl.Context, device: Device, source: str, name: str) -> Kernel:
-    def take(program: cl.Program) -> Kernel:
+    def extract(program: cl.Program) -> Kernel:
         handle = cl.Kernel(program, kernel_name(source))
         limit = handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle)
         return Kernel(handle, threading.Lock(), min(limit, device.max_local), source)
 
     with timed(name, "compile", "opencl"):
-        return build_program(context, device, source, take)
+        return build_program(context, device, source, extract)
 
 
 _forks.keep_after_fork(build_kernel)

@@ -40,7 +40,9 @@ class QueuedPiece(Piece):
     def launch(
         self, sizes: Sizes, arrays: Sequence[Any], buffers: list[Any], after: list[cl.Event]
     ) -> cl.Event:
-        """Even if this raises, all that it started is done once the session's queue is."""
+        """Enqueue the piece. Even if this raises, finishing the session's queue ends all
+        its work.
+        """
         values = self.values_in(arrays)
         if self.kernel.pending and self.kernel.is_due(*self.traffic(sizes)):
             self.kernel.tune(sizes, buffers, values, _Stopwatch(self._session, after))

@@ -63,7 +63,8 @@ def default_row_tuning(loop: Loop, device: Device) -> Tuning:
     if len(program.reductions) == 1 and not writes:
         largest = 256
     elif length > items * width * _LARGEST_TEAM:
-        # A row that is too long to hold had best leave room in the cache for few others.
+        # A row that is too long for registers is read again, so large teams keep few rows in the
+        # cache at once.
         items, largest = 2, _LARGEST_TEAM
     elif not writes and any(x.lane == U64 for x in program.reductions):
         # An index takes long to total over a team, so a small team reads the row again instead.
@@ -79,7 +80,7 @@ def default_row_tuning(loop: Loop, device: Device) -> Tuning:
 
 
 def _team_across(loop: Loop, device: Device, tuning: Tuning) -> int:
-    """Rows that lie side by side are shared only if they alone would leave a GPU idle."""
+    """The work-items that share side-by-side rows: 1, unless that would leave a GPU idle."""
     if device.is_cpu or tuning.local != _GROUP_ACROSS or tuning.width > 8:
         return 1
     vectors = ceil_div(math.prod(loop.shape[:-1]), tuning.width)

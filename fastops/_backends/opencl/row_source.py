@@ -25,7 +25,8 @@ class _RowOperand(Operand):
         self._varies = index in rows.varying
         self.position = "position" if rows.across else f"index[{part}]"
         self.count = self.count if self._varies else "rows"
-        # Across rows, one work-item has a short vector in every part, and each would stall it.
+        # Across rows, one work-item has a short vector in every part, and loading each lane by lane
+        # would stall it.
         self.loads_short_words = self.as_words and rows.across
         in_memory = self.port.role not in ("counter", "table") and takes_buffer(
             self.port, self.addressing
@@ -91,7 +92,7 @@ def _tree(op: str, terms: list[str]) -> str:
 
 
 def _directions(phases: list[Phase]) -> list[bool]:
-    """Whether each pass runs backward. One that starts where the last ended finds more cached."""
+    """Whether each pass runs backward. A pass that starts where the last ended hits the cache."""
     ordered = [any(is_ordered(step.lane) for step in phase.reductions) for phase in phases]
     backward = [not ordered[0] and ordered[1]]
     for fixed in ordered[1:]:

@@ -59,7 +59,7 @@ class Session:
             raise translated(error) from error
 
     def _take(self, size: int, limit: int) -> Any:
-        if not self.in_order:  # reuse is safe only behind the work that last used a buffer
+        if not self.in_order:  # Reusing a buffer is safe only on a queue that runs in order.
             return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
         near_limit = size > limit // 2  # the pool rounds sizes up
         if (
@@ -71,7 +71,7 @@ class Session:
 
     @cached_property
     def timing_queue(self) -> cl.CommandQueue:
-        """Apart from `queue`, which may be the user's, and which time stamps would slow."""
+        """A separate queue, since `queue` may be the user's, and time stamps would slow it."""
         return cl.CommandQueue(self.context, self.device.handle, _PROFILING)
 
 

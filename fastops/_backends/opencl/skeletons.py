@@ -44,11 +44,11 @@ def kernel_source(program: Program, device: Device, variant: Variant) -> str:
 
 
 def private_bytes(program: Program, device: Device, variant: Variant) -> int:
-    """At most the size of a work-item's arrays."""
+    """An upper bound on the bytes of a work-item's arrays."""
     size = source.private_bytes(program, device, variant)
     if isinstance(program, Sweep) and variant.rows:
         return size + sweep_source.sweep_private_bytes(program, variant.rows)
-    if variant.rows:  # each pass has its own, and each reduction a stack
+    if variant.rows:  # Each pass has its own arrays, and each reduction has a stack.
         stack = (variant.rows.depth + variant.parts) * 8 * variant.width
         return (len(program.reductions) + 1) * (size + stack)
     return size

@@ -25,7 +25,7 @@ def takes_buffer(port: Port, addressing: Addressing) -> bool:
 
 
 def private_bytes(program: Program, device: Device, variant: Variant) -> int:
-    """At most the size of a work-item's `LANES` arrays, each of which starts on a cache line."""
+    """An upper bound on the bytes of a work-item's `LANES` arrays, each on its own cache lines."""
     sizes = []
     for port, addressing in zip(program.ports, variant.addressings, strict=True):
         size = 8 if port.role == "struct" else port.lane.size  # a struct stays where it is

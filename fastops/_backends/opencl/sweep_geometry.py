@@ -18,7 +18,7 @@ from fastops._ir.sizes import ceil_div
 from fastops._ir.sweeps import BLOCK, MOST_REACH, Sweep
 from fastops._ir.values import Lane
 
-# The emitter writes vectors, of which a sweep uses one lane. Compilers drop the other.
+# The emitter writes vectors, but a sweep uses only one lane. Compilers drop the other lane.
 _WIDTH = 2
 _TEAMS = (128, 64, 32, 16)
 _WARP = 32  # a smaller team is only for devices that have no larger
@@ -29,7 +29,7 @@ _LOCAL_BYTES = 30 << 10  # every device has 32 KiB of local memory
 
 
 def struct_bytes(lanes: Sequence[Lane]) -> int:
-    """At most the size of a struct of these lanes."""
+    """An upper bound on the size of a struct of these lanes."""
     return len(lanes) * max(lane.size for lane in lanes)
 
 

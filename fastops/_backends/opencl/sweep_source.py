@@ -120,6 +120,6 @@ def sweep_source(sweep: Sweep, device: Device, variant: Variant, rows: Rows) -> 
 
 
 def sweep_private_bytes(sweep: Sweep, rows: Rows) -> int:
-    """At most the size of a work-item's arrays of states and results."""
+    """An upper bound on the bytes of a work-item's arrays of states and results."""
     state, results = struct_bytes(sweep.state_lanes), struct_bytes(sweep.result_lanes)
     return (rows.depth + BLOCK + 8) * state + BLOCK * results

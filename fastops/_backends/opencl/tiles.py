@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fastops._backends.opencl.devices import Device
 from fastops._ir.loop import Loop
 
-_LEAST_LENGTH = 32  # A warp takes in several shorter rows without tiles.
+_LEAST_LENGTH = 32  # Shorter rows need no tiles, since one warp already covers several of them.
 
 
 class Tile(NamedTuple):

@@ -100,7 +100,7 @@ class TunedKernel:
             self.pending = bool(not self._wait and stored[1] < self._effort.rank)
 
     def _can_run(self, tuning: Tuning) -> bool:
-        """A file may hold more than this release's candidates."""
+        """Whether a stored tuning can run here. Another release may have written the file."""
         program, device = self._loop.program, self._session.device
         return (
             tuning.width in widths(program, device)
@@ -113,14 +113,17 @@ class TunedKernel:
     def _candidates(self) -> list[Tuning]:
         program, device = self._loop.program, self._session.device
         items = [1] if whole_blocks(program, device) else [1, 2, 4]
-        items += [8] * bool(program.reductions)  # to hold a longer row
+        if program.reductions:
+            items.append(8)  # to hold a longer row
         sizes = {min(local, device.max_local) for local in (32, 64, 128, 256, 512, 1024)}
         return [
             Tuning(w, i, s) for w in widths(program, device) for i in items for s in sorted(sizes)
         ]
 
     def is_due(self, traffic: int) -> bool:
-        """Ask before each launch while `pending`."""
+        """Count a launch's time, and say whether to tune. Call before each launch while
+        `pending`.
+        """
         spent = _spent[self._key] = _spent.get(self._key, 0.0) + traffic / self._bandwidth
         return spent >= self._wait
 
@@ -129,7 +132,8 @@ class TunedKernel:
     ) -> None:
         with _lock:
             before = self.tuning
-            self._adopt_stored()  # another launch of this size class may have done it
+            # Another launch of this size class may have tuned the kernel already.
+            self._adopt_stored()
             if self.pending:
                 try:
                     with timed(self._loop.program.name, "tune", self._session.name):
@@ -165,7 +169,7 @@ class TunedKernel:
         return measure
 
     def _search(self, measure: Callable[[Tuning], float]) -> Tuning:
-        """Rapid varies the local size; normal then walks to ever better neighbours."""
+        """The best tuning. "rapid" varies only the local size; others also walk to neighbours."""
         deadline = time.perf_counter() + self._effort.seconds
         measure(self._default)  # wakes the device's clocks
         times = {self._default: measure(self._default)}
