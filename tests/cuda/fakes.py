@@ -17,7 +17,7 @@ TORCH_STREAM = 1 << 33
 @cache
 def _fake():
     session = opencl_sessions.of_device(None)
-    build = partial(programs.build_program, session.context, session.device, take=lambda x: x)
+    build = partial(programs.build_program, session.context, session.device, extract=lambda x: x)
     return FakeDriver(session.queue, build), session.device
 
 
