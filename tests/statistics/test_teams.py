@@ -5,9 +5,11 @@ One test starts this module as a program under `oclgrind`.
 
 from unittest import mock
 
+import pyopencl as cl
 import pytest
 
 import fastops
+from fastops._backends.opencl import sweep_source
 from fastops._dispatch import sweeps
 from tests.opencl import oclgrind
 from tests.opencl.support import altered
@@ -20,7 +22,10 @@ def has_teams(function, *args):
 
 
 @pytest.mark.opencl
-def test_teams_give_the_oracles_bits():
+def test_teams_give_the_oracles_bits(monkeypatch):
+    if fastops.to_device(0).queue.device.type & cl.device_type.CPU:
+        # PoCL takes minutes to compile unrolled loops between barriers.
+        monkeypatch.setattr(sweep_source, "_MOST_UNROLLED", 0)
     x = with_gaps(150_001)
     with altered(is_cpu=False, is_pocl_cpu=False):
         assert has_teams(fastops.move_mean, x, 5)
