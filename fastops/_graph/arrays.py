@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,14 +24,10 @@ class Array:
     shape: Shape
     inputs: tuple[Any, ...]
 
-    @cached_property
-    def concrete_shape(self) -> Shape:
-        """The shape in this call, for choices that affect only speed."""
-        return tuple(map(value_of, self.shape))
-
-    @cached_property
-    def size(self) -> int:
-        return math.prod(self.concrete_shape)
+    def __post_init__(self) -> None:
+        # Those of this call alone, for choices that affect only speed.
+        self.concrete_shape: Shape = tuple(map(value_of, self.shape))
+        self.size: int = math.prod(self.concrete_shape)
 
 
 @dataclass(eq=False, repr=False)

@@ -1,6 +1,6 @@
 """The operation that a graph stands for. It is planned only when a call finds no launch."""
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from fastops import _settings
@@ -33,15 +33,11 @@ class GraphOperation(Operation):
     def __init__(self, name: str, nodes: tuple[Node, ...], results: tuple[Result, ...]) -> None:
         super().__init__(name)
         self.nodes, self.results = nodes, results
+        self.live = live_nodes(nodes, [result.node for result in results])
         self.written = tuple(result.into for result in results if result.into is not None)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return operation_of, (self.name, self.nodes, self.results)
-
-    @cached_property
-    def live(self) -> list[int]:
-        """The nodes that the results depend on."""
-        return live_nodes(self.nodes, [result.node for result in self.results])
 
     def build(self, schedule: Schedule, options: Options) -> None:
         if len(self.live) > _MAX_NODES_OF_ANY_LENGTH:

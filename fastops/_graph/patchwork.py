@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -67,9 +66,9 @@ class Joined(Patchwork):
     axis: int
     lengths: list[int]
 
-    @cached_property
-    def _edges(self) -> list[int]:
-        return list(accumulate(self.lengths, initial=0))
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._edges = list(accumulate(self.lengths, initial=0))
 
     def _part_at(self, index: int) -> int:
         edges = self._edges
@@ -106,7 +105,6 @@ class Updated(Patchwork):
         """Whether the window skips elements. No cut then separates it from the rest."""
         return any(move and abs(move[1]) != 1 for move in self.window.moves)
 
-    @cached_property
     def _to_value(self) -> IndexMap:
         """The map from this array's positions within the window to the value's elements."""
         starts = [0] * len(self.window.shape)
@@ -127,7 +125,7 @@ class Updated(Patchwork):
             edges = [edge for edge in (first, last + 1) if low < edge <= high]
             if edges:
                 return _cut_at(map, axis, edges)
-        return Part(self.inputs[1], map.through(self._to_value))
+        return Part(self.inputs[1], map.through(self._to_value()))
 
     def concrete(self) -> Updated:
         window, broadcast = self.window.concrete(), self.broadcast.concrete()

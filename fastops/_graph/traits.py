@@ -4,7 +4,7 @@ An operation therefore declares nothing to become a node, and cannot declare any
 """
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from fastops._dispatch.elementwise import Elementwise, lift
@@ -73,8 +73,8 @@ class Traits:
             axis for x in trace.derived if isinstance(x, Reduced) for axis in x.axes
         )
 
-        self._values = [x.value for x in self.results] + [x.value for x in trace.derived]
-        inputs = {found for value in self._values for found in inputs_of(value)}
+        values = [x.value for x in self.results] + [x.value for x in trace.derived]
+        inputs = {found for value in values for found in inputs_of(value)}
         self.sources = sources = {source for source, _ in inputs}
         # The operands that are read at computed indices or as codes, and so must lie in memory.
         whole = (source.origin for source, port in inputs if source.table or port.is_coded)
@@ -92,9 +92,7 @@ class Traits:
             and all(x.extent.issuperset(self._broadcast) for x in self.results)
         )
 
-    @cached_property
-    def cost(self) -> int:
-        return cost_of([value.loose for value in self._values])
+        self.cost = cost_of([value.loose for value in values])
 
     def result_types(self, types: Sequence[Any]) -> Any:
         """The type of the node, for inputs of these types. It raises if their shapes do not fit."""
