@@ -11,8 +11,8 @@ from fastops.checkpoints._architectures.templates import NUMBER, suffixes, templ
 from fastops.checkpoints._recipes.linear_layers import VISION_OR_AUDIO_WORD
 
 _WILDCARDS = {"#": r"\d+", "*": ".+"}
-_LEAVES_OF_EXPERTS = ("gate_proj", "up_proj", "down_proj", "gate_up_proj", "w1", "w2", "w3")
-_LEAVES_OF_EXPERTS += ("wi", "wo", "fc1", "fc2")
+_LEAVES_OF_EXPERTS = ["gate_proj", "up_proj", "down_proj", "gate_up_proj", "w1", "w2", "w3"]
+_LEAVES_OF_EXPERTS += ["wi", "wo", "fc1", "fc2"]
 
 
 def pattern_of(end: str) -> str:

@@ -21,11 +21,12 @@ _SIZE = re.compile(r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20}) ?(?:([kmgt])(i)?)?b?",
 _ENTRY_BYTES = 80  # about what a tensor takes in a safetensors header, beside its name
 
 
-def bytes_of_size(size: int | str) -> int:
+def bytes_of_size(size: float | str) -> int:
     """A number of bytes, or a text such as "4.5GB" (powers of 1,000) or "800MiB" (of 1,024)."""
     if not isinstance(size, str):
-        is_whole = isinstance(size, float) and size.is_integer()  # as 4.5e9 is
-        return whole_number("the size", int(size) if is_whole else size, 1)
+        if isinstance(size, float) and size.is_integer():  # as 4.5e9 is
+            size = int(size)
+        return whole_number("the size", size, 1)
     if not (match := _SIZE.fullmatch(size.strip().replace("_", ""))):
         raise FastopsValueError(f"the size must be like 4.5GB, 800MiB or 123456, not {size!r}")
     power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
