@@ -36,6 +36,12 @@ def _replace_kernels():
             for key in list(vars(module)):
                 if re.fullmatch(r"init_\w+_kernel|choose_mp_linear_kernel|expose_input_\w+", key):
                     setattr(module, key, _kernel)
+                elif key == "select_wna16_moe_backend":
+                    # On an H100 it has Marlin, its one kernel for experts with a scale a row.
+                    marlin = module.WNA16MoEBackend.MARLIN, MagicMock()
+                    setattr(module, key, lambda *args, marlin=marlin, **kwargs: marlin)
+                elif key == "check_moe_marlin_supports_config":
+                    setattr(module, key, lambda *args, **kwargs: True)
                 elif re.fullmatch(r"select_\w+_moe_backend", key):
                     setattr(module, key, lambda *args, **kwargs: (MagicMock(), MagicMock()))
 

@@ -66,7 +66,7 @@ def test_a_folder_that_is_fitted_to_a_size():
     assert trial("LlamaForCausalLM", None, size=size) == OPENS
 
 
-@pytest.mark.parametrize("name", ["BertModel", "Qwen2MoeForCausalLM"])
+@pytest.mark.parametrize("name", ["BertForMaskedLM", "Qwen2MoeForCausalLM"])
 def test_the_facts_are_what_vllm_gives(name):
     from fastops.checkpoints._architectures.facts import facts_of
     from tools.architectures import from_vllm, tiny, trials
