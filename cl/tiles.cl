@@ -3,8 +3,8 @@
 // A tile is TILE_ROWS rows of TILE_VECTORS vectors. A warp then takes a few vectors from each of
 // several rows, so that both its reads and its writes fill whole sectors of the cache, and a
 // work-group uses up the lines that it touches. That needs no local memory and no barrier.
-// Where the output's rows are not aligned, the two axes change places: see tiles.py.
-// Tiles run along a band of TILE_ROWS rows, which are padded to a whole number of them.
+// Where the output's rows are not aligned, tiles.py swaps the loop's row and column axes.
+// Tiles run along a band of TILE_ROWS rows. Each row is padded to a whole number of tiles.
 
 static inline uint position_in_tiles(LAYOUT_SPACE const Layout *layout, uint vector)
 {

@@ -34,7 +34,7 @@ def _check_known(arrays: Sequence[Any]) -> None:
 
 
 def _part_chunks(codec: Codec, lengths: Sequence[int], part: int) -> tuple[int, ...]:
-    """A part's chunks along the last axis, where the array's chunks have these lengths."""
+    """The chunk lengths of the data (part 0) or scales (part 1), given those of the values."""
     return tuple(codec.parts((length,))[part].shape[0] for length in lengths)
 
 

@@ -1,8 +1,9 @@
 """Arrays of other libraries than NumPy: where their rules are NumPy's, and where they are not.
 
-A lazy array remembers the library's array that it is `like`. A step that means something else in
-that library is recorded with the library's meaning where that is simple. Otherwise the library
-runs it, on arrays of its own.
+Where the unfused function would hold another library's array, the lazy array keeps an example of
+that kind of array in `like`. A step whose meaning in that library differs from NumPy's is recorded
+with the library's meaning where that is simple. Otherwise the library runs the step on its own
+arrays.
 """
 
 import math
@@ -95,7 +96,7 @@ def has_labels(like: Any) -> bool:
 
 
 def fact_of(x: Lazy, name: str) -> Any:
-    """An attribute that needs no values and that NumPy's arrays lack or mean otherwise, or None."""
+    """The library's attribute `name`, if it needs no values and is not NumPy's; otherwise None."""
     if tensors.is_tensor(x.like):
         if name in ("size", "dim", "numel"):
             shape: Any = getattr(x, "shape", ())
@@ -121,7 +122,7 @@ def comparable_dtypes(a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def with_torch_dtypes(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
-    """For the same reason, PyTorch's functions and methods get its dtypes in place of NumPy's."""
+    """Convert NumPy dtypes, which lazy tensors report, in the arguments of a PyTorch function."""
     is_method = isinstance(function, Method) and tensors.is_tensor(args[0])
     if not (is_method or str(getattr(function, "__module__", "")).startswith("torch")):
         return args, kwargs
@@ -174,7 +175,7 @@ def wrapped(like: Any, values: Any) -> Any:
 
 
 class Method:
-    """Calls the method of this name. It stands for methods where functions stand for themselves."""
+    """Calls the named method of its first argument, so that a method can pass as a function."""
 
     def __init__(self, name: str) -> None:
         self.__name__ = name
@@ -192,7 +193,7 @@ class Property(Method):
 _SAME_IN_TORCH = {
     *("sum", "prod", "mean", "any", "all", "argmax", "argmin", "cumsum", "cumprod", "clip", "conj"),
     *("reshape", "ravel", "squeeze", "swapaxes", "view", "T", "mT", "real", "var", "std"),
-    *("max", "min"),  # but for `Extremes`
+    *("max", "min"),  # along an axis, these two also give indices: see `Extremes`
 }
 _SAME_WITHOUT_ARGUMENTS = {"flatten", "round"}
 _TORCH_KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
@@ -277,7 +278,7 @@ def with_own_defaults(function: Any, like: Any, args: Any, kwargs: dict[str, Any
 class Extremes(NamedTuple):
     """What a tensor's `max` and `min` give along an axis.
 
-    Wherever PyTorch would refuse this pair, it stands for its values, as in NumPy.
+    Wherever PyTorch would refuse the pair, `values` is used instead, which is NumPy's result.
     """
 
     values: Any

@@ -18,7 +18,7 @@ from fastops._ir.sizes import value_of
 
 @dataclass(eq=False, repr=False)
 class Array:
-    """`inputs` has the arrays that it is made from. The lengths in `shape` may be symbolic."""
+    """An array made from the arrays in `inputs`. The lengths in `shape` may be symbolic."""
 
     dtype: np.dtype[Any]
     shape: Shape
@@ -65,7 +65,7 @@ class Computed(Array):
 
 @dataclass(eq=False, repr=False)
 class Pointwise(Computed):
-    """Any part of it can be computed alone, from the same part of its broadcast inputs.
+    """An array of which any part can be computed from the same part of its broadcast inputs.
 
     `broadcasts` has the map to each input, or None where that has the same shape or is not read
     element by element.
@@ -75,7 +75,7 @@ class Pointwise(Computed):
 
 
 class Whole(Computed):
-    """It is computed all at once or not at all, as a reduction or random rounding must be."""
+    """An array that cannot be computed in parts, such as a reduction or a random rounding."""
 
 
 class Reshaped(Array):
@@ -91,7 +91,7 @@ class Opaque(Array):
 
 
 class OpaqueResult(Array):
-    """Its one input is an `Opaque`."""
+    """One result of an `Opaque` operation, which is this array's only input."""
 
 
 def array_inputs(array: Array) -> list[Array]:

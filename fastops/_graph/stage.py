@@ -20,12 +20,12 @@ from fastops._trace.trace import Trace, Traced, combine
 class Step(NamedTuple):
     """A node whose inputs are earlier steps of the same stage.
 
-    The arrays of a stage all lie along one loop, whatever their own axes were. A rule may depend
-    on those, so `ranks` has the number of axes that each input had, or None for a number.
+    All arrays of a stage are laid along the axes of one loop. A rule may depend on an input's
+    original rank, so `ranks` has that rank for each input, or None for a Python number.
 
-    A stage has no views of its operands. A BROADCAST or a RESHAPE takes the shape of its second
-    input, if it has one. So does a TRANSPOSE, whose options give the new place of each axis,
-    counted from the last.
+    A stage has no views of its operands. A BROADCAST, RESHAPE or TRANSPOSE step takes its shape
+    from its second input, if it has one. The options of a TRANSPOSE give the new place of each
+    axis, counted from the last.
     """
 
     node: Node
@@ -67,7 +67,7 @@ class Stage(Elementwise):
     def result_views(
         self, schedule: Schedule, wanted: list[Wanted], options: Options
     ) -> list[View]:
-        """The planner gives the targets as `outs`, and the values broadcast to those."""
+        """Where the graph's planner passes `outs`, each result is broadcast to its out's shape."""
         if schedule.outs is not None:
             wanted = [
                 x._replace(shape=out.shape) for x, out in zip(wanted, schedule.outs, strict=True)

@@ -1,4 +1,4 @@
-"""What turns every reduction into a sum, or into the largest of some unsigned integers."""
+"""Lowerings that turn every reduction into a sum, or into a maximum of unsigned integer keys."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,7 +24,7 @@ from fastops._lowering.memory import lane_of, wrap
 
 
 class Ranking(NamedTuple):
-    """Unsigned keys that are larger for better values, and the way back from a key."""
+    """Unsigned keys, of which the largest wins, and a function that gives a key's value back."""
 
     keys: Value
     value_of: Callable[[Value], Value]
@@ -101,7 +101,7 @@ def _magnitudes(x: Value) -> Ranking:
 def reaches(x: Value, format: Format, symmetric: bool) -> list[Ranking]:
     """Rank finite values by their distance from zero or, unless `symmetric`, above and below it.
 
-    The way back from a key gives a float32, unless the format is float64.
+    Each ranking's `value_of` gives a float32, or a float64 if the format is float64.
     """
     if not _is_like_ieee(format):
         return reaches(cast(x, format, FLOAT32), FLOAT32, symmetric)
@@ -120,7 +120,7 @@ def widened(x: Value, format: Format) -> Value:
 
 
 def halves(x: Value) -> tuple[Value, Value]:
-    """The upper and lower 32 bits of a 64-bit integer, whose sums take 2^32 terms exactly."""
+    """The upper and lower 32 bits of a 64-bit integer. Sums of 2^32 halves cannot overflow."""
     return (x >> 32).view(U64), x.view(U64) & 0xFFFFFFFF
 
 

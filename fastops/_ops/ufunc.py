@@ -21,9 +21,9 @@ from fastops._trace.trace import Trace, Traced, combine
 
 # `gradient(g, y, *operands)` gives the gradient of each operand, from the result `y` and its
 # gradient `g`. All are arrays of a graph, on which fastops' functions and Python's operators work.
-# It returns a tuple, or the first operand's gradient alone. None, or a missing item, is zero, and
-# `NotImplemented` is refused if it is needed. An operator with two results gets `g` and `y` as
-# pairs.
+# The rule returns a tuple, or the first operand's gradient alone. None, or a missing item, means
+# zero. An item that is `NotImplemented` raises an error if that operand's gradient is needed. An
+# operator with two results gets `g` and `y` as pairs.
 Gradient = Callable[..., Any]
 
 

@@ -1,4 +1,4 @@
-"""What follows from a call's operation and types: its results, its backward pass and its batch."""
+"""Derives a call's result types, backward pass and batched form from its operation and types."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -28,19 +28,20 @@ class Signature(NamedTuple):
     operation: Operation
     options: Options
     args: tuple[Any, ...]  # an `ArrayType` for an array, the type of a number, or None
-    outs: tuple[ArrayType, ...] | None = None  # those of `out`, which may decide a result's type
+    # The types of the `out` arrays, which may decide the types of the results.
+    outs: tuple[ArrayType, ...] | None = None
 
 
 class Backward(NamedTuple):
     """The calls that compute some gradients.
 
-    Places are those in a list of the forward call's operands, the given gradients of its results,
-    `constants`, and then the results of each of these calls in turn.
+    A place is an index into one list. That list holds the forward call's operands, the given
+    gradients of its results, `constants`, and then the results of each of `calls` in turn.
     """
 
     calls: tuple[tuple[Signature, tuple[int, ...]], ...]  # each with the places of its operands
     constants: tuple[Any, ...]
-    gradients: tuple[int | None, ...]  # the place of each that was asked for, or None for zero
+    gradients: tuple[int | None, ...]  # each wanted gradient's place, or None if it is zero
 
 
 def _example(kind: Any) -> Any:
@@ -116,10 +117,11 @@ def seeded(signature: Signature) -> tuple[Signature, tuple[int, ...]]:
 
 
 def _in_turns(graph: Graph, gradients: list[int], sources: list[int]) -> list[list[int]]:
-    """Share out the gradients of these operands over the calls that compute them.
+    """Split the gradients of the operands `sources` into one or two lists, one for each call.
 
-    A norm's input and its weight both need the statistics of each row. The input's gradient takes
-    those in its one pass over the rows, and hands them to the weight's, which sums over columns.
+    The gradients of a norm's input and of its weight both need each row's statistics. The first
+    call computes the statistics and the input's gradient in one pass over the rows. The second
+    call reuses the statistics for the weight's gradient, which sums over columns.
     """
     sizes = [math.prod(graph.types[source].shape) for source in sources]
     large = [node for node, size in zip(gradients, sizes, strict=True) if size == max(sizes)]
@@ -169,7 +171,7 @@ def read_again(signature: Signature, wanted: tuple[int, ...]) -> Collection[int]
 
 @lru_cache(_KEPT)
 def batched(signature: Signature, positions: tuple[int, ...], size: int) -> Signature | None:
-    """The call on `size` samples of the operands at these positions, or None if there is none."""
+    """The call with a batch of `size` for each operand at `positions`, or None if unbatchable."""
     if signature.outs:
         return None
     try:

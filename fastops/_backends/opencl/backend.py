@@ -15,7 +15,7 @@ from fastops._ir.sizes import Formulas
 
 
 class OpenCL(OffloadBackend):
-    """One session. With `resident`, results stay on its device."""
+    """The back end for one command queue. With `resident`, results stay on the queue's device."""
 
     name = "opencl"
 

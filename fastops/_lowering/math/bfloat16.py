@@ -40,7 +40,8 @@ _TANH_OVER_SIZE = (
     -0.009649273,
     0.00064227264,
 )
-_LIFT = 32  # powers of two are this many binades too large, so that the least are normal numbers
+# `_lifted_exp2` scales its results by 2^_LIFT, so that even the smallest is a normal number.
+_LIFT = 32
 
 
 def _lifted_exp2(x: Value, factor: float) -> Value:

@@ -43,6 +43,6 @@ def new_array(record: int, sizes: int) -> int:
 
 @compiled
 def allocate(record: int, args: int, count: int) -> int:
-    """A METH_FASTCALL function of a call's sizes, whose `self` is an allocator's record."""
+    """`new_array` as a METH_FASTCALL function: `self` is the record, the argument is the sizes."""
     array: int = new_array(data(record), words(args)[0])
     return array
