@@ -29,7 +29,7 @@ _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 _AXES = {"axis", "keepdims"}
 _FOR_ANY_LENGTHS = {
     *("pow", "power", "abs", "where", "clip", "round", "astype", "asarray", "float32", "float64"),
-    *("sum", "mean", "var", "std", "max", "min", "any", "all", "cast"),
+    *("sum", "mean", "var", "std", "max", "min", "any", "all", "cast", "setitem"),
 }
 _OPTIONS_FOR_ANY_LENGTHS = {*_AXES, "dtype", "ddof", "saturate"}
 _MAX_NODES = 20_000  # a longer graph is computed in several parts

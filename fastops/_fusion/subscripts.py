@@ -121,8 +121,11 @@ def _assign(tape: Tape, target: Recorded, index: indexes.Index, value: Any) -> N
         is_child = is_child and all(map(operator.is_, value.path, target.path))
         if is_child and type(value.path[-1]) is Sliced and value.path[-1].key == index:
             return  # the last step of `x[index] += y`
-    if not indexes.indexed_shape(target.shape, index) and np.ndim(value):
+    shape = indexes.indexed_shape(target.shape, index)
+    if not shape and np.ndim(value):
         raise Unrecordable("an array is assigned to one element")
+    if np.ndim(value) > len(shape):  # NumPy drops the first axes if their length is 1
+        tape.note_lengths()
     target.overwrite(tape.graph.update(target.node, index, assigned(tape, value, target.dtype)))
 
 

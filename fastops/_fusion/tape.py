@@ -247,7 +247,6 @@ class Tape:
 
     def write(self, memory: Memory, node: int) -> None:
         """Give the memory new values. It must have been read."""
-        self.note_lengths()
         array = memory.array
         if array is not None and not memory.is_written:
             is_host = type(array) is np.ndarray

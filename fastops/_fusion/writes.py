@@ -53,6 +53,7 @@ def update(tape: Tape, given: Any, value: Any, casting: Any = "same_kind") -> An
     if type(target) is Selection:
         update(tape, target.whole, target.unmasked(value), casting)
         return target
+    tape.note_lengths()  # the value is broadcast only if its shape differs
     graph = tape.graph
     node = graph.convert(node_of(tape, value), target.dtype, same_kind=casting != "unsafe")
     if graph.types[node].shape != target.shape:

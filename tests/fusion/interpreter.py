@@ -20,7 +20,7 @@ def _applied(node, args):
     name, options = node.operation.name, node.options
     given = [x for x in args if x is not None]
     if name in ("cast", "assignment", "in-place operator"):
-        return np.asarray(args[0]).astype(options[0])
+        return np.asarray(args[0]).astype(np.dtype(options[0]).newbyteorder("="))
     if name in ("take", "take_unchecked"):
         return np.take(args[0], np.asarray(args[1], np.intp), mode="wrap")
     if name == "view":
@@ -71,7 +71,7 @@ def _call(operation, operands, options, out, backend):
         for number, node in enumerate(operation.nodes):
             try:
                 values[number] = _value(node, [values[i] for i in node.inputs], operands)
-            except ValueError as error:  # the shapes do not fit
+            except (ValueError, IndexError) as error:  # the shapes do not fit
                 raise FastopsValueError(str(error)) from None
     for node, order, into in operation.results:
         value = np.asarray(values[node])

@@ -184,6 +184,22 @@ def test_lengths_may_change_unless_the_steps_depend_on_them(recordings):
                 fused(X, Y[:3])
 
 
+def test_an_assignment_serves_any_length_that_it_fits(recordings):
+    def function(x):
+        y = x * 2
+        y[-2] = 0
+        x[1:] = y[:-1]
+        return y
+
+    fused = fastops.fuse(function)
+    for length in (9, 8, 2, 50):
+        got, want = X[0, :length].copy(), X[0, :length].copy()
+        assert_alike((fused(got), got), (function(want), want))
+    assert len(recordings) == 2
+    with pytest.raises(IndexError):
+        fused(X[0, :1].copy())
+
+
 def test_a_branch_on_the_input_is_tested_at_each_call(recordings):
     def function(x):
         if x.min() < -100:
