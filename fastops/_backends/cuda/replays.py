@@ -10,7 +10,7 @@ from fastops._backends.interface import CallPattern, Outline, Work
 from fastops._backends.opencl.geometry import LARGE_BYTES
 from fastops._interop.cuda import CudaArray, describe
 from fastops._interop.cuda.arrays import ALIGNMENT, Maker
-from fastops._ir.loop import span
+from fastops._ir.loop import Shape, span
 from fastops._ir.sizes import Measure, Sizes
 
 MAX_LAYOUTS = 256
@@ -123,7 +123,7 @@ class Replays(dict[tuple[Hashable, ...], Replay]):
         launcher: Launcher,
         work: Work,
         measure: Measure,
-        new_layouts: Callable[[Sizes], list[tuple[Any, Any]]],
+        new_layouts: Callable[[Sizes], Sequence[tuple[Shape, Shape]]],
         pattern: CallPattern,
     ) -> None:
         assert work.outline
@@ -142,10 +142,10 @@ class Replays(dict[tuple[Hashable, ...], Replay]):
 
     def learn(self, key: tuple[Hashable, ...], operands: Sequence[Any]) -> Replay | None:
         """Make and keep the replay for these operands. None if the launch does not serve them."""
-        described = [describe(x) or x for x in operands]
+        described: list[Any] = [describe(x) or x for x in operands]
         if list(map(self._kind, described)) != self._kinds:
             return None
-        by_slot = dict(zip(self._slots, described, strict=False))
+        by_slot: dict[int, Any] = dict(zip(self._slots, described, strict=False))
         slots = [*range(self.outline.arguments), *self.outline.outs]
         sizes = self._measure(*map(by_slot.get, slots))
         written = (by_slot[x.slot] for x in self.work.footprints if x.written)
