@@ -77,8 +77,12 @@ class Mx(ScaledLayout):
         return {"codes": codes, "scale": Part("_scale", np.uint8, _per_row(shape, self.block))}
 
     def encode(self, x: Array, importance: Array | None, constants: Arrays) -> Arrays:
+        height = len(x)
+        if importance is None and self.bits == 4:
+            x, importance = weighted_by_magnitude(x, self.block)
         blocks = _searched(x, self._format, importance)
-        return {"codes": blocks.data, "scale": blocks.scales.view(np.uint8)}
+        scale = blocks.scales.view(np.uint8).reshape(height, -1)
+        return {"codes": blocks.data.reshape(height, -1), "scale": scale}
 
     def choose_scales(self, x: Array, importance: Array | None, constants: Arrays) -> Arrays:
         return {"scale": self.encode(x, importance, constants)["scale"]}
