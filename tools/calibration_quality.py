@@ -37,7 +37,6 @@ from fastops.checkpoints._calibration.options import DEFAULT_TOKENS, SampleOptio
 from fastops.checkpoints._calibration.streams import Stream
 from fastops.checkpoints._containers.checkpoint import read_checkpoint
 from tests.checkpoints import smollm
-from tests.checkpoints.support import write_imatrix
 from tools.checkpoint_quality import write_importance
 
 CONTEXT = 512
@@ -117,10 +116,18 @@ class Study:
         def make(path):
             kind = json.loads((self.source / "config.json").read_bytes())["model_type"]
             names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[kind.upper()], 1000)
-            vectors = load_file(self.importance()).items()
-            write_imatrix(
-                path, {names.get_name(n, [".weight"]): x.numpy()[None] for n, x in vectors}
-            )
+            writer, (count, length) = gguf.GGUFWriter(path, "imatrix"), self.sample().shape
+            writer.add_array("imatrix.datasets", ["sample"])
+            writer.add_uint32("imatrix.chunk_count", count)
+            writer.add_uint32("imatrix.chunk_size", length)
+            for name, means in load_file(self.importance()).items():
+                name = names.get_name(name, [".weight"])
+                writer.add_tensor(f"{name}.in_sum2", means.numpy()[None] * (count * length))
+                writer.add_tensor(f"{name}.counts", np.float32([[count * length]]))
+            writer.write_header_to_file()
+            writer.write_kv_data_to_file()
+            writer.write_tensors_to_file()
+            writer.close()
 
         return made(self.folder / f"imatrix-{self.sample_tokens}.gguf", make)
 
