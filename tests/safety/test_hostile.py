@@ -200,6 +200,23 @@ for thread in threads:
     assert run(script) == ["0"] * 6
 
 
+def test_fork_while_another_thread_imports_numba(tmp_path):
+    run("check()", FASTOPS_CACHE_DIR=tmp_path)
+    script = """
+signal.alarm(120)
+check()  # Its kernel is in the cache, so numba is not imported yet.
+assert "numba" not in sys.modules
+fresh = lambda: fastops.fuse(lambda x: x ^ int.from_bytes(os.urandom(3)))(X[:9])
+(thread := threading.Thread(target=fresh)).start()
+while thread.is_alive() and "numba.core.errors" not in sys.modules:
+    time.sleep(0.001)
+if not (child := os.fork()):
+    os._exit(0)
+print(os.waitpid(child, 0)[1])
+"""
+    assert run(script, FASTOPS_CACHE_DIR=tmp_path) == ["0"]
+
+
 @pytest.fixture
 def homeless(tmp_path):
     """Variables for a home that not even root can write to: it is under a regular file."""

@@ -5,6 +5,7 @@ its folder is damaged or read-only. Importing numba takes longer than everything
 script asks of fastops, so numba is imported only on a cache miss.
 """
 
+import logging  # noqa: F401 - Its fork hook must be registered before those below.
 import marshal
 import os
 import sys
@@ -26,7 +27,8 @@ _addresses: dict[str, list[int]] = {}
 _lock = threading.RLock()
 
 # A child must not inherit an engine that another thread is half-way through changing. These
-# hooks run in reverse, which is the order in which the two locks are taken.
+# hooks run in reverse, which is the order in which the two locks are taken. The lock of `logging`
+# comes last, since numba logs while a thread holds these two.
 _forks.hold_across_fork(llvm.ffi.lib._lock._lock)
 _forks.hold_across_fork(_lock)
 
