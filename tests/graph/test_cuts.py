@@ -220,3 +220,17 @@ def test_written_operands_that_interleave():
     swap(expected[::2], expected[1::2])
     fastops.fuse(swap)(x[::2], x[1::2])
     assert_same_bits(x, expected)
+
+
+def test_a_number_is_assigned_at_any_length():
+    def function(x):
+        y = x * 2
+        y[-3], y[1:4] = 0, 0.5
+        return y
+
+    fused = strict(function)
+    for length in (50, 50, 50, 51, 200, 5, 3):
+        x = GRID.ravel()[:length]
+        assert_same_bits(fused(x), function(x))
+    with pytest.raises(IndexError):
+        fused(GRID.ravel()[:2])
