@@ -145,7 +145,7 @@ def test_what_transformers_would_misread_is_written_only_for_vllm():
     assert_refused("quantize in out --scheme nvfp4", "transformers", "global scales", "--for vllm")
     assert_refused("quantize in out --scheme nvfp4 --for transformers", "global scales")
     assert_refused("quantize in out --scheme int4 --keep *.experts.1.*", "experts.1")
-    assert_refused("quantize in out --scheme int8 --dynamic-activations", "only packed")
+    assert "only packed" in run("quantize in int8 --scheme int8 --dynamic-activations").stderr
     assert "transformers" in run("quantize in out --scheme nvfp4 --for vllm").stderr
 
 

@@ -103,7 +103,7 @@ def _of_transformers(model: Model, choices: list[Choice]) -> Iterator[Verdict]:
             yield Verdict("misreads", f"it drops the global scales of experts in nvfp4; {way}")
         elif layout.name == "int8" and not schemes.is_packed(layout):
             way = "leave out --dynamic-activations"
-            yield Verdict("misreads", f"it reads experts in int8 only packed; {way}")
+            yield Verdict("raises", f"it reads experts in int8 only packed; {way}")
     yield from _of_either(model, choices, "transformers")
 
 

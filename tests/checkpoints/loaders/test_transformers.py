@@ -94,7 +94,7 @@ def test_stacked_experts():
     torch.testing.assert_close(found.gate_up_proj, expected.gate_up_proj, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("scheme", ["fp8_block", "mxfp8"])
+@pytest.mark.parametrize("scheme", ["fp8_block", "mxfp8", "int8 --dynamic-activations"])
 def test_the_warning_about_experts_still_holds(scheme):
     save_tiny("in", "mixtral")
     assert "transformers will raise" in run(f"quantize in out --scheme {scheme}").stderr
@@ -102,10 +102,9 @@ def test_the_warning_about_experts_still_holds(scheme):
         load_model("out")
 
 
-@pytest.mark.parametrize("options", ["nvfp4", "int8 --dynamic-activations"])
-def test_the_refusal_of_experts_still_holds(options):
+def test_the_refusal_of_experts_still_holds():
     save_tiny("in", "mixtral")
-    assert "compute something else" in run(f"quantize in out --scheme {options} --for vllm").stderr
+    assert "compute something else" in run("quantize in out --scheme nvfp4 --for vllm").stderr
     with pytest.raises(AssertionError):
         assert_runs_as_dequantized("out")
 
