@@ -75,6 +75,14 @@ def test_a_tied_head_that_the_file_lacks_is_ignored():
     assert group_of("out", "distilbert.transformer.layer.0.ffn.lin1")
 
 
+def test_a_tied_layer_whose_name_ends_in_a_number_is_ignored():
+    names = ("bbox_predictor.layers.0", "model.decoder.query_scale.layers.0")
+    write_folder("in", matrices(*names), model_type="dab-detr")
+    run("quantize in out --scheme fp8")
+    assert group_of("out", "model.decoder.bbox_embed.layers.0") is None
+    assert group_of("out", names[1])
+
+
 def test_a_tied_head_stays_floats_even_if_asked_for():
     write_folder("in", llama(), tie_word_embeddings=True)
     report = checkpoints.quantize("in", "out", "fp8", overrides={"lm_head": "fp8"})

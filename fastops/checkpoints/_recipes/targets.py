@@ -56,7 +56,7 @@ class Patterns:
 
     def of_template(self, template: str, prefix: str) -> set[str]:
         """For a layer that the file lacks. It gets no target if it may be one of the others."""
-        if "#" in template and template[template.index("#") :] in self._templates:
+        if "#." in template and template[template.index("#.") :] in self._templates:
             return set()
         if template_of(template) in self._templates:
             return {_whole(template), _whole(f"{prefix}.{template}")}
