@@ -87,7 +87,7 @@ def misfits(sources: Sources, space: Space, inner: Sequence[Axis]) -> set[Unpack
 
 
 def store_unpacked(sources: Sources, x: Unpacked) -> None:
-    """Decode `x` into its home. The arrays that it reads must be stored already."""
+    """Decode `x` into the array allotted to it. The arrays that `x` reads must be stored."""
     program, target = _storing(x, "store", x.value), _moved(sources.view(x), x.axis)
     views = [
         without_gaps(sources.schedule, _placed(sources, source, len(target.shape), x.axis), port)
@@ -153,8 +153,8 @@ class _Packing:
             return None
         view = self._view(source)
         if not view.shape or view.steps(0)[-1] == 0:
-            # As a plain input, a packing kernel would stage this to clear the lanes past a row's
-            # end.
+            # The input is constant along a row. If it were read as "plain", a packing kernel would
+            # copy it to a buffer just to clear the lanes past the row's end.
             return "shared" if span == 1 and port.role == "array" and not must_pad else "plain"
         if span == 1:
             return "plain"
@@ -233,8 +233,8 @@ def may_live_in(x: Unpacked | Packed, view: View) -> bool:
 
 
 def store_packed(sources: Sources, x: Packed) -> None:
-    """Fill the homes of a packer's outputs. The arrays that its terms read must be stored
-    already.
+    """Fill the arrays allotted to a packer's outputs. The arrays that the packer's terms read must
+    be stored already.
     """
     if 0 not in sources.shape_of(x.extent):
         _Packing(sources, x.outputs[0]).fill()

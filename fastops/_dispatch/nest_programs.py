@@ -15,7 +15,7 @@ from fastops._trace.trace import Derived, Source, plain_axes
 
 
 def _values(steps: tuple[Step, ...]) -> list[Value]:
-    """Each step's value, on inputs whose sources are the leaves' numbers."""
+    """Each step's value. An input's source is the index of its leaf: see `placement.Step`."""
     values: list[Value] = []
     for value, inputs, reduced in steps:
         chosen = {
@@ -48,7 +48,7 @@ class NestPrograms:
         return Program(self._name, [(value, Port(value.lane)) for value in raw])
 
     def _plain(self, value: Value) -> Program:
-        """One value, with the trace's own sources."""
+        """A program that stores one value, whose inputs keep the sources that the trace gave."""
         return self._program([value])
 
     def _placed(self, steps: tuple[Step, ...], outputs: tuple[int, ...]) -> Program:
@@ -63,7 +63,9 @@ class NestPrograms:
         first: bool,
         last: bool,
     ) -> Program:
-        """See `reduce_in_passes`. Without steps, the first pass too reads its terms from memory."""
+        """The program for one pass of `reduce_in_passes`. The first pass computes its terms from
+        `steps`, if there are any. Every other pass reads its terms from memory.
+        """
         if first and steps:
             values = _values(steps)
             inputs = [values[~i] for i in terms]

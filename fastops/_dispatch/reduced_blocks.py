@@ -41,9 +41,10 @@ def cut_blocks(space: Space, x: Reduced) -> Placement:
 def block_views(
     space: Space, x: Reduced, views: list[View], targets: list[View]
 ) -> list[tuple[list[View], Shape, list[View]]]:
-    """Views and their shape, with the reduced axes last, and targets with just the others.
+    """A list of (inputs, shape, outputs), one for each loop that the reduction needs.
 
-    An axis whose last block is short gives two of these: the whole blocks, and the short one.
+    The inputs and the shape have the reduced axes last. The outputs have only the kept axes. An
+    axis whose last block is short needs two loops: one for the whole blocks, and one for the rest.
     """
     axes, rows = flat(space.root), flat(cut_blocks(space, x))
     ragged = {

@@ -1,7 +1,8 @@
 """The arrays that a fused function sees. They record their steps, and can give values at any time.
 
-The graph has no assignments, so this keeps what NumPy's arrays have beside their values: which of
-them share memory, and how that memory is laid out.
+The graph has only values and no assignments, so these classes track the rest of a NumPy array's
+state: which arrays share memory, and how that memory is laid out. The "plain function" is the
+user's function as it would run without `@fuse`.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 class Memory:
     """The memory of one array of the plain function, which all views of that array share."""
 
-    array: Any = None  # the operand that has it, or None until it is computed
+    array: Any = None  # the real array that holds this memory, or None until it is computed
     given: Any = None  # that operand as the function's caller knows it, such as a tensor
     node: int | None = None  # its present values; None until the graph reads `array`
     position: int | None = None  # of `array` among the graph's operands
@@ -33,7 +34,8 @@ class Memory:
 
     def __init__(self, dtype: np.dtype[Any], shape: Shape, is_derived: bool) -> None:
         self.dtype, self.shape = dtype, shape
-        # Whether it follows from an array argument. Needing the values of any other is no break.
+        # Whether the values depend on an array argument. Computing values that depend on none does
+        # not count as a break: see `breaks`.
         self.is_derived = is_derived
 
 
@@ -45,7 +47,7 @@ class Lazy(Tracer):
     dtype: np.dtype[Any]
     ndim: int
     like: Any = None  # another library's array, if the plain function has one of its kind here
-    successor: Any = None  # what the function goes on with in its place, once there is such a thing
+    successor: Any = None  # the array that has replaced this one, after a break or a selection
 
     if TYPE_CHECKING:
 

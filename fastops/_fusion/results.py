@@ -20,7 +20,9 @@ _END = "the function has returned"
 
 
 def _detach_views(tape: Tape, live: list[Recorded]) -> None:
-    """Compute a view alone where its base is not needed, or where it could not be taken of it."""
+    """Give a view memory of its own if nothing else needs its base, or if its base may not be a
+    NumPy array, of which the view could be taken afterwards.
+    """
     views = [x for x in live if x.path]
     if views:
         tape.note_lengths()
@@ -102,7 +104,9 @@ def release(tape: Tape, result: Any, search: bool = True) -> None:
 
 
 def abandon(tape: Tape) -> None:
-    """End a call that computes nothing. What it has cached, such as `np.ones(n)`, must be real."""
+    """End a call without computing its results. Arrays that the function has stored elsewhere and
+    that need no argument, such as a cached `np.ones(n)`, are still made real.
+    """
     if not tape.escapes:
         return
     live = tape.live()
@@ -205,7 +209,7 @@ class Finish(NamedTuple):
 
 
 class Refill(NamedTuple):
-    """Puts the arrays of `out`, as a launch returns them, in those containers."""
+    """Puts the arrays of `out` in the containers that the function has returned."""
 
     nesting: Any
 
@@ -247,7 +251,7 @@ def into_out(tape: Tape, nesting: Any, results: list[Recorded], out: Any) -> Any
 
 
 def intercept(tape: Tape, nesting: Any, results: list[Recorded], out: Any) -> NoReturn:
-    """Hand `plan` or `validate` the request, with all that was captured fixed in it."""
+    """Raise the request to `plan` or `validate`. Operands that are not arguments stay fixed."""
     if not all(x.dtype.isnative for x in results) and out is None:
         raise tape.refusal("the results of a plan are in the machine's byte order")
     for x in tape.arguments:
@@ -261,7 +265,7 @@ def intercept(tape: Tape, nesting: Any, results: list[Recorded], out: Any) -> No
     for memory in tape.sources:
         is_borrowed = type(memory.array) is np.ndarray and not isinstance(memory.given, np.ndarray)
         if is_borrowed and memory.position not in taken:
-            # A tensor may give its memory up.
+            # The plan keeps a copy, since a captured tensor may later free its memory.
             args[memory.position] = memory.array.copy()  # type: ignore[index]
     is_bare = nesting == _Leaf(False) or (type(nesting) is _Leaf and out is not None)
     options = () if is_bare else (Finish(nesting),)

@@ -1,7 +1,8 @@
 """The record of one call of a fused function: its graph, and the real arrays that it reads.
 
-Between two flushes the graph reads real arrays as they were at the first, and the function's writes
-to them wait. So a flush must come before anything else could read or write those arrays.
+A flush runs the graph recorded so far and starts a new one. The graph reads real arrays as they
+were at the last flush, and the function's writes to them wait for the next. So a flush must come
+before anything else could read or write those arrays.
 """
 
 from __future__ import annotations
@@ -36,8 +37,8 @@ if TYPE_CHECKING:
     from fastops._fusion.explanation import Log
     from fastops._fusion.reads import Reads
 
-# A kernel has 192 ports for numbers, and most steps make one or two of a number. Any more numbers
-# than this are compiled in.
+# A kernel has 192 ports for numbers, and most steps need one or two ports for each number. Numbers
+# beyond this count are compiled in as constants.
 MAX_NUMBERS = 96
 # NumPy does the arithmetic on a captured array up to this size, unless it meets a lazy one.
 SMALL_BYTES = 1 << 16
@@ -90,7 +91,7 @@ class Tape:
     has_only_sequences = False  # whether lists of numbers are the only arrays among the arguments
     is_closed = False
     indexings = 0  # how often the function has indexed an array
-    lengths: frozenset[int] = frozenset()  # the longest of each shape that the function has seen
+    lengths: frozenset[int] = frozenset()  # the longest axis of each shape the function has read
     refused: FastopsError | None = None
     reads: Reads | None = None  # what the call reads from outside, while a shortcut may follow
     log: Log | None = None  # for `explain`
@@ -100,17 +101,17 @@ class Tape:
         if type(backend) is Intercept:
             self.is_planning = self.is_valueless = True
         self.arrays: list[weakref.ref[Recorded]] = []
-        self.deferred: list[weakref.ref[Lazy]] = []  # those whose shapes depend on values
+        self.deferred: list[weakref.ref[Lazy]] = []  # arrays whose shapes depend on values
         self.known: dict[int, weakref.ref[Recorded]] = {}  # by the `id` of their real arrays
         self.arguments: list[Recorded] = []
         self.sequences: dict[int, Any] = {}  # by `id`, the arguments that are lists of numbers
-        self.planned_sequences: dict[int, Recorded] = {}  # likewise, their arrays in a plan
-        self.used_sequences: set[int] = set()  # the positions of those that a plan takes
-        self.lifted: list[Memory] = []  # all that `lift` has met, while a shortcut may follow
+        self.planned_sequences: dict[int, Recorded] = {}  # by `id`, each list's array in a plan
+        self.used_sequences: set[int] = set()  # operand positions of the lists that a plan reads
+        self.lifted: list[Memory] = []  # what `lift` has met, kept only to build a shortcut
         self.escapes = Escapes()
         self.graph = Graph()
-        self.sources: list[Memory] = []  # whose arrays the graph reads
-        self.written: list[Memory] = []  # whose arrays wait for new values
+        self.sources: list[Memory] = []  # the memories whose arrays the graph reads
+        self.written: list[Memory] = []  # the memories whose arrays wait for new values
         self.room = MAX_NUMBERS  # how many more numbers may become operands
 
     @property
@@ -125,8 +126,9 @@ class Tape:
         return "That step has no gradient; detach the tensor, or use torch.no_grad"
 
     def refusal(self, message: str, kind: type[FastopsError] = FastopsTypeError) -> FastopsError:
-        """An error for what the plain function would have done. It ends the call even if the
-        function catches it, since the function would then go another way than the plain one."""
+        """An error for a step that works unfused but cannot be fused. The error ends the call even
+        if the function catches it, since catching it takes a path that the unfused call would not.
+        """
         self.refused = error = refusal(self.name, message, kind)
         return error
 
@@ -291,7 +293,7 @@ class Tape:
         return found
 
     def compute(self, new: list[Memory], cause: str, out: Any = None, alone: bool = False) -> Any:
-        """Compute these memories and make the waiting writes; or, if `alone`, only the first."""
+        """Compute the memories in `new`. Unless `alone`, also make the waiting writes."""
         written = [] if alone else self.written
         # Kernels make arrays in the machine's byte order, so any other is written like an argument.
         for memory in [x for x in new if not x.dtype.isnative and out is None]:
@@ -368,7 +370,7 @@ class Tape:
         return all(y is x or y.memory.array is not None for y in self.live())
 
     def close(self) -> None:
-        """Let go of all arrays: a lazy one that could not be replaced still holds this."""
+        """Release all arrays, since a lazy array that outlives the call keeps this tape alive."""
         self.restart()
         self.is_closed = True
         self.arguments, self.lifted, self.sequences, self.escapes = [], [], {}, Escapes()

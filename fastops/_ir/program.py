@@ -27,7 +27,7 @@ class Port(NamedTuple):
 
     @property
     def is_coded(self) -> bool:
-        """Whether an element stands for several lanes, or for several values of one."""
+        """Whether one element in memory serves several lanes, or is a struct of several values."""
         return self.group > 1 or self.role == "struct"
 
     @property

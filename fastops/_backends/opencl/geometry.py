@@ -14,8 +14,10 @@ from fastops._ir.sizes import ceil_div
 # Offsets and positions within one launch fit an int32, padding included.
 MAX_BYTES = (1 << 31) - (1 << 20)
 MAX_POSITIONS = 1 << 30
-LARGE_BYTES = 16 << 20  # past the caches
-_LEAST_STREAMED = 16  # bytes of a vector; the next work-items fill the rest of its cache line
+LARGE_BYTES = 16 << 20  # A loop that moves this many bytes does not fit in the caches.
+# Only vectors of this many bytes or more are streamed. The next work-items fill the rest of a
+# cache line.
+_LEAST_STREAMED = 16
 _LONG_ROW = 32  # Padding a shorter row wastes more than it saves.
 _LONG_PROGRAM = 32  # instructions
 _SELDOM_CROSSED = 512  # In rows of this length, most warps have no vector that crosses a row's end.
@@ -50,7 +52,7 @@ class Rows(NamedTuple):
     team: int  # the work-items that share a row
     local: int  # the work-items of a group, or 0 if any number will do
     held: bool  # whether a row fits in its team's registers, and so is read once
-    depth: int  # of a sum's stack
+    depth: int  # the number of partial sums that can wait in a sum's balanced tree
     varying: frozenset[int]
 
 
@@ -66,7 +68,8 @@ class Variant(NamedTuple):
     addressings: tuple[Addressing, ...]
     rows: Rows | None = None
     tile: Tile | None = None
-    # Whether some vectors cross from one row to the next. The modes hold only for the others.
+    # Whether some vectors cross from one row to the next. If so, `addressings` describes only the
+    # vectors that stay within a row.
     crosses_rows: bool = False
 
     @property

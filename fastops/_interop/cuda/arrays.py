@@ -72,7 +72,7 @@ class Place:
         raise NotImplementedError
 
     def names(self, dtype: np.dtype[Any]) -> bool:
-        """Whether the library has arrays of this type on a GPU, with an element in each byte."""
+        """Whether the library has GPU arrays of this type that pack no two elements in a byte."""
         raise NotImplementedError
 
     def allocator(self, dtype: np.dtype[Any]) -> Allocator:

@@ -1,7 +1,9 @@
 """Rounds one layer: corrects its weights for the drift so far, and rounds them with feedback.
 
-Held-out tokens judge each run of rows. Where the outcome is worse there than the search with
-importance, it is tried again with far more damping and no correction, and then given up.
+The drift is the original model's activations less the quantized model's. Each run of rows is judged
+by its error on held-out tokens. If feedback does worse than the layout's own rounding with
+importance, the run is rounded again with far more damping and no correction. If that is worse too,
+the layout's own rounding is kept.
 """
 
 from collections.abc import Iterator
@@ -25,8 +27,8 @@ IMPORTANCE = "importance alone"
 UNREACHED = "no token reached it"
 FALLBACKS = (MORE_DAMPING, IMPORTANCE, UNREACHED)
 
-# Of the correction that is best for held-out tokens. Other texts differ more from the sample than
-# those tokens do.
+# Only this share of the correction that is best for the held-out tokens is applied, since other
+# texts differ more from the sample than those tokens do.
 _STEP = 0.85
 _RIDGE = 1.0
 _CAUTION = 10  # times the usual damping, for a second try
@@ -60,12 +62,13 @@ class Layer:
     """Rounds the matrices that have the inputs which `statistics` describe."""
 
     def __init__(self, statistics: Statistics, damping: float = 0.0) -> None:
-        """`damping` is added to the usual."""
+        """`damping` is added to the amount that `_damping` chooses."""
         moments, cross, self._held_out = statistics.finish()
         self._has_residual = statistics.has_residual
         self._moments: Array | None = None
         self._importance: Array | None = None
-        self._slopes: torch.Tensor | None = None  # of each column of the drift, by the inputs
+        # Row `i` holds the coefficients that predict column `i` of the drift from the inputs.
+        self._slopes: torch.Tensor | None = None
         if moments is None or not moments.isfinite().all() or not moments.diagonal().any():
             return
         self._moments = moments.cpu().numpy()
@@ -84,7 +87,7 @@ class Layer:
     def _corrected(
         self, weight: torch.Tensor, places: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """The weight to round, and what the uncorrected one misses on the held-out tokens."""
+        """The corrected weight, and the held-out outputs' drift with the uncorrected weight."""
         if self._held_out is None or self._held_out.drift is None:
             return weight, None
         inputs, drift = self._held_out
@@ -110,7 +113,7 @@ class Layer:
     def round(
         self, matrix: torch.Tensor, link: Link, layout: WritableLayout, constants: Arrays
     ) -> Iterator[Outcome]:
-        """Each run of the rows that `link` has in `matrix`, as the target's writer will ask."""
+        """Round `link`'s rows of `matrix`, in the same runs that the writer will ask for."""
         shape, grid = link.tensor.shape, grid_of(layout, constants)
         feedback = cache(partial(self._feedback, grid))
         for run in runs_of_rows(shape[-2:], layout.band(shape)):

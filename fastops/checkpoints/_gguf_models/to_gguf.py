@@ -36,7 +36,7 @@ class Origin(NamedTuple):
 
     names: tuple[str, ...]  # in the folder, with one for each expert of a stack
     transposed: bool  # whether the folder holds it as inputs by outputs
-    rows: Array | None  # row `i` is row `rows[i]` of the folder's, unless the order is the same
+    rows: Array | None  # row `i` is the folder's row `rows[i]`; None if the order is the same
 
 
 @dataclass(eq=False, kw_only=True)
@@ -57,7 +57,8 @@ def _text_config(folder: Checkpoint) -> Json:
 def _by_usual_names(folder: Checkpoint, family: Family, warnings: list[str]) -> dict[str, Tensor]:
     """The tensors under the family's names, with one matrix for each expert.
 
-    Each keeps the name that it has in the folder.
+    Only the keys are renamed: a tensor's own `name` stays as it is in the folder. A matrix that is
+    cut from a stack of experts is named by its key.
     """
     root, found = family.layers.partition(".")[0], {}
     for name, tensor in folder.tensors.items():
@@ -80,7 +81,7 @@ def _by_usual_names(folder: Checkpoint, family: Family, warnings: list[str]) -> 
         warnings.append(
             "the vision part was left out; llama.cpp's converter writes it with --mmproj"
         )
-    if family.model_type == "mixtral":  # transformers 5 may save it under its names in memory
+    if family.model_type == "mixtral":  # transformers 5 may save its in-memory tensor names
         pattern = re.compile(r"\.mlp\.|(?<=\d\.)(gate|up|down)_proj")
         return {pattern.sub(lambda match: _MIXTRAL[match[0]], n): t for n, t in found.items()}
     return found
