@@ -117,7 +117,10 @@ def _run_rule(call: Call, operands: Sequence[Any]) -> tuple[Traced, _Ledger]:
 def totals_of(
     call: Call, operands: Sequence[Any]
 ) -> tuple[list[Total], list[tuple[Callable[[int], bool], str]]]:
-    """What a rule asks for, and its limits. No total is among the operands."""
+    """The totals that a rule asks for, and its limits on the number of elements reduced.
+
+    `operands` are those that `Call` describes, without the totals.
+    """
     trace, traced = Trace(call.name, len(operands)), []
     for i, x in enumerate(operands):
         number = None if x is None else Scalar(trace, type(x), i)
@@ -139,7 +142,7 @@ def _round(*arguments: Any) -> tuple[Traced, ...]:
 
 
 def _multiply_states(*arguments: Any) -> tuple[Traced, ...]:
-    """The product of products' states along an axis."""
+    """Multiply the chunks' partial products along an axis. Each comes as its state's parts."""
     *parts, axis = arguments
     terms = tuple(part.value for part in parts)
     monoid = monoids.SCALED_PRODUCT if len(parts) == 2 else monoids.wrapping_product(terms[0].lane)

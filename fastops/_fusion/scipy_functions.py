@@ -44,14 +44,15 @@ _UFUNCS: dict[str, _Function] = {
 
 
 def enter_if_known(ufunc: np.ufunc) -> None:
-    """Give a ufunc its rule, if it is one of these."""
+    """Register a rule for `ufunc`, if it is one of the SciPy ufuncs in `_UFUNCS`."""
     name = ufunc.__name__
-    # Not `scipy.special` itself, where `zeta` is a Python function over two of these.
+    # The private module is searched because `scipy.special.zeta` is a Python function that wraps
+    # the ufuncs `_riemann_zeta` and `_zeta`.
     if name not in _UFUNCS or ufunc is not getattr(sys.modules.get(_MODULE), name, None):
         return
 
     def widened(tape: Tape, *args: Any, dtype: Any = None) -> Any:
-        """They come in float32 and float64. Which one a type takes depends on the release."""
+        """Cast the operands to float32 or float64, whichever this release of SciPy would use."""
         given = [as_lazy(tape, x) for x in args]
         kinds = [
             type(x) if type(x) in (int, float) else y.dtype

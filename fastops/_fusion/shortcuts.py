@@ -28,7 +28,7 @@ from fastops._interop import autograd, tensors
 
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any], Any, Any], Any]
 
-_MAX_CONSTANT_BYTES = 1 << 20  # of the arrays that the call has made without its arguments
+_MAX_CONSTANT_BYTES = 1 << 20  # the most that a shortcut keeps of arrays made without arguments
 
 
 class _NoShortcut(Exception):  # noqa: N818 - not an error
@@ -113,7 +113,7 @@ class _Writer:
         return reads.constant(value)
 
     def launch(self, operation: Any, args: tuple[Any, ...], out: str) -> list[str]:
-        """The launch's own shortcut is tried here, which saves a call."""
+        """Source lines that run `operation`. They try its back end's shortcut before `call`."""
         given, name = "".join(f"{self.operand(x)}, " for x in args), self._reads.constant(operation)
         return [
             f"r = {name}.recent(a := ({given}), {out}, (), backend, settings.active)",
@@ -121,7 +121,7 @@ class _Writer:
         ]
 
     def guard_writes(self) -> None:
-        """Had the written arrays shared memory with others, the call would have gone otherwise."""
+        """Require that no written array overlaps another array, as in the recorded call."""
         reads, done = self._reads, set()
         for memory in self._written:
             if (name := reads.names.get(id(memory.given))) is None:
@@ -187,7 +187,7 @@ def _compiled(source: str) -> CodeType:
 def shortcut_of(
     tape: Tape, new: list[Memory], written: list[Memory], returned: Any, finish: Any = None
 ) -> Shortcut | None:
-    """For a call that has made its last launch. With `out`, `finish` builds the result."""
+    """The shortcut of a finished call, or None. With `out`, `finish` builds the result."""
     reads = tape.reads
     assert reads is not None
     writer = _Writer(tape, reads, new, written)
@@ -210,7 +210,8 @@ def shortcut_of(
             reads.require(f"{reads.constant(default)}() is {reads.constant(default())}")
         if tensor.requires_grad or autograd.mode.gives_tensors:
             reads.require(f"is_tracked({reads.names[id(tensor)]}) is {autograd.is_tracked(tensor)}")
-    # A step whose result is unused is in no launch, which would then miss its errors.
+    # A step whose result is unused is in no launch, so nothing would check its shapes for other
+    # lengths. Such a call's shortcut serves only the recorded lengths.
     is_checked = len(live_nodes(tape.graph.nodes, reads.roots)) == len(tape.graph.nodes)
     if is_checked and not reads.needs_lengths:
         for x in tape.arguments:

@@ -29,7 +29,7 @@ _MAX_SEARCHED = 16
 
 
 def _reductions(traits: Traits) -> list[Any]:
-    """The reductions of a rule that has only plain ones, over one operand and the same axes."""
+    """A rule's reductions if all read one operand over the same whole axes, or else no items."""
     trace, axes = traits.trace, dict.fromkeys(traits.reduced_axes)
     if trace.faults or traits.several or traits.is_random:
         return []
@@ -42,7 +42,7 @@ def _reductions(traits: Traits) -> list[Any]:
 
 
 def _has_slices(x: Array, axes: frozenset[int]) -> bool:
-    """Whether an array is made of parts, or of short runs, along these axes from its end."""
+    """Whether `x` is a join, or a view of closely spaced windows, along these negative axes."""
     pending, searched = [x], 0
     while pending and searched < _MAX_SEARCHED:
         x, searched = pending.pop(), searched + 1
@@ -62,7 +62,11 @@ def _has_slices(x: Array, axes: frozenset[int]) -> bool:
 
 
 def should_unroll(traits: Traits, inputs: Sequence[Any], shape: Shape) -> bool:
-    """`shape` is the result's. One that keeps its axes is broadcast back, in the same rows."""
+    """Whether to write a reduction out. `shape` is the shape of its result.
+
+    A reduction with `keepdims` is left alone, since its result is usually broadcast back over the
+    same rows.
+    """
     x, *others = inputs
     axes = traits.reduced_axes
     if not (axes and isinstance(x, Array) and 0 < len(shape) < len(x.shape)) or any(others):
@@ -81,7 +85,7 @@ def slices(traits: Traits, lengths: Shape, rank: int) -> Iterator[Index]:
 
 
 def _in_pairs(op: str, terms: list[Value]) -> Value:
-    """The order of every sum: neighbours in pairs, and an odd one waits for the next round."""
+    """Merge neighbours in pairs, as all sums do. An odd last term waits for the next round."""
     while len(terms) > 1:
         pairs = zip(terms[::2], terms[1::2], strict=False)
         merged = [a + b if op == "add" else larger(a, b) for a, b in pairs]

@@ -115,7 +115,7 @@ class Over:
     def product(
         self, found: Accumulation, finish: Callable[[State], Value], format: Format
     ) -> Traced:
-        """`finish` of the product's state. A product is no sum or maximum, so it is a sweep."""
+        """Multiply the terms and apply `finish`. Reducers only add or take maxima, so it sweeps."""
         terms = scan_rules.only_where(found, self.wanted).terms
         if not self.axes:
             return combine(format, finish(terms), self.x)
@@ -126,7 +126,7 @@ class Over:
         return position(self.x, self.axes[0]) if len(self.axes) == 1 else self.x.index()
 
     def beside(self, inner: Traced) -> Self:
-        """The same axes, for values that also depend on an earlier reduction."""
+        """A copy for reducing values that depend on `inner`, an earlier result, as well as `x`."""
         return replace(self, x=combine(self.x.format, self.x.value, self.x, inner))
 
     def require(self, fits: Callable[[int], bool], problem: str) -> None:

@@ -21,8 +21,9 @@ from fastops._ir.values import Lane
 # The emitter writes vectors, but a sweep uses only one lane. Compilers drop the other lane.
 _WIDTH = 2
 _TEAMS = (128, 64, 32, 16)
-_WARP = 32  # a smaller team is only for devices that have no larger
-_LEAST_STAGED = 192  # the elements of a row that are worth a team
+# A team is the work-items that share a row. It is smaller than a warp only if no larger team fits.
+_WARP = 32
+_LEAST_STAGED = 192  # A shorter row is not worth a team.
 # The depths of a scan's stack that kernels are built for. Only the last has 64-bit indices.
 _FEW_LEVELS, _LEVELS, LEVELS_OF_HUGE_ROWS = 12, 27, 33
 _LOCAL_BYTES = 30 << 10  # every device has 32 KiB of local memory
@@ -59,7 +60,10 @@ def default_sweep_tuning(loop: Loop, sweep: Sweep, device: Device) -> Tuning:
 def lay_out_sweep(
     loop: Loop, sweep: Sweep, device: Device, tuning: Tuning, starts: Mapping[int, int | None]
 ) -> Geometry:
-    """The numbers are those of `lay_out_rows`. A port is a "row" if its elements lie in order."""
+    """Map a sweep onto work-items. The geometry's `numbers` are ordered as in `lay_out_rows`.
+
+    A port is addressed as a "row" if its elements are contiguous along the swept axis.
+    """
     *outer, columns, length = loop.shape
     addressings, misaligned = [], False
     for i, (access, port) in enumerate(zip(loop.accesses, sweep.ports, strict=True)):

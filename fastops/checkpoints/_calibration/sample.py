@@ -18,13 +18,13 @@ from fastops.checkpoints._calibration.streams import check_runs
 
 _LENGTH = 256  # tokens in a sequence
 _WRITTEN_AT_ONCE = 64  # sequences. Each step of writing reads all the weights.
-_MOST_CHARACTERS = 16  # that a token has on average, in any usual text
+_MOST_CHARACTERS = 16  # No usual text averages more characters than this for each token.
 # From a random first token, a model mostly writes prose. These lead it to other kinds of text.
 _OPENINGS = ("import", "#include <", "def", "function", "class", "# ", "{\n", "Problem:")
 
 
 def progress_bar(label: str, total: int, shown: bool) -> "tqdm[Any]":
-    """It is on standard error, if that is a terminal."""
+    """A progress bar on standard error. It is hidden unless that is a terminal."""
     form = "{l_bar}{bar}| {elapsed}<{remaining}"
     hidden = None if shown else True
     return tqdm(desc=label, total=total, bar_format=form, smoothing=0, leave=False, disable=hidden)
@@ -67,7 +67,7 @@ def _chat_opening(tokenizer: Any) -> list[int]:
 
 
 def _openings(model: Model, count: int, length: int, random: torch.Generator) -> list[list[int]]:
-    """Of every four sequences, one opens a chat, one other text, and two have a random token."""
+    """Each sequence's first tokens: a chat, one of `_OPENINGS` or, for half, a random token."""
     tokenizer, known = model.tokenizer, min(model.vocabulary, len(model.tokenizer))
     start, chat = _start(tokenizer), _chat_opening(tokenizer)
     openings = []
@@ -145,6 +145,6 @@ def sample_of(
 
 
 def batches_of(model: Model, sample: torch.Tensor) -> list[torch.Tensor]:
-    """Each is large enough to keep the device busy."""
+    """Split the sample into batches that are large enough to keep the device busy."""
     tokens = 8192 if model.device.type == "cuda" else 1024
     return list(torch.split(sample, max(tokens // sample.shape[1], 1)))

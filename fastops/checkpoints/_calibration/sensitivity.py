@@ -117,7 +117,7 @@ class _Passes:
 def sensitivities(
     model: Model, tensors: Iterable[Tensor], sample: torch.Tensor, progress: bool
 ) -> dict[str, Sensitivity]:
-    """For each of `tensors` that the model uses. An expert that no token reached has zeros."""
+    """The sensitivity of each tensor that the model uses. An unreached expert's is all zeros."""
     passes, random = _Passes(model, tensors), torch.Generator().manual_seed(0)
     sample = sample[: math.ceil(_TOKENS / sample.shape[1])]
     batches = torch.split(sample, math.ceil(_BATCH_TOKENS / sample.shape[1]))

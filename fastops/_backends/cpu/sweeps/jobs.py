@@ -18,11 +18,16 @@ from fastops._ir.sizes import at_least, at_most, ceil_div
 from fastops._ir.sweeps import BLOCK, Sweep
 
 _TINY_SCAN, _TINY_WINDOW = 8, 80  # shorter rows are gathered side by side
-_FEW_ELEMENTS = 48  # one kernel serves every layout of so few, since compiling takes far longer
-_TILE_ELEMENTS = 8192  # along rows
-_STEP_BYTES = 4096  # across rows, the most that a tile has of one step
-_LEAST_SPAN = 512  # across rows; a shorter span of windows would mostly read what precedes it
-_LEAST_STREAMED = 1024  # elements in order, if a partial vector ends them
+# Loops this small share one kernel for all layouts, since compiling takes far longer than running.
+_FEW_ELEMENTS = 48
+_TILE_ELEMENTS = 8192  # the size of a tile, where vectors lie along rows
+# Where vectors lie across rows, a tile has at most this many bytes at one position of its rows.
+_STEP_BYTES = 4096
+# Where vectors lie across rows, a tile of windows spans at least this many positions. A shorter
+# tile would mostly read the elements that precede it.
+_LEAST_SPAN = 512
+# A run of elements that ends in a partial vector is streamed only if it is at least this long.
+_LEAST_STREAMED = 1024
 _PAD = 16  # elements, so that the steps in the scratch memory do not share the cache's sets
 
 
@@ -78,7 +83,7 @@ def _kernel_for(loop: Loop, sweep: Sweep) -> _Kernel:
 
 
 def _tile(loop: Loop, sweep: Sweep, variant: Variant, threads: int) -> tuple[int, int]:
-    """A tile's rows, and its span of their length."""
+    """How many rows a tile has, and how many elements of each row."""
     *outer, rows, length = loop.shape
     span = sweep.run or length
     if not variant.across and interleaves_rows(loop):  # these few rows share their cache lines
