@@ -39,7 +39,7 @@ class MisfitError(Exception):
 
 
 class Count(NamedTuple):
-    """The origin of the number of elements in a reduction."""
+    """The `origin` of the leaf that gives a reduction its number of elements."""
 
     number: int
 

@@ -43,7 +43,7 @@ def node_of(tape: Tape, given: Any) -> int:
 
 
 def as_recorded(tape: Tape, given: Any) -> Recorded:
-    """What `np.asarray` makes of it."""
+    """The lazy array for what `np.asarray(given)` would give."""
     if isinstance(given, Recorded):
         return given
     if type(given) in (int, float):
@@ -77,7 +77,10 @@ def record(tape: Tape, operation: Any, options: tuple[Any, ...], args: Sequence[
 
 
 def _check_integers(operation: Any, options: Any, args: Sequence[Any], result: Any) -> None:
-    """A launch would raise for a Python integer that does not fit, but too late to be caught."""
+    """Refuse a Python integer that does not fit, while the user's function can catch the error.
+
+    The launch would raise too, but only after the function has moved on.
+    """
     dtype = result.dtype
     if not hasattr(operation, "arity") or operation.name == "clip" or options[1] is True:
         return

@@ -104,7 +104,8 @@ class Value:
         size = larger(self, -self)
         if self.lane.bits > 8:
             return size
-        # NVIDIA's compiler has taken a byte's sign from the bits beside it, so none is asked for.
+        # NVIDIA's compiler can take a signed byte's sign from the bits beside it. So on its GPUs,
+        # the magnitude is computed from unsigned bytes alone.
         byte = self.view(self.lane.unsigned)
         return either("ptx", smaller(byte, -byte).view(self.lane), size)
 

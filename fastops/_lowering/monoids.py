@@ -10,7 +10,7 @@ from fastops._lowering.float_parts import frexp, ldexp
 
 @cache
 def sums(*lanes: Lane) -> Monoid:
-    """A sum in each part. The sign of a float sum that is zero is up to the target."""
+    """A state with one sum for each of `lanes`. A zero float sum's sign depends on the target."""
 
     def merge(earlier: State, later: State) -> State:
         return tuple(a + b for a, b in zip(earlier, later, strict=True))

@@ -59,7 +59,10 @@ class Call(NamedTuple):
     def gradients(
         self, saved: Sequence[Any], needed: Sequence[bool], of_results: Sequence[Any]
     ) -> list[torch.Tensor | None]:
-        """Those of the `needed` tensors. `saved` has the tensors that it reads, and else None."""
+        """The gradients of the `needed` tensors, from the gradients `of_results`.
+
+        `saved` has each tensor that the backward pass reads, and None in place of the others.
+        """
         given = tuple(i for i, g in enumerate(of_results) if g is not None)
         if not given:
             return [None] * sum(needed)

@@ -28,7 +28,7 @@ from fastops._ir.values import (
 )
 from fastops._lowering.blocks.fields import Stored, code_of, write_codes, write_nibbles
 
-_WHOLE = 1.5 * 2**23  # a sum with this has no fraction bits
+_WHOLE = 1.5 * 2**23  # Adding this to a small float32 rounds it to a whole number.
 _TINY = 2.0**-40  # stands for an extent of zero; far below any float16 scale
 # This is added to each relative weight, so that elements without importance still break ties.
 _LEAST_WEIGHT = 2.0**-30

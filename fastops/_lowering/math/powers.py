@@ -94,7 +94,8 @@ SHORT_EXPONENTS: Forms = {
 def power(x: Value, y: Value, forms: Forms) -> Value:
     """`x ** y`. Each lane picks its own form, so the bits do not depend on broadcasting `y`."""
     x, y = x.loose, y.loose
-    # This NaN marks the lanes without a short form, since no form makes it of a number.
+    # The NaN with all bits set marks the lanes without a short form. No form returns that NaN
+    # unless its input is NaN.
     short = missing = const(-1, x.lane.signed)
     for exponent, form in forms.items():
         short = rarely(y.eq(exponent), form(x).bits, short)

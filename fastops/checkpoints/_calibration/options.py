@@ -31,7 +31,7 @@ class SampleOptions(NamedTuple):
 
 
 def _checked(text: PathLike | None, tokens: int, seed: int) -> SampleOptions:
-    """Also checks that the packages which run a model are installed."""
+    """Validate the sample's options, and check that the packages to run a model are installed."""
     path = None if text is None else Path(text)
     if path and (path.is_dir() or not path.exists()):
         raise MissingFileError(f"the text {path} is not a file")

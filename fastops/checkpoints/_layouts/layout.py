@@ -22,7 +22,7 @@ def ceil_divide(a: int, b: int) -> int:
 
 
 def transposed(x: Array) -> Array:
-    """In C order."""
+    """A copy of `x.T` in C order."""
     return fastops.cast(x.T, x.dtype, order="C")
 
 
@@ -40,7 +40,7 @@ class Rows(NamedTuple):
 
     @property
     def elements(self) -> tuple[int, int]:
-        """Their range in the whole weight."""
+        """The range of these rows' elements in the flattened weight."""
         height, width = self.weight_shape[-2:]
         before = self.matrix * height
         return (before + self.first) * width, (before + self.last) * width
@@ -50,7 +50,7 @@ class Rows(NamedTuple):
 
 
 def runs_of_rows(shape: Shape, band: int = 1) -> Iterator[Rows]:
-    """Each is about one task's work, and starts at a multiple of `band`."""
+    """Cut a weight into runs of about one task's work. Each starts at a multiple of `band`."""
     if not math.prod(shape):
         return
     height, width = shape[-2:]
@@ -81,7 +81,7 @@ class Layout(ABC):
     @property
     @abstractmethod
     def name(self) -> str:
-        """As the report shows it."""
+        """The layout's name, as the report shows it."""
 
     def band(self, shape: Shape) -> int:
         """How many rows must be handled together."""
@@ -108,7 +108,7 @@ class WritableLayout(Layout):
 
     @abstractmethod
     def encode(self, x: Array, importance: Array | None, constants: Arrays) -> Arrays:
-        """The other parts, for a run of rows: it chooses scales, and rounds to the nearest."""
+        """Choose scales for a run of rows and round to nearest. Gives all parts but `constants`."""
 
     def tensors(self, name: str, shape: Shape) -> dict[str, Tensor]:
         return {

@@ -30,7 +30,7 @@ def rearranged_floats(model: Model, choices: list[Choice]) -> list[str]:
 
 
 def partial_tiles(model: Model, tensors: list[Tensor]) -> list[str]:
-    """Those that vLLM cannot take in fp8_block: each part of a fused layer needs whole tiles."""
+    """The tensors that vLLM cannot take in fp8_block, as a fused layer's parts need whole tiles."""
     parts = Counter(model.layer(tensor).vllm_name for tensor in tensors)
     return [
         tensor.name
@@ -55,7 +55,7 @@ def schemes_by_vllm_name(model: Model, choices: list[Choice]) -> dict[str, dict[
 
 
 def trial_of(layout: WritableLayout) -> str:
-    """The scheme whose trial stands for this layout."""
+    """The scheme under which `facts.faults` records a loader's failures for this layout."""
     if not schemes.is_packed(layout):
         return "fp8"
     return "nvfp4" if layout.name in schemes.DECODED_TO_BFLOAT16 else "int4"
@@ -114,7 +114,8 @@ def _of_vllm(model: Model, choices: list[Choice], request: Request) -> Iterator[
     for name, parts in schemes_by_vllm_name(model, choices).items():
         if len(parts) > 1:
             listed = " and ".join(f"{part} ({scheme})" for scheme, part in parts.items())
-            # It checks that the parts of a fused layer are all ignored or none, but no more.
+            # vLLM raises if some parts of a fused layer are floats and others are quantized. It
+            # does not notice parts that are quantized in different schemes.
             checked = len(parts) == 2 and "floats" in parts and not name.endswith("*")
             reason = f"it runs {listed} as one layer; give them one scheme"
             yield Verdict("raises" if checked else "misreads", reason)

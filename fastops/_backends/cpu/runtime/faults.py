@@ -1,4 +1,4 @@
-"""Faults in fresh pages on the pool's threads, each page on one of them."""
+"""Takes the page faults of new memory in parallel. One of the pool's threads touches each page."""
 
 from fastops._backends.cpu.runtime import records as r
 from fastops._backends.cpu.runtime.intrinsics import on_stack, words
