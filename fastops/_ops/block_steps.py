@@ -18,9 +18,8 @@ from fastops._ir.loop import Shape
 from fastops._ir.program import Program
 from fastops._lowering.blocks import codec_of, steps
 from fastops._lowering.blocks.codec import PART_NAMES, Codec
-from fastops._lowering.rounding import Mode
 from fastops._ops.block_rules import round_trip_rule
-from fastops._ops.blocks import BlockEncoding, BlockQuantized, encoder_operands
+from fastops._ops.blocks import BlockEncoding, BlockQuantized
 from fastops._ops.importance import check_importance, check_importance_shape
 from fastops._settings import Backend
 
@@ -113,24 +112,6 @@ class _NearestValues(Operation):
 ROUND_TRIP = RoundTrip("fake_quantize_blocks", round_trip_rule).registered()
 _SCALES_OF, _ROUND_LIKE = _ScalesOf("scales_of"), _RoundLike("round_like")
 _NEAREST_VALUES = _NearestValues("nearest_values")
-
-
-def round_trip(
-    x: Any,
-    format: str,
-    *,
-    scale_rule: str = "floor",
-    importance: Any = None,
-    tensor_scale: Any = None,
-    axis: int = -1,
-    rounding: Mode | None = None,
-    seed: Any = None,
-    out: Any = None,
-    backend: Backend | None = None,
-) -> Any:
-    """`dequantize_blocks(quantize_blocks(x, format, ...), x.dtype)`, laid out like `x`."""
-    args = encoder_operands("fake_quantize", x, importance, tensor_scale, seed)
-    return call(ROUND_TRIP, args, (format, scale_rule, axis, rounding), out, backend)
 
 
 def scales_of(b: BlockQuantized, *, backend: Backend | None = None) -> tuple[Any, Any]:

@@ -6,7 +6,7 @@ import pytest
 
 import fastops
 from fastops._lowering.blocks import codec_of
-from fastops._ops.block_steps import nearest_values, round_like, round_trip, scales_of
+from fastops._ops.block_steps import nearest_values, round_like, scales_of
 from tests.quantization.samples import awkward, heavy_tailed, importance
 from tests.support import assert_matches, assert_same_bits, refused
 
@@ -76,15 +76,15 @@ def test_decoded_values_round_to_themselves_and_nan_spoils_its_block(format, bac
 def test_a_round_trip_is_encoding_and_then_decoding(format, dtype, options, backend):
     x = fastops.cast(np.vstack([heavy_tailed(9), awkward()[1]]), dtype)
     expected = fastops.dequantize_blocks(fastops.quantize_blocks(x, format, **options), dtype)
-    assert_same_bits(round_trip(x, format, **options, backend=backend), expected)
+    assert_same_bits(fastops.fake_quantize(x, format, **options, backend=backend), expected)
 
 
 def test_a_round_trip_of_a_dask_array_has_one_tensor_scale():
     x = heavy_tailed(40)
-    lazy = round_trip(da.from_array(x, (9, 100)), "nvfp4", axis=0)
-    assert_matches(lazy.compute(), round_trip(x, "nvfp4", axis=0))
+    lazy = fastops.fake_quantize(da.from_array(x, (9, 100)), "nvfp4", axis=0)
+    assert_matches(lazy.compute(), fastops.fake_quantize(x, "nvfp4", axis=0))
 
 
 def test_a_round_trip_needs_floats():
     with refused(TypeError, "float type", "int32"):
-        round_trip(np.ones(32, np.int32), "mxfp4")
+        fastops.fake_quantize(np.ones(32, np.int32), "mxfp4")
