@@ -219,7 +219,10 @@ def layout_of(array: Any) -> Layout:
 
 
 def describe(operand: Any, index: int, formulas: Formulas | None) -> Any:
-    """An adopted operand as a `Schedule` has it. With `formulas`, an array's sizes are inputs."""
+    """An adopted operand as a `Schedule` takes it: an array's `View`, a number's type, or None.
+
+    With `formulas`, an array's lengths and strides become symbolic inputs of those formulas.
+    """
     if not is_array(operand):
         return type(operand) if isinstance(operand, int | float) else operand
     view = view_of(operand)._replace(slot=index)

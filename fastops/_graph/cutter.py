@@ -38,8 +38,9 @@ from fastops._ir.sizes import size_class
 
 _MAX_READS = MAX_ARRAYS - 8  # the rest is left for outputs, and for the totals of reductions
 _MAX_NUMBERS = 2 * MAX_ARRAYS
-# A long kernel compiles slowly. Past the first limit it ends where a loop of the user's does, so
-# that all its kernels are equal. Past the second it ends anywhere.
+# A long kernel compiles slowly. Past `_LONG_KERNEL` steps, it is cut where an iteration of the
+# user's Python loop ends, so that the pieces are equal and compile once. Past `_LONGEST_KERNEL`
+# steps, it is cut anywhere.
 _LONG_KERNEL, _LONGEST_KERNEL = 200, 400
 _MAX_REDUCTIONS = 8
 # The cells into which one loop may be cut. Cells that read one array share a kernel.
@@ -60,7 +61,7 @@ class _Kernel:
     reductions: int = 0
     row: Any = None  # the shape and the axes that its reductions run over
     has_whole: bool = False
-    takes_passes: bool = False  # whether a reduction of its needs loops of its own
+    takes_passes: bool = False  # whether one of its reductions needs separate loops
     is_full: bool = False
     tables: set[Array] = field(default_factory=set)
     edges: set[tuple[int, int]] = field(default_factory=set)  # where its loop is cut, by axis
@@ -68,7 +69,10 @@ class _Kernel:
 
 @dataclass(eq=False)
 class _Demand:
-    """Kernels of one level read an array through `map`. With `is_root`, one merely writes it."""
+    """A request by the `kernels` of one level to read an array's elements through `map`.
+
+    With `is_root`, those elements are also written out as they are, as a result or a stored array.
+    """
 
     level: int
     map: IndexMap
@@ -214,7 +218,8 @@ class Cutter:
         if not (row := _row_of(array)):
             return True
         if array not in self._costs.of_rows and any(k.volume > array.size for k in kernels):
-            return False  # it needs passes of its own, which should not hide behind this kernel
+            # The reduction needs separate passes, so it is stored and not put in a larger kernel.
+            return False
         return all(k.row in (None, row) and k.reductions < _MAX_REDUCTIONS for k in kernels)
 
     def _patchwork_fits(self, array: Patchwork, demands: list[_Demand]) -> bool:

@@ -4,8 +4,8 @@ The new nodes read the forward nodes, so a backward pass computes those again in
 kernels, and needs nothing stored but the operands. A gradient is kept in float32 or float64 until
 it is a result, so that a narrow format rounds it once.
 
-A gradient may have any shape that broadcasts to its node's. That of a sum, for one, is never
-spread out unless a view needs it.
+A gradient may have any shape that broadcasts to its node's shape. For example, the gradient of a
+sum's input is not broadcast to the input's shape unless a view needs that.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -35,7 +35,7 @@ def _values_read(node: Node) -> tuple[Any, ...]:
 
 
 def _gives_codes(graph: Graph, node: Node) -> bool:
-    """Whether the node is quantized data. Decoding that is refused, rather than taken as flat."""
+    """Whether the node gives quantized codes. A gradient through them raises, and is not zero."""
     source = graph.nodes[node.inputs[0]] if node.kind is Kind.ITEM else node
     return source.operation is not None and source.operation.name in (
         "quantize",
@@ -137,7 +137,7 @@ def add_gradients(
 
 
 def _narrowed(gradient: Term, dtype: np.dtype[Any], seeds: Collection[int]) -> Term:
-    """A gradient that was only passed on is its seed again, and so needs no kernel."""
+    """The gradient in `dtype`. If it is only a widened seed, the seed itself saves a kernel."""
     graph, node = gradient.graph, gradient.graph.nodes[gradient.node]
     for seed in seeds:
         if node.inputs == (seed,) and graph.types[seed].dtype == dtype:  # noqa: SIM102

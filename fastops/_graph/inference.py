@@ -12,7 +12,7 @@ from fastops._trace.derived import new_shape
 
 
 def infer(node: Node, inputs: Sequence[Any]) -> Any:
-    """For any node but an operand. It raises an error that names the node if the inputs misfit."""
+    """The type of any node but an operand. Unsuitable inputs raise an error that names the node."""
     try:
         if node.kind is Kind.APPLY:
             return _applied(node, inputs)

@@ -15,7 +15,7 @@ from fastops._settings import Settings
 class Piece:
     """One start of a kernel, and where each of its ports' bytes come from.
 
-    `offsets` has, by slot, the arrays that are on the device.
+    `offsets` maps the slot of each array on the device to that array's byte offset in its buffer.
     """
 
     def __init__(

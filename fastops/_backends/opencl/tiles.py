@@ -43,7 +43,11 @@ def _has_aligned_rows(loop: Loop, width: int, starts: Mapping[int, int | None]) 
 def in_tiles(
     loop: Loop, device: Device, width: int, starts: Mapping[int, int | None]
 ) -> tuple[Loop, Tile | None]:
-    """If an input is transposed, the loop with the two inner axes last, and its tile."""
+    """The loop and its tile, which is None unless an input is transposed.
+
+    A tiled loop is reordered, so that it ends with its inner axis and that input's contiguous
+    axis, in either order.
+    """
     program, last = loop.program, len(loop.shape) - 1
     if device.is_cpu or loop.shape[-1] < _LEAST_LENGTH:
         return loop, None

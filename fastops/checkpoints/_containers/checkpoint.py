@@ -63,7 +63,7 @@ class Checkpoint:
 
     @property
     def metadata(self) -> Metadata:
-        """That of the first shard."""
+        """The first shard's metadata."""
         return next(iter(self.shards.values()), None)
 
     def _described_by(self, name: str) -> Json | None:
@@ -83,7 +83,7 @@ class Checkpoint:
         return self._described_by(CONFIG)
 
     def quantization_settings(self) -> Iterator[Json]:
-        """Each place in which a maker describes its quantization. The first one counts."""
+        """Each description of the quantization that the files hold, the authoritative one first."""
         if self.container is SAFETENSORS and (text := (self.metadata or {}).get(QUANTIZATION)):
             yield folder.parse_json(text, f"the {QUANTIZATION} of {self.path}")
             return  # such a file describes itself, whatever lies beside it
@@ -111,7 +111,7 @@ class Checkpoint:
 
 
 def configs_in(config: Json) -> list[Json]:
-    """A model's config, and those of its parts, such as the text model of one that also sees."""
+    """A model's config, and those of its parts, such as a vision model's `text_config`."""
     inner = (value for key, value in config.items() if key.endswith("_config"))
     return [config, *(value for value in inner if isinstance(value, dict))]
 

@@ -22,7 +22,7 @@ from fastops._ir.reductions import Phase, borrowed, is_ordered
     STACK_DEPTH,  # how many such pitches the stack of a float sum across rows takes
     KEPT_START,  # where the values that are kept for each element start in the scratch memory
     KEPT_COUNT,  # the elements of a tile, with their padding
-    STEPS_AHEAD,  # how far down the rows to prefetch, across them
+    STEPS_AHEAD,  # how many positions along the rows to prefetch, where vectors lie across rows
     ROW_FIELDS,
 ) = range(6)
 
@@ -30,8 +30,10 @@ from fastops._ir.reductions import Phase, borrowed, is_ordered
 class Variant(NamedTuple):
     """All that a kernel's source depends on, beside its program.
 
-    A vector lies `across` rows or along one. Values for a row are always computed across them, on
-    `row_lanes`. Each phase's pass has its own `lanes`. A port's spacing is that of its vectors.
+    With `across`, a vector holds one element from each of several rows; otherwise it lies along
+    one row. Values that are computed once for each row always use vectors of `row_lanes` rows.
+    `lanes` has the vector length of each phase's pass. `spacings` has, for each port, the distance
+    in elements between a vector's lanes, as `spacing_of` gives it.
     """
 
     across: bool
