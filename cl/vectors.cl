@@ -29,7 +29,7 @@ constant float unseen_one = 1.0f;
 #define COMPARED(x) (x)
 #endif
 
-// Few devices have cl_khr_fp16, but all have these two.
+// Few devices have cl_khr_fp16, but all have `vstore_half` and `vload_half`.
 static inline V(ushort) to_half(V(float) x)
 {
     V(ushort) codes;

@@ -33,7 +33,7 @@ def _aligned(lengths: tuple[int, ...], period: int, least: int) -> tuple[int, ..
 
 @before_checks.register
 def _refuse_unknown_length(operation: Window, request: Request) -> None:
-    """The usual check would compare the window with a length that is made up."""
+    """Refuse an axis of unknown length, since validation would see only a placeholder length."""
     (x,) = request.args
     known_along(x, (one_axis(request.options[0], x.ndim),))
 

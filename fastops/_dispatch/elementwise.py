@@ -65,7 +65,11 @@ class _Lowered:
         return Program(self.trace.name, stored)
 
     def schedule(self, sources: Sources, targets: list[View]) -> set[int]:
-        """Add the loops that fill the targets. Returns the slots that are read out of place."""
+        """Add the loops that fill the targets.
+
+        Returns the slots that cannot share memory with a target, since their elements are read at
+        other positions than the one being written.
+        """
         if self.trace.derived:
             sources.schedule.is_independent = partial(
                 is_independent, sources, self.trace.derived, self.results

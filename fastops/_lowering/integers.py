@@ -17,7 +17,7 @@ from fastops._ir.values import (
 )
 from fastops._lowering.arithmetic import floor_divide
 
-# Gives a lane with the bits that a function makes of the divisor, worked out on the host.
+# `from_divisor(lane, f)` gives `f(divisor)` as a value of type `lane`. The host evaluates `f`.
 FromDivisor = Callable[[Lane, Callable[[int], int]], Value]
 
 
@@ -76,7 +76,7 @@ def _odd_gcd(a: Value, b: Value, steps: int) -> Value:
 
 def gcd(a: Value, b: Value) -> Value:
     x, y = _magnitude(a), _magnitude(b)
-    high, low = larger(x, y), smaller(x, y)  # so that only `low` may be 0 beside another number
+    high, low = larger(x, y), smaller(x, y)  # `high` is then 0 only if both numbers are 0
     odd = _odd_gcd(high >> _trailing_zeros(high), low, a.lane.bits)
     return (odd << _trailing_zeros(x | y)).view(a.lane)
 

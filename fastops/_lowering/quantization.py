@@ -123,7 +123,8 @@ def trial_parameters(
         top = compute_type_of(above).max
         scaled = [smaller(end * factor, top) for end, factor in zip(reach, factors, strict=True)]
         return _covering(scaled, target, stored)
-    # An integer type has one more level below zero, which a negative scale gives to the top end.
+    # An integer type has one more level below zero than above. If the values reach further above
+    # zero, a negative scale gives them that extra level.
     flips = not target.is_float and (stored is None or stored.signed)
     levels = target.max - _middle(target) + flips
     scale = _as_stored(larger(above, below) / levels * factors[0], stored)

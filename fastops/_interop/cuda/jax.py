@@ -70,7 +70,7 @@ class _Place(Place):
             work(stream)
 
         try:
-            # XLA drops a call whose results are all empty.
+            # XLA drops a call whose results are all empty, so `_NOTHING` adds a one-byte result.
             inputs = [array.owner for array in old]
             made = xla.run(self._device, inputs, (*results, _NOTHING), with_addresses)
         except sys.modules["jax"].errors.JaxRuntimeError as error:

@@ -41,7 +41,7 @@ def is_coded_weight(tensor: Tensor) -> bool:
 
 
 def quantized_names(checkpoint: Checkpoint) -> list[str]:
-    """Codes, scales and the like."""
+    """The names of the tensors that belong to quantized layers: codes, scales and the like."""
     tensors = checkpoint.tensors
     if checkpoint.container.suffix == ".gguf":
         return [name for name, tensor in tensors.items() if tensor.packing]

@@ -1,6 +1,7 @@
 """What the kernels of scans and windows share: their tiles, and how they call a sweep's parts.
 
-A tile is some rows, over one span of their length. A state is a list of vectors, one for each part.
+A tile is some rows, over one span of their length. A state is a list of vectors, one for each of
+its components. A sweep's parts are the programs that it is made of, such as `before` and `after`.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,8 +18,9 @@ from fastops._ir.values import Lane
 (
     SPAN,  # the elements of a row that one tile has
     SPANS,  # how many spans a row has
-    PITCH,  # across rows: how many elements apart the scratch memory has two steps of a tile
-    DEPTH,  # across rows: how many steps of each value the scratch memory holds
+    # The next two apply where vectors lie across rows. A step is one position along the rows.
+    PITCH,  # the distance in elements between two steps of a tile in the scratch memory
+    DEPTH,  # how many steps of each value the scratch memory holds
     SWEEP_FIELDS,
 ) = range(5)
 
@@ -28,9 +30,10 @@ Vectors = list[str]
 class Variant(NamedTuple):
     """All that a kernel's source depends on, beside its program.
 
-    A vector lies `across` rows or along one, and a port's spacing is that of its vectors. Ports
-    that are `fixed` hold one number. Memory is read `lanes` at a time, and a window's states are
-    built `state_lanes` at a time.
+    With `across`, a vector holds one element from each of several rows; otherwise it lies along
+    one row. `spacings` has, for each port, the distance in elements between a vector's lanes, as
+    `spacing_of` gives it. Ports that are `fixed` hold one number. Memory is read `lanes` at a
+    time, and a window's states are built `state_lanes` at a time.
     """
 
     across: bool
