@@ -102,7 +102,7 @@ def _runs_code(owner: Any, member: Any, name: str) -> bool:
     if name in getattr(owner, "__dict__", ()):
         return False
     if member is _MISSING:
-        # That of PyTorch's modules only looks a parameter up.
+        # The `__getattr__` of PyTorch's modules is harmless, since it only looks a parameter up.
         module = getattr(sys.modules.get("torch.nn"), "Module", None)
         return of_class(kind, "__getattr__") not in (_MISSING, getattr(module, "__getattr__", None))
     is_plain = type(member).__module__ in _PLAIN_DESCRIPTORS

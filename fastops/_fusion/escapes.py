@@ -16,7 +16,8 @@ class Escapes:
     """The places where the function has stored anything but a number."""
 
     def __init__(self) -> None:
-        self._holders: dict[int, Any] = {0: object()}  # the first shows what count means unused
+        # Nothing else refers to the first entry, so it has the reference count of an unused holder.
+        self._holders: dict[int, Any] = {0: object()}
         self._places: dict[int, set[tuple[str, Any]]] = {}
 
     def __bool__(self) -> bool:
@@ -56,7 +57,7 @@ class Escapes:
 
 
 def replace_everywhere(arrays: list[Any], convert: Callable[[Any], Any]) -> None:
-    """For arrays that code which is not rewritten has stored. This searches the whole heap."""
+    """Replace lazy arrays that unrewritten code has stored, by searching the whole heap."""
     replacer, targets = Replacer(convert), tuple(arrays)
     del arrays[:]
     for _ in range(_MAX_DEPTH):

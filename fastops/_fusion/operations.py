@@ -94,7 +94,7 @@ def note_change(tape: Tape, target: Any) -> None:
 
 
 def _as_arrays(tape: Tape, function: _Function, args: list[Any]) -> list[Any]:
-    """An argument that is a list of numbers is an array in the operators that lists lack."""
+    """Turn the fused function's list arguments into arrays, for operators that lists lack."""
     kinds = set(map(type, args))
     joins = function in (operator.add, operator.iadd) and len(kinds) == 1
     repeats = function in (operator.mul, operator.imul) and int in kinds

@@ -38,7 +38,10 @@ Gradients = Sequence[Term | None]
 
 
 class Step(NamedTuple):
-    """A node that applies an operation. With several results, `g` maps their numbers to theirs."""
+    """A node that applies an operation, with its result `y` and that result's gradient `g`.
+
+    With several results, `g` maps the index of each result to its gradient.
+    """
 
     node: Node
     y: Term
@@ -126,7 +129,7 @@ def _of_operator(step: Step) -> Gradients:
 
 
 def _of_take(step: Step) -> Gradients:
-    """Sums in a fixed order, where adding at each index in parallel would have none."""
+    """The table's gradient, as one sum for each entry. A scatter-add has no fixed order."""
     table, indices = step.inputs[:2]
     (length,), shape = table.shape, step.y.shape
     if length > _LONGEST_TABLE:
@@ -217,7 +220,7 @@ def _of_extreme(step: Step) -> Gradients:
 
 
 def _of_product(step: Step) -> Gradients:
-    """Each element's is the product of the others, which a division cannot give for a zero."""
+    """An element's derivative is the product of the others. For a zero, no division gives it."""
     over = _Reduced(step)
     x = over.only_counted(over.x, 1)
     is_zero = op.equal(x, 0)

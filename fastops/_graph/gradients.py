@@ -35,7 +35,10 @@ def _values_read(node: Node) -> tuple[Any, ...]:
 
 
 def _gives_codes(graph: Graph, node: Node) -> bool:
-    """Whether the node gives quantized codes. A gradient through them raises, and is not zero."""
+    """Whether the node gives quantized codes.
+
+    Codes are tracked so that a gradient through integer codes raises, rather than being zero.
+    """
     source = graph.nodes[node.inputs[0]] if node.kind is Kind.ITEM else node
     return source.operation is not None and source.operation.name in (
         "quantize",

@@ -51,9 +51,9 @@ class Lowering:
         self._level, self._levels = level, levels
         self.steps: list[Step] = []
         self.operands: list[Any] = []
-        self.whole_steps: set[int] = set()  # those that must not be computed by two kernels
-        self._numbers: dict[Any, int] = {}  # of the steps
-        self._positions: dict[Any, int] = {}  # of the operands
+        self.whole_steps: set[int] = set()  # the steps that must not be computed by two kernels
+        self._numbers: dict[Any, int] = {}  # each step's index in `steps`
+        self._positions: dict[Any, int] = {}  # each operand's index in `operands`
         self._lowered: dict[Any, tuple[IndexMap, _Lowered]] = {}
 
     def cells(
@@ -166,7 +166,7 @@ class Lowering:
         return step if array.item is None else self._step(Node(Kind.ITEM, (step,), array.item))
 
     def _in_full(self, lowered: _Lowered, shape: Shape) -> int:
-        """The step with all of a shape, which it may so far only broadcast to."""
+        """The step broadcast to `shape`, unless it already has that whole shape."""
         if (lowered.rank, lowered.varies) == (len(shape), _varying_axes(maps.identity(shape))):
             return lowered.step
         return self._step(Node(Kind.BROADCAST, (lowered.step, self._operand(Lengths(shape))), None))

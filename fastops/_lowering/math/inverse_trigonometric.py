@@ -7,7 +7,7 @@ from fastops._lowering.math.series import flip_sign, paired_polynomial, precisio
 
 
 def _offset(quarters: Value, leading: Value, rest: Value) -> Value:
-    """quarters pi / 2 + leading + rest, where each term is smaller than the last, or follows 0."""
+    """quarters pi / 2 + leading + rest. Each term is smaller than a nonzero term before it."""
     high, low, _ = precision(leading).fitted.half_pi
     total = fma(quarters, high, leading)
     carry = fma(quarters, high, -total) + leading

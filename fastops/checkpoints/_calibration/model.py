@@ -110,7 +110,7 @@ def _blocks(network: Any) -> nn.ModuleList:
 
 
 def _runnable(checkpoint: Checkpoint) -> Checkpoint:
-    """With float tensors. A GGUF file becomes a folder if fastops knows its family.
+    """The checkpoint with float tensors. A GGUF file becomes a folder if fastops knows its family.
 
     transformers reads more families from GGUF, but drops some of their settings, such as the
     scaling of RoPE.
@@ -254,7 +254,7 @@ class Model:
                 self._set(name, self._empty[name])
 
     def has_room(self) -> bool:
-        """Whether to keep what could be read again. Only a GPU's memory is filled, to a half."""
+        """Whether to keep data that could be read again: only on a GPU that is under half full."""
         if self.device.type != "cuda":
             return False
         return 2 * torch.cuda.memory_allocated() < torch.cuda.memory_reserved() + self._free()

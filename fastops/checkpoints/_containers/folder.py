@@ -51,7 +51,7 @@ def _matches(name: str, patterns: Iterable[str]) -> bool:
 
 
 def _named(folder: Path, pattern: str) -> list[Path]:
-    """Less hidden files, such as the ._ files that macOS leaves."""
+    """The files that match `pattern`, except hidden ones such as the ._ files that macOS leaves."""
     return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
 
 

@@ -36,8 +36,8 @@ _AT_THE_ENDS = 1.5  # times as much for the first and the last layer
 def _cost_of_head(checkpoint: Checkpoint, head: Tensor) -> float:
     """The head's errors grow with its inputs, which are 30 times as costly in GPT-2 as in SmolLM2.
 
-    The last norm sets their size. Its inputs tend to be large where its gains are, so the mean
-    square of the gains is weighted by that square again.
+    The last norm sets the size of the head's inputs. The norm's own inputs tend to be large where
+    its gains are large, so each squared gain is weighted by itself in the mean.
     """
     norm = next(filter(None, map(checkpoint.tensors.get, _LAST_NORMS)), None)
     if norm is None or not (squares := np.square(norm.read_all(), dtype=np.float64)).any():
