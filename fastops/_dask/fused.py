@@ -12,6 +12,7 @@ from fastops._dask.rules import across_chunks, before_checks
 from fastops._dispatch.dispatcher import call
 from fastops._dispatch.elementwise import Elementwise
 from fastops._dispatch.operands import is_lazy
+from fastops._dispatch.operation import is_random
 from fastops._dispatch.request import Request
 from fastops._errors import FastopsTypeError, naming
 from fastops._graph import indexes
@@ -19,7 +20,6 @@ from fastops._graph.checks import viewed
 from fastops._graph.nodes import AxisOf, Kind, Node
 from fastops._graph.operation import GraphOperation
 from fastops._graph.stage import Stage, Step, extracted, stage_of
-from fastops._graph.traits import is_random
 from fastops._trace.derived import new_shape
 
 # One stage is one task for each chunk, and must fit a kernel.

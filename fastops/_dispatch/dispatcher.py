@@ -15,7 +15,7 @@ from fastops._dispatch.launch import Launch, check_can_run
 from fastops._dispatch.operation import Operation, Options
 from fastops._dispatch.request import Request, check_outs
 from fastops._errors import FastopsError, FastopsTypeError, naming
-from fastops._interop.autograd import mark_written
+from fastops._interop.autograd import involves_pytorch, mark_written
 from fastops._interop.dynamo import one_graph_break
 from fastops._ir.sizes import Formulas, Sizes
 from fastops._trace.trace import Scalar, Tracer
@@ -59,11 +59,13 @@ def call(
         adopted, outs = operands.adopt_all(
             args, out, operation.vector_axis(options), operation.written
         )
+        if operation.lacks_seed(adopted, options) and not isinstance(backend, Intercept):
+            operation, adopted = seeded_for_pytorch(operation, adopted, options, outs)
         if adopted is not args and not isinstance(out, tuple):
             result = operation.recent(adopted, outs and outs[0], options, backend, settings)
         if result is MISS and outs != ():
             every = adopted + outs if outs else adopted
-            key = key_of([operation, options, backend, settings, len(args)], every)
+            key = key_of([operation, options, backend, settings, len(adopted)], every)
             result = _launches.run(operation, key, every)
         if result is MISS:
             request = Request(operation, adopted, options, outs, backend, settings)
@@ -79,6 +81,22 @@ def call(
         with naming(operation.name):
             raise
     return result if out is None else as_given(out, result)
+
+
+def seeded_for_pytorch(
+    operation: Operation, args: tuple[Any, ...], options: Options, outs: tuple[Any, ...] | None
+) -> tuple[Operation, tuple[Any, ...]]:
+    """A call that lacks seeds, with seeds from PyTorch's generator if it involves tensors.
+
+    Gradients must not matter here, since checkpointing runs a call without them and then with them.
+    """
+    every = args + (outs or ())
+    if any(map(operands.is_lazy, every)):  # each `compute()` draws its own seeds
+        return operation, args
+    if involves_pytorch(every) or any(type(x) is operands.Tracked for x in every):
+        calls = importlib.import_module("fastops.torch._calls")
+        operation, args = calls.with_seeds(operation, args, options)
+    return operation, args
 
 
 def as_given(out: Any, result: Any) -> Any:
@@ -147,7 +165,11 @@ def launch_for(request: Request) -> tuple[Launch, Sizes]:
     launch = _prepare(request, pinned=key is None)
     if key is None:
         return launch, b""
-    _launches.add(key, every, entry_for(launch, request.args, request.outs, context, {}, False))
+    if request.operation.lacks_seed(request.args, request.options):
+        entry = Entry(launch, no_shortcut)  # `call` must choose the source of each call's seeds
+    else:
+        entry = entry_for(launch, request.args, request.outs, context, {}, False)
+    _launches.add(key, every, entry)
     sizes = launch.measure(*every)
     assert sizes is not None
     return launch, sizes

@@ -11,6 +11,11 @@ from fastops._dispatch.schedule import Arguments, Schedule
 Options = tuple[Any, ...]
 
 
+def is_random(options: Options) -> bool:
+    """Whether an operation with these options draws random bits, and so must run only once."""
+    return any(type(option) is str and option == "stochastic" for option in options)
+
+
 class Operation:
     """Subclasses implement `build`, and the other methods where the defaults do not fit."""
 
@@ -34,6 +39,10 @@ class Operation:
     def build(self, schedule: Schedule, options: Options) -> None:
         """Validate the call, and fill in the schedule."""
         raise NotImplementedError
+
+    def lacks_seed(self, args: Sequence[Any], options: Options) -> bool:
+        """Whether a random step has no seed. The seed of such a step is its last operand."""
+        return bool(args) and args[-1] is None and is_random(options)
 
     def vector_axis(self, options: Options) -> int:
         """The axis of the other operands that a 1-D operand runs along."""

@@ -20,6 +20,7 @@ from fastops._dispatch.dispatcher import (
     entry_for,
     launch_for,
     run,
+    seeded_for_pytorch,
 )
 from fastops._dispatch.launch import check_can_run
 from fastops._dispatch.operands import Spec
@@ -173,7 +174,11 @@ class Plan:
             _check_fit(f"array {i}", args[place], spec)
         for array, spec in zip(outs or (), self.results, strict=False):
             _check_fit("out", array, spec)
-        request = self._request._replace(args=args, outs=outs)
+        operation, options = self._request.operation, self._request.options
+        if operation.lacks_seed(args, options):
+            operation, args = seeded_for_pytorch(operation, args, options, outs)
+            key = None  # a shortcut would not choose the source of each call's seeds
+        request = self._request._replace(operation=operation, args=args, outs=outs)
         # The planned `out` may have decided the result's type or shape, so make one like it.
         if outs is None and self._had_out:
             return run(request._replace(outs=tuple(empty_like(request, x) for x in self.results)))

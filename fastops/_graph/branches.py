@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from fastops._dispatch.elementwise import Conversion
+from fastops._dispatch.operation import is_random
 from fastops._graph.nodes import Node
-from fastops._graph.traits import cost_of, is_random
+from fastops._graph.traits import cost_of
 from fastops._ir.values import Value, after, const, rarely
 from fastops._ops.operator_table import OPERATORS
 from fastops._ops.ufunc import Ufunc

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastops._dispatch.operation import Operation, Options
+from fastops._dispatch.operation import Operation, Options, is_random
 from fastops._errors import FastopsAxisError, FastopsValueError, naming
 from fastops._formats.scalars import format_of
 from fastops._graph import indexes
@@ -15,7 +15,7 @@ from fastops._graph.indexes import Index
 from fastops._graph.inference import infer
 from fastops._graph.nodes import ArrayType, AxisOf, Kind, Node, Result, live_nodes
 from fastops._graph.operation import GraphOperation, operation_of
-from fastops._graph.traits import Traits, is_random, traits_of
+from fastops._graph.traits import Traits, traits_of
 from fastops._ir.loop import Shape
 from fastops._trace.promotion import promote_formats
 

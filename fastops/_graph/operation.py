@@ -1,5 +1,6 @@
 """The operation that a graph stands for. It is planned only when a call finds no launch."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -35,6 +36,12 @@ class GraphOperation(Operation):
         self.nodes, self.results = nodes, results
         self.live = live_nodes(nodes, [result.node for result in results])
         self.written = tuple(result.into for result in results if result.into is not None)
+        self._lacks_seed = any(
+            x.kind is Kind.APPLY and x.operation.lacks_seed(x.inputs, x.options) for x in nodes
+        )
+
+    def lacks_seed(self, args: Sequence[Any], options: Options) -> bool:
+        return self._lacks_seed
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return operation_of, (self.name, self.nodes, self.results)

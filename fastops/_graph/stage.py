@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 from fastops._dispatch.elementwise import Elementwise, Wanted, lift, make_results
 from fastops._dispatch.layout import View
-from fastops._dispatch.operation import Options
+from fastops._dispatch.operation import Options, is_random
 from fastops._dispatch.schedule import Arguments, Schedule
 from fastops._errors import naming
 from fastops._formats.scalars import Format
 from fastops._graph.branches import Branches
 from fastops._graph.nodes import AxisOf, Kind, Node
-from fastops._graph.traits import is_random
 from fastops._trace.derived import reshaped
 from fastops._trace.trace import Trace, Traced, combine
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from fastops._dispatch.elementwise import Elementwise, lift
 from fastops._dispatch.layout import broadcast, dense
-from fastops._dispatch.operation import Operation, Options
+from fastops._dispatch.operation import Operation, Options, is_random
 from fastops._dispatch.schedule import Schedule
 from fastops._dispatch.sources import Sources
 from fastops._graph.nodes import ArrayType
@@ -23,11 +23,6 @@ from fastops._trace.trace import HostValue, Scalar, Source, Trace, Traced, plain
 # The cost of these primitives, in additions of the same width.
 _SLOW_PRIMITIVES = {"div": 12, "sqrt": 16, "look_up": 16, "call": 60, "fold": 200}
 _FREE_PRIMITIVES = ("input", "const", "view", "number", "either", "after")
-
-
-def is_random(options: Options) -> bool:
-    """Whether an operation with these options draws random bits, and so must run only once."""
-    return any(type(option) is str and option == "stochastic" for option in options)
 
 
 def cost_of(roots: Sequence[Value], known: Sequence[Value] = ()) -> int:

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,11 @@ def tensor_of(operand: Any) -> Any:
         return lender_of(operand)
     owner = operand.owner if type(operand) is CudaArray else operand
     return owner if is_tensor(owner) else None
+
+
+def involves_pytorch(operands: Iterable[Any]) -> bool:
+    """Whether a call is made inside `fastops.torch`, or has an operand that came from a tensor."""
+    return mode.gives_tensors or any(tensor_of(x) is not None for x in operands)
 
 
 def as_lent(operand: Any) -> Any:

@@ -9,6 +9,7 @@ import torch
 
 from fastops._dispatch import dispatcher, operands
 from fastops._dispatch.operands import Tracked
+from fastops._dispatch.operation import Operation, Options
 from fastops._dispatch.request import Request
 from fastops._errors import FastopsTypeError, FastopsValueError
 from fastops._graph.graph import type_of_operand
@@ -37,6 +38,16 @@ def new_seed() -> int:
         return int(torch.randint(1 << 62, (), device="cpu"))
     except RuntimeError as error:
         raise FastopsValueError("under vmap, stochastic rounding needs a seed") from error
+
+
+def with_seeds(
+    operation: Operation, args: tuple[Any, ...], options: Options
+) -> tuple[Operation, tuple[Any, ...]]:
+    """A call that lacks seeds, with a new one for each of its random steps in turn."""
+    if not isinstance(operation, GraphOperation):
+        return operation, (*args[:-1], new_seed())
+    signature, seeds = seeded(Signature(operation, (), tuple(map(type_of_operand, args))))
+    return signature.operation, (*args, *(new_seed() for _ in seeds))
 
 
 class Parts(NamedTuple):

@@ -12,7 +12,6 @@ from fastops._fusion import fused
 from fastops._interop.autograd import mode
 from fastops._interop.tensors import is_being_traced
 from fastops._ops.blocks import BlockQuantized
-from fastops.torch._calls import new_seed
 from fastops.torch._descriptions import blocks_of
 from fastops.torch._recording import key_for
 from fastops.torch._results import as_tensor
@@ -63,8 +62,6 @@ def _as_tensors(result: Any) -> Any:
 def _eager_call(inner: _Function, key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if _is_traced(args) or _is_traced(kwargs):
         return traced_call(key, args, kwargs, may_refuse=False)[1]
-    if "." not in key and kwargs.get("rounding") == "stochastic" and kwargs.get("seed") is None:
-        kwargs["seed"] = new_seed()
     before, mode.gives_tensors = mode.gives_tensors, True
     try:
         result = inner(*args, **kwargs)

@@ -15,7 +15,6 @@ from fastops._graph.gradients import add_gradients, is_differentiable
 from fastops._graph.graph import Graph, type_of_operand
 from fastops._graph.nodes import ArrayType, Kind, Result, live_nodes
 from fastops._graph.operation import GraphOperation
-from fastops._graph.traits import is_random
 from fastops._ops.reduction_rules import Reduction
 from fastops._settings import current
 
@@ -92,8 +91,7 @@ def _signature_of(name: str, graph: Graph, results: Sequence[Result]) -> Signatu
 
 
 def _lacks_seed(operation: Operation | None, options: Options, inputs: Sequence[Any]) -> bool:
-    """The seed of a random operation is its last operand."""
-    return operation is not None and is_random(options) and inputs[-1] is None
+    return operation is not None and operation.lacks_seed(inputs, options)
 
 
 @lru_cache(_KEPT)
