@@ -20,7 +20,8 @@ from fastops._ops.feedback import round_tile, tile_width
 
 _PANEL = 256  # columns whose feedback from all earlier ones is one large matrix product
 # In blocks this small, a search finds scales that happen to fit the very weights that it is shown.
-# They are therefore searched as late as possible, which outweighs a free order of the columns.
+# So each block's scales are searched just before it is rounded, after feedback has moved its
+# weights. That gains more than rounding the columns of different blocks in any order would.
 _SMALL_BLOCK = 32
 
 # Takes a run of columns, their targets and their part of the factor, and returns rounded values.

@@ -84,7 +84,7 @@ class _IndexCheck:
     """Checks the indices of a graph's look-ups on the host, by a graph that finds the farthest."""
 
     def __init__(self, operation: GraphOperation, lookups: list[Node], count: int) -> None:
-        self._count = count  # of the operands, which numbers derived from them may follow
+        self._count = count  # the number of operands; derived numbers may follow them in a call
         self._names = [node.name for node in lookups]
         # That graph needs no check itself. Its look-ups clamp, and the earliest error is raised.
         nodes = [
@@ -119,5 +119,5 @@ def _pinned(argument: Any) -> Any:
 
 @lru_cache(1024)
 def operation_of(name: str, nodes: tuple[Node, ...], results: tuple[Result, ...]) -> GraphOperation:
-    """Equal graphs are one object, which finds their launches."""
+    """Equal graphs give the same operation object, so that they share cached launches."""
     return GraphOperation(name, nodes, results)

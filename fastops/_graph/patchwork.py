@@ -15,7 +15,7 @@ _MAX_CHANNELS = 4
 
 
 class Part(NamedTuple):
-    """All that a map reads lies in `array`, where `map` finds it."""
+    """The result of `locate` if a map reads just one part: that `array`, and the map into it."""
 
     array: Array
     map: IndexMap
@@ -55,7 +55,7 @@ class Patchwork(Array):
         raise NotImplementedError
 
     def concrete(self) -> Patchwork:
-        """The same, with the lengths of this call alone."""
+        """A copy with this call's lengths in place of symbolic ones."""
         raise NotImplementedError
 
 

@@ -26,7 +26,8 @@ from fastops._lowering.memory import lane_of, load, stored_lane
 
 Arguments = Sequence[Any]
 
-_MAX_EXPANSIONS = 4  # of one function; its later uses are calls, which compile far sooner
+# A trace inlines one function this many times. Later uses are calls, which compile far sooner.
+_MAX_EXPANSIONS = 4
 # Mixed into every seed, so that each chunk of a lazy array has noise of its own.
 stream: ContextVar[str] = ContextVar("stream", default="")
 
@@ -151,12 +152,12 @@ class Trace:
 
 
 class Tracer:
-    """Stands for an operand. A public function that is given one lets it decide the result."""
+    """A stand-in for an operand. A public function that is given one calls its `apply`."""
 
     trace: Trace
 
     def apply(self, operation: Any, args: Arguments, options: Any, out: Any, backend: Any) -> Any:
-        """What a public function returns for this operand. A rule may so call other operators."""
+        """Trace the operation instead of running it, which lets a rule call public operators."""
         with naming(operation.name):
             return operation.run_traced(self.trace, args, options, None)
 

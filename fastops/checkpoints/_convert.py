@@ -52,7 +52,7 @@ def _cast(x: Any, dtype: str, saturate: bool, rounding: Mode, seed: int) -> tupl
     unsaturated = fastops.cast(x, dtype, rounding=rounding, seed=seed)
     result = fastops.cast(x, dtype, saturate=saturate, rounding=rounding, seed=seed)
     result = fastops.where(fastops.isinf(x), unsaturated, result)
-    # A rounding toward zero never overflows, so the nearest value is asked too.
+    # Rounding toward zero never overflows, so the range is also tested by rounding to nearest.
     in_range = fastops.isfinite(unsaturated) & fastops.isfinite(fastops.cast(x, dtype))
     lost = ~in_range & fastops.isfinite(x) & (result != x)
     finite = fastops.isfinite(result)

@@ -90,7 +90,7 @@ def lacking(vectors: Mapping[str, Tensor], weights: list[Tensor]) -> list[str]:
 
 
 def read_vector(vectors: Tensor, matrix: int) -> Array | None:
-    """None for an expert that the text never reached."""
+    """One matrix's importance, with a mean of 1. None for an expert that no text reached."""
     count, width = vectors.shape
     first = (matrix % count) * width
     vector = vectors.read(first, first + width).astype(np.float64)

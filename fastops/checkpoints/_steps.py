@@ -43,7 +43,7 @@ class Step(NamedTuple):
 
 
 def progress_bar(weights: int, shown: bool) -> "tqdm[Any]":
-    """Even if it is `shown`, it appears only where standard error is a terminal."""
+    """A progress bar, which appears only if it is `shown` and standard error is a terminal."""
     hidden = None if shown else True
     return tqdm(total=weights, unit=" weights", unit_scale=True, leave=False, disable=hidden)
 

@@ -71,7 +71,7 @@ class Family:
     norms_less_one: bool = False  # transformers adds 1 to a norm's weight as it runs
     conv1d: bool = False  # a layer's matrices are stored as inputs by outputs
     head: str = "either"  # whether llama.cpp needs the output head "tied", or its "own"
-    window_period: int = 0  # each layer but the last of so many has a sliding window
+    window_period: int = 0  # of each run of this many layers, all but the last slide a window
     large_depth: int = 0  # with this many layers, llama.cpp scales attention by hidden / heads
     free_head_size: bool = True  # whether the heads together may be wider than the model
 

@@ -26,7 +26,7 @@ from fastops.checkpoints._layouts.refusals import missing_part, unknown_layout
 from fastops.checkpoints._layouts.settings import first_unknown, values_of
 
 _AWQ = ("awq", "auto_awq", "gemm")
-# The names of GPTQ's layout, each with what its stored zero points fall short by.
+# The names of GPTQ's layout, each with the amount to add to its stored zero points.
 _ZERO_OFFSETS = {"gptq": 1, "auto_gptq": 1, "gptq_v2": 0, "gptqmodel": 0, "auto_round": 0}
 _FOUR_BIT_STATE = ".quant_state.bitsandbytes__"  # followed by nf4 or fp4
 
@@ -207,7 +207,8 @@ class _Finder:
             width = codes.shape[0] * 32 // int(bits)
             group = self._group(width, scale, groups)
             order = self._order(f"{module}g_idx", width, group)
-            # AutoGPTQ's kernels add the offset to each element. Later makers work on words.
+            # AutoGPTQ's kernels add the offset to each zero point. Later makers apply it to whole
+            # packed words, so that one zero point can borrow from its neighbour.
             borrows = "gptqmodel" in str(config.get("meta")) or "autoround_version" in config
             layout = Gptq(int(bits), group, _ZERO_OFFSETS[kind], bool(order), borrows)
         else:

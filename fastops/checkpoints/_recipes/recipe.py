@@ -21,7 +21,7 @@ class Choice(NamedTuple):
     tensor: Tensor
     layout: WritableLayout | None = None  # None copies the tensor
     reason: str = ""  # why it does not take the scheme that was asked for
-    fused_with: tuple[Tensor, ...] = ()  # those that share its global scale, and itself
+    fused_with: tuple[Tensor, ...] = ()  # all tensors that share a global scale, this one included
 
 
 def if_it_fits(tensor: Tensor, layout: WritableLayout, reason: str) -> Choice:
