@@ -22,11 +22,12 @@ from fastops._interop.dynamo import one_graph_break
 from fastops._settings import Backend
 
 _MAX_SHORTCUTS = 32
-_WATCHED_MISSES = 4  # after this many calls in a row without a shortcut, few try to make one
+# After this many calls in a row that no shortcut served, only occasional calls try to build one.
+_WATCHED_MISSES = 4
 
 
 class _Shortcuts:
-    """Those of one function. They take no lock: a lost one costs only time."""
+    """The shortcuts of one fused function. There is no lock, since losing one costs only time."""
 
     __slots__ = ("all", "misses", "recent")
 
@@ -194,7 +195,8 @@ class Fused:
         if functools.reduce(lambda at, name: getattr(at, name, None), path, module) is self:
             if self.__module__ != "__main__":
                 return self.__qualname__
-            # Under this name pickle finds the plain function; cloudpickle copies it.
+            # The module's name now refers to the fused function, so the plain one is renamed to
+            # where pickle can find it. cloudpickle copies it by value instead.
             function.__qualname__ = f"{self.__qualname__}.__wrapped__"
         return Fused, (function, True) if self._strict else (function,)
 

@@ -10,7 +10,7 @@ from fastops._trace.trace import Extent, Source, Traced
 
 
 class Length(NamedTuple):
-    """The origin of the length of an array with one axis."""
+    """The `origin` of a `Source` that gives the length of a 1-D array."""
 
     extent: Extent
 

@@ -66,7 +66,7 @@ class Writer:
         # Each value's name in LLVM, and its length. A value that is the same across a group of
         # lanes has one element for each group.
         self._values: dict[int, tuple[str, int]] = {}
-        self.structs: dict[int, tuple[str, Port]] = {}  # the address of each such input
+        self.structs: dict[int, tuple[str, Port]] = {}  # each struct input's address and port
         self.subroutines: dict[tuple[Program, int], str] = {}  # by program and lanes, the symbol
         self.block = "entry"
         self._names = itertools.count()

@@ -27,7 +27,10 @@ from fastops._settings import Settings
 
 
 class Cuda(DeviceBackend):
-    """One library on one GPU. That `home` allocates the results, and its stream gets the work."""
+    """The back end for `home`, which is one library on one GPU.
+
+    That library allocates the results, and the kernels run on its current stream.
+    """
 
     name = "cuda"
 

@@ -6,10 +6,11 @@ CACHE_LINE = 128 if platform.machine() == "arm64" else 64  # only macOS names Ar
 HUGE_PAGE = 2 << 20  # Linux's, where ordinary pages have 4 KiB
 TAIL_ROWS = 16  # how many rows have their tails staged at once
 STACK_BYTES = 64 << 10  # the most scratch memory on a thread's stack, which may be small
-LONG_RUN = 2048  # elements; worth a prefetcher of its own
+LONG_RUN = 2048  # A run of this many elements is worth its own stream of prefetches.
 
-# A launch: where its call lies within the sizes, and how many bytes those have. Then the addresses
-# of `np.ndarray`, and of the error to raise if it is given other sizes or other objects.
+# A launch: the position of its call record within a call's `Sizes`, and the length of those in
+# bytes. Then the addresses of `np.ndarray`, and of the error that the launch raises if it is given
+# sizes of another length, or an object that is not an array.
 LAUNCH_CALL, LAUNCH_SIZES_BYTES, LAUNCH_ARRAY_TYPE, LAUNCH_ERROR = range(4)
 # A call, within its sizes. After its header come the arrays to check for overlap, the place of each
 # job within the sizes, and the slots that the jobs read or write.
@@ -75,7 +76,7 @@ POOL_SLOTS = 2 * LINE
 # One slot a thread; the caller has the first.
 SLOT_NEXT, SLOT_END, SLOT_BUSY, SLOT_ASLEEP, SLOT_LOCK, SLOT_POOL, SLOT_INDEX = range(7)
 
-# A launch's formulas: this header, the memory that they work in as it starts, then the steps.
+# A launch's formulas: this header, the initial contents of their working memory, then the steps.
 # The memory starts with the `Sizes`, and goes on with constants and other formulas.
 FORMULAS_WORDS, FORMULAS_STEPS, FORMULAS_ARRAY_TYPE, FORMULAS_HEADER = range(4)
 # A step sets the word at TARGET from those at A and B, and fails unless it is from LOW to HIGH.

@@ -28,7 +28,8 @@ Finder = Callable[[Word], Vectors]
 class _Blocks(NamedTuple):
     """Finds a vector of blocks in the scratch memory, by a step counted from their start.
 
-    Steps before the start are found in `earlier`, which has skipped the gap.
+    Steps before the start are found in `earlier`. In a long window, those are the terms from before
+    the gap of whole blocks that `_ir.sweeps` describes.
     """
 
     terms: Finder
@@ -89,7 +90,7 @@ class WindowKernel(SweepKernel):
                 self._fetch(blocks.upcoming(step))
             self.write(self.load(lanes, running), where)
             return
-        size = sweep.run  # of the blocks that the order is defined on, which may be under 16
+        size = sweep.run  # The blocks that define the order of the sums may be shorter than 16.
         tables = [out.variable(f"[{size} x {out.vector(lane)}]") for lane in lanes]
 
         def kept(step: Word) -> Vectors:
@@ -99,7 +100,8 @@ class WindowKernel(SweepKernel):
         with out.loop(0, BLOCK, size) as cut:
             first = self.read(sweep.carried, where) if sweep.carries else self.call(sweep.empty)
             running = self.variables(lanes, first)
-            with out.loop(0, out.word("sub", self._reach, size - 1)) as i:  # in all the windows
+            # These earlier terms belong to every window that ends in this block.
+            with out.loop(0, out.word("sub", self._reach, size - 1)) as i:
                 self._add(running, blocks.earlier(out.word("sub", out.word("sub", cut, 1), i)))
             self.store(lanes, self.load(lanes, running), kept(size - 1))
             oldest = out.word("sub", cut, self._reach)
