@@ -67,7 +67,7 @@ def schedule_nests(
     results: Sequence[Traced],
     targets: Sequence[View],
 ) -> set[int]:
-    """Add the loops that fill the targets. Returns the slots that are read out of place."""
+    """Add the loops that fill the targets. Returns the slots that no target may overwrite."""
     outputs = [
         _Output(programs.stored(result.value, result.format, not view.dtype.isnative), view)
         for result, view in zip(results, targets, strict=True)
@@ -107,7 +107,7 @@ class _Scheduler:
         return origin in self._stored and self._sources.view(origin) is output.view
 
     def _compute(self, outputs: list[_Output], own: Sequence[Reduced] = ()) -> None:
-        """Fill the outputs. When they are the homes of reductions, `own` lists those reductions."""
+        """Fill the outputs. If they are the arrays that store reductions, `own` lists those."""
         while outputs := [output for output in outputs if not self._is_done(output)]:
             if done := self._end_sweep_with(outputs):
                 outputs = [output for i, output in enumerate(outputs) if i not in done]

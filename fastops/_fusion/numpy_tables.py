@@ -45,7 +45,7 @@ def _looked_up(tape: Tape, columns: list[Any], indices: Any, mode: str) -> list[
 def look_up(tape: Tape, a: Any, indices: Any, mode: str = "raise") -> Any:
     """`a[indices]`, in C order."""
     table = as_recorded(tape, a)
-    if isinstance(indices, Selection):  # the others need not be in range
+    if isinstance(indices, Selection):  # indices outside the mask need not be in range
         inside = ops.where(indices.spread_mask(), indices.whole, 0)
         return Selection(look_up(tape, table, inside, mode), indices.mask)
     indices = as_recorded(tape, indices)

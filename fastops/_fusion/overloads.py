@@ -1,6 +1,7 @@
 """Python's operators and NumPy's protocols on lazy arrays. Importing this installs them.
 
-Rewritten code goes through `hooks` instead. These serve all other code, handlers among it.
+Code whose bytecode fastops has rewritten goes through `hooks` instead. The overloads serve all
+other code, including fastops' own rules for NumPy's functions.
 """
 
 import copy
@@ -66,7 +67,10 @@ class BoundMethod:
 
 
 def _is_unsure(x: Recorded, name: str) -> bool:
-    """Each of NumPy's functions has its own stride for an axis that has no second element."""
+    """Whether `name` asks for strides that only NumPy can tell.
+
+    NumPy's functions differ in the stride that they give to an axis of length 0 or 1.
+    """
     is_made = x.real_array is None and x.tape.can_break
     return name == "strides" and is_made and min(x.shape, default=2) < 2
 
@@ -98,7 +102,8 @@ def attribute_of(x: Lazy, name: str) -> Any:
 
 
 def _getattr(x: Lazy, name: str) -> Any:
-    # NumPy would take the memory from these at once, where `__array__` tells us that it does.
+    # Through the array interfaces, NumPy would take the memory without our knowing. Hiding them
+    # makes it call `__array__`, which we see.
     if name in (
         "__array_struct__",
         "__array_interface__",

@@ -125,7 +125,8 @@ def _read_only(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
 
 def as_ndarray(given: Any, is_out: bool = False) -> np.ndarray[Any, Any]:
     try:
-        # A model's weights are ordinary input. Autograd is told only of a write to `out`.
+        # A tensor that needs its gradient, such as a model's weight, may be read. It is writeable
+        # only as `out`, since autograd is told of no other write.
         if getattr(given, "requires_grad", False):
             array = as_ndarray(given.detach())
             return array if is_out else _read_only(array)

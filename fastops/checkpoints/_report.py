@@ -51,7 +51,7 @@ class Verdict:
     """What one loader does with the result."""
 
     status: Status
-    reason: str = ""  # with the way round, where there is one
+    reason: str = ""  # includes a workaround, where there is one
 
     def sentence(self, loader: str) -> str:
         start = f"{loader} {_PREDICATES[self.status]}"

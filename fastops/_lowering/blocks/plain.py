@@ -50,7 +50,7 @@ def _signed_extreme(elements: Sequence[Value]) -> Value:
 def _standard_scale(
     format: StructFormat, elements: Sequence[Value]
 ) -> tuple[Value, Value | None, Value]:
-    """ggml's `d` and `m` before they are rounded, and the largest magnitude."""
+    """ggml's scale `d` and offset `m` before they are rounded, and the largest magnitude."""
     largest = halves.largest_magnitude(elements)
     if format.m is not None:
         # Of two zeros ggml takes the first, and stores its sign.
