@@ -108,14 +108,14 @@ def _evaluated(node: Node, inputs: list[Any], backend: Any) -> Any:
     if kind is Kind.BROADCAST:
         return library.broadcast_to(x, inputs[1].shape if node.options is None else node.options)
     if kind is Kind.UPDATE:
-        return _updated(library.asarray(x).copy(), node.options, inputs[1], library)
+        return _updated(library.asarray(x), node.options, inputs[1])
     if kind is Kind.RESHAPE:
         lengths = [x.shape[n.axis] if type(n) is AxisOf else n for n in node.options]
         return _reshaped(x, new_shape(x.shape, lengths))
     return viewed(x if is_lazy(x) else np.asarray(x), node)
 
 
-def _updated(base: Any, index: indexes.Index, value: Any, library: Any) -> Any:
+def _updated(base: Any, index: indexes.Index, value: Any) -> Any:
     """dask assigns wrongly where an integer precedes a reversed slice, so it gets rising slices."""
     shape = indexes.indexed_shape(base.shape, index)
     if 0 in shape:
@@ -134,8 +134,26 @@ def _updated(base: Any, index: indexes.Index, value: Any, library: Any) -> Any:
                 slice(min(chosen[0], chosen[-1]), max(chosen[0], chosen[-1]) + 1, abs(item[2]))
             )
             aligned.append(slice(None, None, 1 if item[2] > 0 else -1))
-    base[*window, ...] = library.broadcast_to(value, shape)[*aligned, ...]
+    if not is_lazy(value) or value.shape != shape:
+        value = (da if is_lazy(value) else np).broadcast_to(value, shape)
+    value = value[*aligned, ...]
+    if not hasattr(base, "__setitem__"):
+        return _spliced(base, window, value)
+    base = base.copy()
+    base[*window, ...] = value
     return base
+
+
+def _spliced(base: Any, window: list[slice], value: Any, axis: int = 0) -> Any:
+    """`base` with `value` in its window, by concatenation, since query planning cannot assign."""
+    if axis == len(window):
+        return value
+    before, own = (slice(None),) * axis, window[axis]
+    if own.step not in (None, 1):
+        raise FastopsTypeError("dask cannot assign to a slice with a step with query planning on")
+    middle = _spliced(base[*before, own], window, value, axis + 1)
+    parts = base[*before, : own.start], middle, base[*before, own.stop :]
+    return da.concatenate([part for part in parts if part.shape[axis] != 0], axis)
 
 
 def _reshaped(x: Any, shape: tuple[int, ...]) -> Any:

@@ -55,6 +55,8 @@ def is_array_type(kind: type[Any]) -> bool:
         is_buffer
         or issubclass(kind, operands.Spec | CudaArray)
         or any(hasattr(kind, x) for x in _PROTOCOLS)
+        # With query planning on, dask's class has none of the protocols.
+        or issubclass(kind, getattr(sys.modules.get("dask.array"), "Array", ()))
     )
 
 
