@@ -140,6 +140,7 @@ class _Nesting(NamedTuple):
     kind: type[Any]
     keys: tuple[Any, ...]
     items: tuple[Any, ...]
+    factory: Any  # of a `defaultdict`, and otherwise None
 
 
 class _Leaf(NamedTuple):
@@ -155,7 +156,8 @@ def _nesting_of(tape: Tape, value: Any, found: list[Recorded]) -> Any:
     if issubclass(kind, tuple | list | dict):
         items = value.values() if issubclass(kind, dict) else value
         keys = tuple(value) if issubclass(kind, dict) else ()
-        return _Nesting(kind, keys, tuple(_nesting_of(tape, item, found) for item in items))
+        nested = tuple(_nesting_of(tape, item, found) for item in items)
+        return _Nesting(kind, keys, nested, getattr(value, "default_factory", None))
     if value is None or kind is str:
         return _Other(value)
     value = tape.use(value)
@@ -189,6 +191,8 @@ def _rebuilt(nesting: Any, arrays: Iterator[Any], with_scalars: bool) -> Any:
     items = [_rebuilt(item, arrays, with_scalars) for item in nesting.items]
     if issubclass(nesting.kind, dict):
         filled = nesting.kind()
+        if nesting.factory is not None:
+            filled.default_factory = nesting.factory
         for key, item in zip(nesting.keys, items, strict=True):
             filled[key] = item
         return filled

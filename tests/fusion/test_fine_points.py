@@ -3,6 +3,7 @@
 import collections
 import enum
 import functools
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -195,3 +196,9 @@ def test_the_method_take_and_the_array_api():
         ),
         RGB,
     )
+
+
+def test_a_returned_defaultdict_keeps_its_factory():
+    fused, x = fastops.fuse(lambda x: defaultdict(list, doubled=x * 2)), np.ones(3)
+    for found in (fused(x), fused(x, out=(np.empty(3),)), fastops.plan(fused, x)(x)):
+        assert (found["doubled"].tolist(), found["other"]) == ([2, 2, 2], [])
