@@ -96,10 +96,15 @@ def test_the_kernel_exactly(backend):
 @pytest.mark.parametrize("block_size", [16, 64, 512])
 def test_each_sweep_helps_and_harms_no_row(block_size):
     weight, inputs = layer(width=1024)
-    options = {"block_size": block_size, "damping": 0}
+    options = {"block_size": block_size, "damping": 0.01}
     results = [as_integers(weight, inputs.T @ inputs, sweeps=n, **options) for n in range(3)]
-    errors = np.array([output_error(values, weight, inputs) for values in results])
-    assert (errors[1:] <= errors[:-1] * 1.001).all()
+    # A sweep lowers the damped error. Without damping, float32 cannot hold these moments' range.
+    squares = np.square(inputs).sum(0)
+    added = options["damping"] * (squares + np.median(squares)) / 2
+    errors = np.array(
+        [output_error(x, weight, inputs) + np.square(x - weight) @ added for x in results]
+    )
+    assert (errors[1:] <= errors[:-1] * 1.0001).all()
     assert errors[1].sum() < errors[0].sum() or block_size == 512
 
 
