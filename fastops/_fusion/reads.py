@@ -207,7 +207,7 @@ class Reads:
         for number in code.floats:
             self._literals.add(id(number))
             self.pin(number)
-        spaces = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+        spaces = function.__globals__, function.__builtins__
         if is_library_function(function):
             for value in (spaces[0].get(name) for name in code.globals):
                 self._literals.add(id(value))

@@ -277,9 +277,13 @@ def _group_sum(x: Traced, grouping: Grouping) -> Traced:
     return over_groups(x, grouping, "add", x.value, x.format, lambda total, _: total)
 
 
+def _group_reach(x: Traced, grouping: Grouping) -> Traced:
+    return reaches(x, grouping, True)[0]
+
+
 _SPREAD = Elementwise("gradient of a scale", spread).registered()
 _GROUP_SUM = Elementwise("gradient of the groups", _group_sum).registered()
-_GROUP_REACH = Elementwise("gradient of the reach", lambda x, by: reaches(x, by, True)[0])
+_GROUP_REACH = Elementwise("gradient of the reach", _group_reach).registered()
 
 
 class _Groups(NamedTuple):

@@ -74,7 +74,8 @@ def _holds_inf(tensor: Tensor) -> bool:
 
 def _cast_step(old: Tensor, new: Tensor, cast: _Cast) -> Step:
     def change(x: Array, first: int) -> tuple[Array, Tally]:
-        seed = (cast.seed << 64) | (old.start + first * x.itemsize)  # no task repeats the noise
+        # A task's place in its file gives it other noise than that file's other tasks.
+        seed = (cast.seed << 64) | (old.start + first * x.itemsize)
         result, lost_infs, *sums = _cast(
             x, new.type, cast.saturate, cast.rounding, seed, backend="cpu"
         )

@@ -135,7 +135,7 @@ class Replays(dict[tuple[Hashable, ...], Replay]):
         given = [slot for slot in range(self.outline.arguments) if slot not in pattern.fixed]
         self._slots = [*given, *pattern.fixed, *self.outline.outs]
 
-    def _kind(self, x: Any) -> Hashable:
+    def _kind(self, x: Any) -> object:
         if not isinstance(x, CudaArray | np.ndarray):
             return type(x)
         return getattr(x, "place", None), x.dtype, x.shape if self._same_shapes else x.ndim
