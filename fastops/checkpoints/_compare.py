@@ -1,4 +1,4 @@
-"""`compare`."""
+"""`compare`, which measures how far the weights of two checkpoints are apart."""
 
 import json
 import math
@@ -40,7 +40,7 @@ class TensorDifference:
     error: float | None  # RMS error over A's RMS value; None if that is undefined
     max_error: float | None  # the largest absolute difference
     different: int  # values that are not equal; NaN equals NaN
-    not_finite: int  # those of them at which A or B is NaN or inf
+    not_finite: int  # the unequal values at which A or B is NaN or inf
 
 
 def _percent(error: float | None) -> str:
@@ -102,6 +102,8 @@ class Comparison:
 
 
 class _Sums(NamedTuple):
+    """Totals over pairs of values. `signal` sums A's squares, and `noise` the squared errors."""
+
     signal: float = 0.0
     noise: float = 0.0
     largest: float = 0.0

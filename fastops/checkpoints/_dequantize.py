@@ -1,4 +1,4 @@
-"""`dequantize`."""
+"""`dequantize`, which turns the quantized layers of a checkpoint back into floats."""
 
 import os
 from typing import Any

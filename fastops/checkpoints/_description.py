@@ -13,7 +13,8 @@ from fastops.checkpoints._containers.gguf_file import GGUF, Field
 
 # Metadata about a file's own tensors, such as modelspec.hash_sha256 and sshs_model_hash.
 _OF_TENSORS = re.compile(r"(?i)(hash|sha\d+|md5|crc32|blake\d|checksum|digest|dtype|precision)$")
-# What is said of the training or of other files stays true. Training scripts use the prefix ss_.
+# Keys about the training or about other files stay true when the tensors change. Training scripts
+# use the prefix ss_.
 _OF_OTHERS = re.compile(r"(?i)^ss_|^tokenizer|base|source|origin|parent|dataset|train|commit|git")
 _OF_QUANTIZATION = re.compile(
     rf"{QUANTIZATION}|_quantization_metadata|quantize\..*|general\.quantization_version"
@@ -44,6 +45,7 @@ class Description:
                 del table[key]
 
     def tensors_changed(self) -> None:
+        """Drop the metadata that describes the old tensors, such as their hashes."""
         keys = {key for table in self._tables for key in table}
         self.dropped = sorted(k for k in keys if _OF_TENSORS.search(k) and not _OF_OTHERS.search(k))
         for table in self._tables:
@@ -58,7 +60,10 @@ class Description:
             config.pop("expert_dtype", None)  # DeepSeek-V4 states it outside the others
 
     def use_standard_file_names(self) -> None:
-        """GPTQ's loaders find a file of any name, but those of a float model do not."""
+        """Give the files transformers' usual names.
+
+        GPTQ's loaders find a file of any name, but the loaders of a float model do not.
+        """
         if self.config is None or "model_type" not in self.config:
             return
         if self.index:
@@ -93,7 +98,7 @@ class Description:
             self._tables[0]["quantize.imatrix.entries_count"] = Field.uint32(entries)
 
     def set_file_type(self, name: str) -> None:
-        """Of a GGUF file, by llama.cpp's name."""
+        """Set a GGUF file's `general.file_type`. `name` is llama.cpp's name for the type."""
         from gguf import GGML_QUANT_VERSION, LlamaFileType
 
         self._tables[0]["general.file_type"] = Field.uint32(LlamaFileType[name])

@@ -25,7 +25,7 @@ def planned_bytes(target: Target, steps: Sequence[Step], description: Descriptio
 def planned(
     target: Target, steps: Sequence[Step], description: Description, report: Report
 ) -> Report:
-    """Complete the report as far as that needs no weight to be read."""
+    """Fill in the parts of the report that can be known without reading any weight."""
     for step in steps:
         step.report.bytes = sum(tensor.nbytes for tensor in step.outputs)
     report.tensors, report.dry_run = [step.report for step in steps], True

@@ -68,7 +68,7 @@ def _copying_step(choice: Choice, kept: set[str]) -> Step:
 
 
 def steps_of(choices: list[Choice], rounder: Rounder, kept: set[str]) -> list[Step]:
-    """`kept` names the tensors that are copied without a check for NaN and inf."""
+    """One step for each choice. The tensors in `kept` are not checked for NaN and inf."""
     return [
         _encoding_step(choice, choice.layout, rounder)
         if choice.layout

@@ -1,4 +1,4 @@
-"""`inspect`."""
+"""`inspect`, which lists a checkpoint's weights with their types and sizes."""
 
 import json
 import math
@@ -51,8 +51,8 @@ class Summary:
     source: str
     container: str  # "folder", "safetensors", "gguf" or "npy"
     architecture: str | None  # as the config or the metadata names it
-    files: int  # that hold tensors
-    bytes: int  # of those files
+    files: int  # the number of files that hold tensors
+    bytes: int  # the total size of those files
     weights: int | None = None  # None if a layout is unknown, so that they cannot be counted
     bits_per_weight: float | None = None
     tensors: list[TensorSummary] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""`open`."""
+"""`open`, which maps a checkpoint's tensors into memory."""
 
 from collections.abc import Mapping
 from errno import EMFILE

@@ -32,7 +32,7 @@ def _commonest_scheme(choices: list[Choice]) -> str:
 
 
 class Planner:
-    """Making one lets the recipe choose by `request.scheme`. `fit` then chooses again, by size."""
+    """Chooses each tensor's layout: at first by `request.scheme`, and again by size in `fit`."""
 
     def __init__(
         self, checkpoint: Checkpoint, target: Target, request: Request, importance: Path | None
@@ -57,7 +57,7 @@ class Planner:
             )
 
     def _described(self, choices: list[Choice]) -> tuple[Description, list[str]]:
-        """With warnings."""
+        """The target's description under `choices`, and the recipe's warnings."""
         description, request = Description(self._checkpoint), self._request
         description.drop_quantization()
         description.tensors_changed()
@@ -88,7 +88,7 @@ class Planner:
             self.choices = compressed_tensors.with_shared_scales(Model(checkpoint), self.choices)
 
     def finish(self, report: Report) -> Description:
-        """Refuse a result that a loader would misread, and report what each does with it."""
+        """Refuse a plan that a loader would misread, and report each loader's verdict."""
         if self._checkpoint.container is GGUF:
             report.loaders = {"llama.cpp": Verdict("opens")}
         elif self._checkpoint.is_folder:

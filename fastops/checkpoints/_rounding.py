@@ -19,7 +19,7 @@ def _amax(weight: Tensor) -> float:
 
 
 class Rounder(ABC):
-    """Its methods are given only choices that have a layout."""
+    """Chooses a weight's scales and codes. Its methods get only choices that have a layout."""
 
     def __init__(self) -> None:
         self._amax = cache(_amax)

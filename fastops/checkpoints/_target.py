@@ -35,7 +35,7 @@ class Target:
         """
         self.source, self.path, self.overwrite = source, Path(path), force
         self.sources = [source, *components]
-        self.copied: list[Path] = []  # both are relative to the source
+        self.copied: list[Path] = []  # these paths and `left_out` are relative to the source
         self.left_out: list[Path] = []
         try:
             self._choose_container()
@@ -83,7 +83,8 @@ class Target:
                 )
             if any(map(place.samefile, file.resolve().parents)):
                 raise FastopsValueError(f"{self.path} holds {file}; choose another target")
-        # A GGUF file may lie in the folder that it was made from, as llama.cpp's converter has it.
+        # A GGUF file may lie in the folder that it was made from, where llama.cpp's converter puts
+        # it.
         if not self.is_folder and self.container is GGUF:
             return
         if any(parent.exists() and parent.samefile(self.source.path) for parent in place.parents):

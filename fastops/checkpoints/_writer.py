@@ -23,7 +23,8 @@ from fastops.checkpoints._report import Report, TensorReport, some
 from fastops.checkpoints._steps import Step, Tally, Task, progress_bar
 from fastops.checkpoints._target import Target
 
-# Tasks overlap one's reading and writing with another's kernels. Each takes up to 100 MB.
+# With several workers, one task reads or writes while another runs kernels. Each task takes up to
+# 100 MB.
 _MAX_WORKERS = 4
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt")
 

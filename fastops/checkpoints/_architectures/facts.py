@@ -10,7 +10,10 @@ from fastops.checkpoints._architectures.templates import expanded
 
 
 class Facts(NamedTuple):
-    """Layers are given as templates of their names on disk, without `prefix` or `.weight`."""
+    """How transformers and vLLM load the layers of one model type.
+
+    Layers are given as templates of their names on disk, without `prefix` or `.weight`.
+    """
 
     prefix: str = ""  # the name of the base model inside a model that has a head
     ties: bool = False  # whether weights are tied where the config does not say
@@ -28,13 +31,14 @@ class Facts(NamedTuple):
     unstacked: frozenset[str] = frozenset()  # experts that a quantized model must store one by one
 
     # What vLLM makes of them.
-    vllm_classes: frozenset[str] = frozenset()  # the classes that it has a model for
+    vllm_classes: frozenset[str] = frozenset()  # the model classes that vLLM implements
     vllm_tried: bool = False  # whether a tiny model was loaded, which gave the facts below
-    vllm_names: Mapping[str, frozenset[str]] = {}  # where they are not the usual ones
+    # VLLM's names for layers, where they differ from `vllm_names.usual_name`.
+    vllm_names: Mapping[str, frozenset[str]] = {}
     vllm_floats: frozenset[str] = frozenset()  # layers that it takes only as floats
     vllm_merged: frozenset[str] = frozenset()  # single tensors that it takes as several parts
 
-    # What went wrong in a trial although no rule foresaw it: by "LOADER SCHEME", the status.
+    # Failures in trial loads that no rule predicts. Each maps "LOADER SCHEME" to its status.
     faults: dict[str, str] = {}  # noqa: RUF012
 
 

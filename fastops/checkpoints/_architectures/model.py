@@ -35,12 +35,12 @@ class Layer(NamedTuple):
 
     @property
     def is_stacked(self) -> bool:
-        """transformers stacks the experts of nearly every model, so also of an unknown one."""
+        """Whether transformers stacks this expert. Nearly all models do, so unknown ones count."""
         return self.kind == "expert" or (self.kind == "unknown" and self.is_expert)
 
 
 class _Match(NamedTuple):
-    """A name is `head`, and then a template of the facts."""
+    """A layer's name, split into a leading `head` and a `template` that `facts` lists."""
 
     facts: Facts
     head: str
@@ -57,7 +57,7 @@ def is_matrix(tensor: Tensor) -> bool:
 
 
 def _typed_configs(config: Json, depth: int = 3) -> Iterator[Json]:
-    """The config, and those of its parts."""
+    """Yield the config and the configs nested in it, such as `text_config`."""
     yield config
     for key, value in config.items() if depth else ():
         if isinstance(value, dict) and (key.endswith("_config") or "model_type" in value):
@@ -74,7 +74,10 @@ def _kinds(model_type: str) -> dict[str, Kind]:
 
 
 def _each_expert(stack: Tensor, leaves: tuple[str, ...]) -> Iterator[Tensor]:
-    """`stack` is experts by outputs by inputs, and `leaves` share out its outputs."""
+    """Yield one matrix for each expert and each layer name in `leaves`.
+
+    `stack` is experts by outputs by inputs. Its outputs are divided equally among `leaves`.
+    """
     experts, height, width = stack.shape
     parent, shape = stack.name.rpartition(".")[0], (height // len(leaves), width)
     for index in range(experts * len(leaves)):
@@ -84,7 +87,10 @@ def _each_expert(stack: Tensor, leaves: tuple[str, ...]) -> Iterator[Tensor]:
 
 
 class Model:
-    """A lone file has no loader, so it is a model of which nothing is known."""
+    """A checkpoint, with the facts of its model type.
+
+    A lone file has no loader, so no facts apply to it.
+    """
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint, self.config = checkpoint, checkpoint.config or {}
@@ -106,7 +112,7 @@ class Model:
         return any(facts.renamed.keys() - facts.unstacked for facts in self._types.values())
 
     def _match(self, name: str) -> _Match | None:
-        """The longest known end of the name. It must have all of the name's numbers."""
+        """Find the longest suffix of `name` that the facts list and that holds all its numbers."""
         for suffix in suffixes(name):
             head = name.removesuffix(suffix)
             if NUMBER.search(head):
@@ -194,7 +200,7 @@ class Model:
         return None
 
     def tensors(self, kept: set[str]) -> Iterator[tuple[str, Tensor]]:
-        """With stacked experts taken apart. Each comes with its name in the source."""
+        """Yield each tensor after its name in the source, with stacked experts taken apart."""
         for name, tensor in self.checkpoint.tensors.items():
             if stack := self._stack_of_linears(tensor, kept):
                 leaves = ("down_proj",) if name.endswith("down_proj") else ("gate_proj", "up_proj")

@@ -22,12 +22,13 @@ def filled(template: str, numbers: list[str]) -> str:
 
 
 def expanded(text: str) -> list[str]:
+    """The list of templates that a text with braces stands for."""
     while "{" in text:
         text = _BRACES.sub(lambda m: ",".join(m[1] + end for end in m[2].split(",")), text)
     return text.split(",") if text else []
 
 
 def suffixes(name: str) -> Iterator[str]:
-    """The ends of a name that are whole words, the longest first."""
+    """The suffixes of a dotted name that consist of whole parts, the longest first."""
     words = name.split(".")
     return (".".join(words[start:]) for start in range(len(words)))

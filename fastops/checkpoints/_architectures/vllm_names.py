@@ -1,4 +1,4 @@
-"""vLLM's usual names. It runs the layers that share a name as one matrix, in one scheme."""
+"""vLLM's usual names for layers. vLLM runs layers of one name as one matrix, in one scheme."""
 
 import re
 

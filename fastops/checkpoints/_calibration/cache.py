@@ -1,4 +1,4 @@
-"""While a model writes, only the running block's keys and values stay in memory.
+"""While a model generates text, only the running block's keys and values stay in memory.
 
 Those of all blocks can outweigh the model: SmolLM2-1.7B has 6.4 GB of them for 16,384 tokens.
 """
@@ -16,7 +16,8 @@ import transformers
 
 from fastops.checkpoints._calibration.model import Model
 
-_PARTS = ("keys", "values")  # of a layer of a cache. Each is sequences, heads, positions, features.
+# The attributes of a layer of a cache. Each has the axes sequences, heads, positions and features.
+_PARTS = ("keys", "values")
 
 
 def _on_disk(values: torch.Tensor, file: IO[bytes]) -> torch.Tensor:
@@ -31,7 +32,10 @@ def _on_disk(values: torch.Tensor, file: IO[bytes]) -> torch.Tensor:
 
 
 class CacheOnDisk(ExitStack):
-    """`run_block` takes the place of each block's `forward`. The files last until the exit."""
+    """Keeps a model's keys and values in temporary files, which last until the context exits.
+
+    `run_block` takes the place of each block's `forward`.
+    """
 
     def __init__(self, model: Model, scratch: Path | None) -> None:
         super().__init__()

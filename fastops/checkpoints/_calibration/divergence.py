@@ -12,11 +12,11 @@ from fastops.checkpoints._calibration.results import Divergence
 from fastops.checkpoints._calibration.sample import progress_bar, sample_of
 from fastops.checkpoints._calibration.streams import Stream, check_runs
 
-_ROWS = 32  # of logits at a time, so that the temporaries stay in the cache
+_ROWS = 32  # rows of logits handled at a time, so that the temporaries stay in the cache
 
 
 def divergence(logits: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> Divergence:
-    """Each pair has both models' logits for the same tokens."""
+    """Measure the divergence from pairs that hold both models' logits for the same tokens."""
     tokens, total, agreed = 0, 0.0, 0
     for pair in logits:
         for a, b in zip(*(torch.split(as_rows(x), _ROWS) for x in pair), strict=True):
@@ -29,7 +29,7 @@ def divergence(logits: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> Divergenc
 
 
 def between(a: Model, b: Model, options: SampleOptions, progress: bool) -> Divergence:
-    """On a text, or on what `a` writes."""
+    """The divergence of `b` from `a`, on the options' text or else on text that `a` generates."""
     if a.vocabulary != b.vocabulary:
         raise FastopsValueError(
             f"{a.path} has {a.vocabulary:,} tokens in its vocabulary and {b.path} has"

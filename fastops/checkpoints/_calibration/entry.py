@@ -1,4 +1,4 @@
-"""Where the commands start a run. PyTorch and transformers are imported only then."""
+"""The entry points for commands that run a model. Only a run imports PyTorch and transformers."""
 
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -57,7 +57,7 @@ class Calibrator:
         return model, sample_of(model, self._options, self._scratch, self._progress)
 
     def sensitivities(self, tensors: Iterable[Tensor]) -> dict[str, Sensitivity]:
-        """By name, for those of the target's float matrices that the sample reaches."""
+        """The sensitivity, by name, of each float matrix in `tensors` that the sample reaches."""
         with self._running():
             from fastops.checkpoints._calibration.sensitivity import sensitivities
 

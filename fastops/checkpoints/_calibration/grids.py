@@ -1,4 +1,4 @@
-"""Each layout as a grid for error feedback."""
+"""Adapts each layout to the `Grid` interface, which rounding with error feedback uses."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ class GgufGrid(BlockGrid):
 
 
 class ScaledGrid(Grid):
-    """A layout whose scales are a tensor of their own."""
+    """The grid of a layout whose scales are a tensor of their own."""
 
     def __init__(self, layout: ScaledLayout, constants: Arrays) -> None:
         self._layout, self._constants = layout, constants

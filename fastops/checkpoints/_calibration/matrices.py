@@ -39,7 +39,7 @@ class Matrix:
     links: list[Link] = field(default_factory=list)
 
     def within(self, values: torch.Tensor) -> torch.Tensor:
-        """Its view of the parameter's values, or of a copy of them, as outputs by inputs."""
+        """This matrix as a view of `values`, the parameter or a copy, as outputs by inputs."""
         view = values.view(-1, *values.shape[-2:])[self.index]
         return view.T if self.transposed else view
 
@@ -54,7 +54,11 @@ def _in_natural_order(tensor: Tensor) -> list[tuple[int, str]]:
 
 
 def _rows_in(tensor: Tensor, index: int, places: dict[int, list[int]]) -> list[int] | None:
-    """Where the rows of one of the tensor's matrices are, if all are. They leave `places`."""
+    """Find the parameter's row for each row of matrix `index`; None if any row is missing.
+
+    `places` maps a row's hash to the parameter's unclaimed rows that have it. On success, the rows
+    that were found are removed from it.
+    """
     taken: list[tuple[int, int]] = []
     for run in runs_of_rows(tensor.shape[-2:]):
         for key in _keys(Rows(tensor.shape, index, run.first, run.last).read(tensor)):
@@ -67,13 +71,16 @@ def _rows_in(tensor: Tensor, index: int, places: dict[int, list[int]]) -> list[i
 
 
 def _unlikeness(name: str, tensor: Tensor) -> tuple[bool, bool]:
-    """Decides among equal tensors. The commonest pair is an embedding and its copy as the head."""
+    """A sort key that prefers, among equal tensors, the one named most like the parameter.
+
+    The commonest equal pair is an embedding and its copy as the head.
+    """
     is_embedding = [bool(_EMBEDDING.search(x)) for x in (name, tensor.name)]
     return name != tensor.name, is_embedding[0] != is_embedding[1]
 
 
 class Finder:
-    """Finds each matrix of `tensors` once. Equal matrices go by their names, and then in order.
+    """Finds each matrix of `tensors` once. Equal matrices are matched by name, then in order.
 
     `others` are the target's other tensors. One that equals a wanted tensor is found too, but not
     reported, so that its layer does not pass for the wanted one's.
@@ -102,7 +109,7 @@ class Finder:
                     yield Link(tensor, index, torch.tensor(rows, device=values.device))
 
     def matrices(self, parameters: Mapping[str, torch.Tensor]) -> list[Matrix]:
-        """Those that hold weights of the target."""
+        """The matrices of `parameters` that hold weights of the target."""
         found = []
         for name, parameter in parameters.items():
             if parameter.ndim < 2 or not parameter.is_floating_point() or not parameter.numel():

@@ -12,7 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 from fastops.checkpoints._calibration.matrices import Matrix
 
-# Where each function has its inputs among its arguments. The weights, inputs by outputs, follow.
+# The position of the inputs among each function's arguments. The next argument is the weights, as
+# inputs by outputs.
 _PRODUCTS = {"matmul": 0, "__matmul__": 0, "mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1}
 _SUMS = {"add", "add_", "__add__", "__radd__", "__iadd__"}
 
@@ -35,12 +36,15 @@ class Product(NamedTuple):
 
 
 def as_rows(x: torch.Tensor) -> torch.Tensor:
-    """One row a token."""
+    """Reshape `x` to a matrix with one row for each token."""
     return x.reshape(-1, x.shape[-1])
 
 
 class Watcher(TorchFunctionMode):
-    """Subclasses override the methods that they need, and may raise `Stop` in them."""
+    """Calls its hooks `before`, `after` and `added` for each product with a known matrix.
+
+    Subclasses override the hooks that they need, and may raise `Stop` in them.
+    """
 
     def __init__(self, matrices: Mapping[Identity, Matrix]) -> None:
         super().__init__()

@@ -22,7 +22,7 @@ class Divergence:
 
     tokens: int
     kl: float  # the mean KL divergence from the first model, in nats a token
-    agreement: float  # the share of tokens at which both models have the same favourite
+    agreement: float  # the share of tokens at which both models have the same likeliest token
 
     def __str__(self) -> str:
         return (

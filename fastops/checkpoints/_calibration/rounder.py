@@ -31,7 +31,7 @@ from fastops.checkpoints._recipes.recipe import Choice
 from fastops.checkpoints._rounding import Nearest
 
 NOT_FOUND = "not found in the running model"
-_HELD_OUT = 16  # one sequence in this many judges the rounding, and takes no part in it
+_HELD_OUT = 16  # one sequence in this many is held out of the fit, to evaluate the rounding
 # A head that is also the embedding must stay close to its own values too.
 _TIED_DAMPING = 0.2
 _TOKENS_PER_INPUT = 8  # enough for the moments of a tied head, which cost a pass of their own
@@ -55,7 +55,7 @@ class _Part:
 
 @contextmanager
 def _quantized(*parts: _Part) -> Iterator[None]:
-    """Inside, the model has the weights that have been rounded so far."""
+    """Within this context, the model uses the weights that have been rounded so far."""
     for part in parts:
         part.use(part.rounded)
     try:
@@ -66,7 +66,11 @@ def _quantized(*parts: _Part) -> Iterator[None]:
 
 
 def floats_needed(model: Model, tokens: int) -> int:
-    """Two copies of a block and of the outer weights, the streams, and the widest moments."""
+    """Estimate how many floats a calibration holds in memory at once.
+
+    It counts two copies of a block and of the outer weights, the streams, and the moments of the
+    widest layer.
+    """
     outer, block = size_of(model.network) - size_of(model.blocks), max(map(size_of, model.blocks))
     width = max(max(x.shape[-2:], default=1) for x in model.blocks.parameters())
     return 2 * (outer + block) + 6 * tokens * model.width + 4 * min(width**2, block)
@@ -102,7 +106,7 @@ class _Run:
     def __init__(self, rounder: Calibrated, model: Model, sample: torch.Tensor) -> None:
         self._rounder, self._model = rounder, model
         self._finder = Finder((x.tensor for x in rounder.choices.values()), rounder.left)
-        self.fallbacks = dict.fromkeys(rounder.choices, NOT_FOUND)  # the gravest of each weight
+        self.fallbacks = dict.fromkeys(rounder.choices, NOT_FOUND)  # each weight's worst fallback
         self._held_out = max(len(sample) // _HELD_OUT, 1)
         batches = [
             *torch.split(sample[: self._held_out], 1),
@@ -112,7 +116,7 @@ class _Run:
         self._original, self._rounded = Stream(model, batches), Stream(model, batches)
 
     def round_all(self, progress: bool) -> Divergence:
-        """Returns how far the result is from the original on the held-out sequences."""
+        """Round all weights, and return the divergence on the held-out sequences."""
         model, outer = self._model, self._outer
         head = self._round_embeddings()
         with progress_bar("Calibrating", len(model.blocks), progress) as bar:
@@ -130,7 +134,7 @@ class _Run:
             return self._rounded.run(batch, **memory)
 
     def _round_embeddings(self) -> Matrix | None:
-        """Round what is outside the blocks, but for a head of its own, which is returned."""
+        """Round the matrices outside the blocks, except an untied head, which is returned."""
         network, outer, own_head = self._model.network, self._outer, None
         head = getattr(network.get_output_embeddings(), "weight", None)
         for matrix in outer.matrices:
@@ -143,7 +147,11 @@ class _Run:
         return own_head
 
     def _round_tied_head(self, matrix: Matrix) -> None:
-        """It is needed first, as the embedding, so its inputs come from the original model."""
+        """Round a head that is also the embedding.
+
+        The embedding is needed before any block is rounded, so the head's inputs come from the
+        original model.
+        """
         batches, wanted = [], _TOKENS_PER_INPUT * self._outer.original[matrix.name].shape[1]
         for position, batch in enumerate(self._original.batches):
             if wanted > 0:
@@ -183,7 +191,7 @@ class _Run:
             self._round(part, matrices, Layer(statistics))
 
     def _round(self, part: _Part, matrices: list[Matrix], layer: Layer, expected: str = "") -> None:
-        """`expected` is a fallback that is not worth reporting."""
+        """Round and store `matrices`. `expected` is a fallback that is not worth reporting."""
         gravity = [NOT_FOUND, "", *layers.FALLBACKS].index
         for matrix in matrices:
             original, rounded = (

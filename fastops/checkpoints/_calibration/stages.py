@@ -23,9 +23,13 @@ Run = Callable[[], Any]  # runs the block on one batch
 
 
 class _Trace(Watcher):
+    """Records a block's products in order, and which of them are added to a residual."""
+
     def __init__(self, known: Known) -> None:
         super().__init__(known)
-        self.products: list[Product] = []  # while their inputs live, no others get their addresses
+        # Keeping the products keeps their inputs alive, so that no other tensor reuses an input's
+        # address.
+        self.products: list[Product] = []
         self.with_residual: set[Matrix] = set()
 
     def after(self, product: Product) -> None:
@@ -125,12 +129,12 @@ Stage = DenseStage | RoutedStage
 
 
 def _family(matrix: Matrix) -> str:
-    """The same for one layer of all experts, whether each has a module or all share a parameter."""
+    """A name shared by the same layer of all experts, in separate modules or in one parameter."""
     return re.sub(r"(?<=[._])\d+(?=\.)", "*", matrix.name)
 
 
 def stages_of(matrices: list[Matrix], known: Known, run: Run) -> list[Stage]:
-    """In the order in which the block uses them. Every matrix is in one."""
+    """Group `matrices` into stages, in the order of their use. Each matrix is in one stage."""
     with (trace := _Trace(known)):
         run()
     families: dict[str, list[Matrix]] = {}

@@ -61,7 +61,7 @@ class Statistics:
         self._waiting.clear()
 
     def finish(self) -> tuple[torch.Tensor | None, torch.Tensor | None, Observation | None]:
-        """The moments, the products with the drift and the held-out tokens, which it gives up."""
+        """Return and release the moments, the products with the drift and the held-out tokens."""
         self._add_waiting()
         moments, cross = self._moments, self._cross
         if moments is not None:

@@ -24,7 +24,7 @@ class Stop(BaseException):
 
 
 def _copied(values: Any) -> Any:
-    """Some modules write to their inputs."""
+    """Clone every tensor in `values`, because some modules write to their inputs."""
     return tree_map_only(torch.Tensor, torch.clone, values)
 
 
@@ -33,7 +33,7 @@ class Stream:
 
     def __init__(self, model: Model, batches: Sequence[torch.Tensor]) -> None:
         self._model, self.batches, self.block = model, batches, 0
-        self.outputs: list[Any] = [None] * len(batches)  # of the block before
+        self.outputs: list[Any] = [None] * len(batches)  # the previous block's, for each batch
         self._calls: dict[int, _Call] = {}
         # A few models pass a dictionary from block to block, such as of shared keys and values.
         self._shared: list[dict[str, Any]] = [{} for _ in batches]
@@ -41,6 +41,12 @@ class Stream:
         model.load(OUTER)
 
     def _from_the_start(self, batch: int) -> Any:
+        """Run the model's forward pass, skipping the blocks that are done.
+
+        It records the current block's arguments and raises `Stop`. If all blocks are done, it
+        returns the logits.
+        """
+
         def skip(block: int, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
             if block < self.block:
                 return self.outputs[batch]

@@ -20,7 +20,10 @@ Loaders = dict[str, Callable[[], Mapping[str, torch.Tensor]]]
 
 
 def read(tensor: Tensor) -> torch.Tensor:
-    """Floats become float32, which CPUs multiply fastest and in which no rounding error hides."""
+    """Read a tensor into PyTorch. Floats become float32.
+
+    CPUs multiply float32 fastest, and it is precise enough to show the error of quantization.
+    """
     values = tensor.read_all()
     if tensor.type in FLOATS and values.dtype != np.float32:
         values = fastops.cast(values, np.float32, backend="cpu")
@@ -64,7 +67,10 @@ def _by_conversions(model: Any, tensors: Mapping[str, Tensor], conversions: list
 
 
 def _from_gguf(model: Any, tensors: Mapping[str, Tensor], architecture: str) -> Loaders:
-    """transformers has conversions for its newer GGUF families, and processors for the others."""
+    """The loaders of a GGUF file's tensors.
+
+    transformers has conversions for its newer GGUF families, and processors for the others.
+    """
     from transformers import modeling_gguf_pytorch_utils as processors
     from transformers.integrations.gguf import utils
 

@@ -26,7 +26,7 @@ from fastops.checkpoints._containers.tensor import (
 )
 
 MAGIC = b"GGUF"
-_ENTRY_LIMIT = 1 << 16  # keys, and tensors
+_ENTRY_LIMIT = 1 << 16  # the most keys, and the most tensors, that a file may have
 _ALIGNMENT = 32
 # The struct code of each type of value. Strings and arrays have none.
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
@@ -54,7 +54,7 @@ class Field(NamedTuple):
 
     @classmethod
     def of(cls, value: str | bool | int | float | list[str] | Array) -> "Field":
-        """Numbers take 32 bits, as llama.cpp expects. An array is of int32 or float32."""
+        """Encode a value. Numbers take 32 bits, as llama.cpp expects, in arrays too."""
         if isinstance(value, str):
             return cls(_STRING, _string(value))
         if isinstance(value, list):
@@ -72,7 +72,7 @@ class Field(NamedTuple):
         if self.type == _STRING:
             return self.data[8:].decode(errors="replace")
         if self.type != _ARRAY:
-            # By way of its shortest text, a float32 of 1e-5 becomes that and not 9.99999974e-06.
+            # Convert through the shortest text, so a float32 1e-5 gives 1e-5, not 9.99999974e-06.
             (number,) = np.frombuffer(self.data, f"<{_SCALARS[self.type]}")
             return float(str(number)) if number.dtype.kind == "f" else number.item()
         item, count = struct.unpack_from("<IQ", self.data)
@@ -91,7 +91,7 @@ class Field(NamedTuple):
 
 
 def value_of(metadata: Metadata, key: str, default: Any) -> Any:
-    """A string or number; `default` if the key is missing or holds another type than it."""
+    """The string or number at `key`; `default` if it is missing or not of `default`'s type."""
     field = (metadata or {}).get(key)
     if field is None or field.type == _ARRAY:
         return default

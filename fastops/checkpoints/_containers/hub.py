@@ -36,7 +36,7 @@ def download(address: str) -> Path:
         root = snapshot_download(
             repository, revision=revision, allow_patterns=wanted, ignore_patterns=unwanted
         )
-    except Exception as error:  # those of its HTTP library have no base in common with its own
+    except Exception as error:  # the hub's errors and its HTTP library's share no base class
         raise FastopsOSError(f"{address} cannot be downloaded: {error}") from error
     if not (path := Path(root, inner)).exists():
         raise MissingFileError(

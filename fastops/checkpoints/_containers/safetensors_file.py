@@ -19,6 +19,7 @@ from fastops.checkpoints._containers.tensor import Container, Header, Metadata, 
 
 @cache
 def _codes() -> dict[str, str]:
+    """Map the name of each dtype that safetensors supports to its code in a header."""
     codes = {}
     for name in (*FORMATS, "complex64"):
         with suppress(safetensors.SafetensorError):  # a type that the format cannot name

@@ -28,7 +28,7 @@ class Packing(NamedTuple):
 
 
 def stamp_of(file: BinaryIO) -> tuple[int, ...]:
-    """Numbers that change when an open file is written, or is another file than before."""
+    """Numbers that change when the file is written to or replaced."""
     status = os.fstat(file.fileno())
     return status.st_ino, status.st_size, status.st_mtime_ns
 
@@ -41,9 +41,9 @@ class Tensor(NamedTuple):
     dtype: np.dtype[Any]
     packing: Packing | None = None
     path: Path = Path()  # the file that holds it, or the one that a lazy tensor counts as part of
-    start: int = 0  # in its file
+    start: int = 0  # the offset in its file, in bytes
     fortran: bool = False
-    stamp: tuple[int, ...] | None = None  # of the file, when its header was read
+    stamp: tuple[int, ...] | None = None  # `stamp_of` the file, when its header was read
     reader: Callable[[int, int], Array] | None = None  # stands in for `read`
     grain: int = 1  # `reader` wastes no work on ranges that end at multiples of this
     stored_as: str = ""  # the type or layout in the file, where a lazy tensor has another
@@ -70,7 +70,7 @@ class Tensor(NamedTuple):
         return values.reshape(self.shape, order="F" if self.fortran else "C")
 
     def check_unchanged(self, file: BinaryIO) -> None:
-        """In a file that has been replaced or written, `start` may point at other values."""
+        """Refuse a file that was replaced or written, as `start` may point at other values."""
         if self.stamp not in (None, stamp_of(file)):
             raise FastopsValueError(f"{self.path} changed while it was being read")
 

@@ -49,7 +49,7 @@ def joined(tensors: Sequence[Tensor], shape: Shape) -> Tensor:
 
 
 def transposed(tensor: Tensor) -> Tensor:
-    """With the last two axes swapped. A whole matrix is read for any part of it."""
+    """A view with the last two axes swapped. Reading any part of a matrix reads all of it."""
     *outer, height, width = tensor.shape
     size = height * width
 
@@ -73,7 +73,7 @@ def reordered(tensor: Tensor, order: Array) -> Tensor:
 
 
 def mapped(tensor: Tensor, dtype: str, function: Callable[[Array], Array]) -> Tensor:
-    """`function` takes some elements, and returns as many of `dtype`."""
+    """A view through `function`, which takes some elements and returns as many of `dtype`."""
     like = tensor._replace(dtype=np.dtype(dtype), stored_as=tensor.stored_as or tensor.type)
     view = by_units(like, tensor.shape, 1, lambda a, b: function(tensor.read(a, b)))
     return view._replace(grain=tensor.grain)

@@ -45,12 +45,16 @@ def _keys(family: Family) -> dict[str, tuple[type, str]]:
 
 
 def _layer_types(model: Model, period: int) -> list[str]:
+    """Each layer's kind of attention: every `period`th is full, and the others have a window."""
     layers = range(1, model.whole("num_hidden_layers") + 1)
     return ["sliding_attention" if i % period else "full_attention" for i in layers]
 
 
 def _attention_scalar(model: Model) -> int:
-    """llama.cpp divides a Gemma's attention scores by the root of this, and has no key for it."""
+    """The number by whose square root llama.cpp divides a Gemma's attention scores.
+
+    GGUF has no key for it.
+    """
     if model.whole("num_hidden_layers") == model.family.large_depth:
         return model.whole("hidden_size") // model.whole("num_attention_heads")
     return model.whole("head_dim")
@@ -121,7 +125,7 @@ def to_model(family: Family, keys: Json, facts: Json, tensors: dict[str, Array])
     """The model that a GGUF file describes.
 
     keys: its metadata, without the architecture's prefix.
-    facts: the keys of the config that its tensors tell.
+    facts: the keys of the config that are inferred from its tensors.
     tensors: those that hold RoPE's scaling.
     """
     unread = {key: value for key, value in keys.items() if key not in _HARMLESS}

@@ -40,7 +40,10 @@ class Weight(NamedTuple):
 
 
 class Model:
-    """`config` has the keys of a Llama's config.json, with the family's defaults filled in."""
+    """A model's family and config.
+
+    `config` has the keys of a Llama's config.json, with the family's defaults filled in.
+    """
 
     def __init__(self, family: Family, config: Json) -> None:
         self.family, self.config = family, dict(family.defaults) | config
@@ -59,6 +62,7 @@ class Model:
                 raise FastopsValueError(f"its {key} is past llama.cpp's limit of {limit}")
 
     def whole(self, key: str) -> int:
+        """The config's value for `key`, which must be a positive whole number."""
         return int(checked_number(key, self.config.get(key), int))
 
     def _length(self, axis: str) -> int:

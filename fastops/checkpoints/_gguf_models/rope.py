@@ -15,7 +15,8 @@ from fastops.checkpoints._gguf_models.model import Model, checked_number
 DIVISORS = "rope_freqs.weight"
 _LONG, _SHORT = "rope_factors_long.weight", "rope_factors_short.weight"
 TENSORS = (DIVISORS, _LONG, _SHORT)
-# GGUF holds Llama 3's scaling only as its result, so the way back needs the parameters too.
+# GGUF holds Llama 3's scaling only as its result, so this key keeps the parameters for converting
+# back to a folder.
 _LLAMA3_KEY = "rope.scaling.llama3_parameters"
 TEXT_KEYS = ("rope.scaling.type", _LLAMA3_KEY)
 _ORIGINAL = "original_max_position_embeddings"
@@ -31,7 +32,10 @@ def _table(value: Any) -> Json:
 
 
 def parameters_of(model: Model) -> Json:
-    """One table, from the forms of transformers 4 and 5. It fills in Gemma 3's local base."""
+    """RoPE's parameters as one dict, from a config of transformers 4 or 5.
+
+    It also writes Gemma 3's local base frequency to `model.config`.
+    """
     config = model.config
     rope = _table(config.get("rope_scaling") or config.get("rope_parameters"))
     if "full_attention" in rope:
@@ -71,7 +75,7 @@ def _llama3_divisors(rope: Json, dimensions: int) -> Array:
 
 
 def _yarn_gain(factor: float) -> float:
-    """What both libraries multiply the rotations by, unless they are told otherwise."""
+    """YaRN's default attention factor, by which transformers and llama.cpp scale the rotations."""
     return 0.1 * math.log(factor) + 1
 
 

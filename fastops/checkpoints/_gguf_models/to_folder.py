@@ -28,7 +28,7 @@ _HEIGHTS = {
 
 
 def _facts(family: Family, tensors: dict[str, Tensor]) -> Json:
-    """The keys of the config that the tensors tell."""
+    """The keys of the config that can be inferred from the tensors' names and shapes."""
     if _EMBEDDING not in tensors or len(tensors[_EMBEDDING].shape) != 2:
         raise FastopsValueError(f"it lacks {_EMBEDDING}")
     facts: Json = {"vocab_size": tensors[_EMBEDDING].shape[0]}

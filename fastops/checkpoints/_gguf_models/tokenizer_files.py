@@ -28,7 +28,10 @@ def _byte_level(keys: Json) -> Json:
 
 
 def _sentencepiece(keys: Json, tokens: list[str]) -> Json:
-    """Every pair that forms a token is a merge, and the token's score ranks it."""
+    """A SentencePiece vocabulary as the parts of a BPE tokenizer.
+
+    Every pair that forms a token is a merge, and the token's score ranks it.
+    """
     from gguf import TokenType
 
     types, scores = keys["token_type"], keys["scores"]

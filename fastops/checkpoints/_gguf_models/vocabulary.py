@@ -17,7 +17,7 @@ SPACE = "▁"  # SentencePiece's sign for a space
 # transformers' word for each special token, with GGUF's.
 SPECIAL_TOKENS = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
 # In a model whose name matches, llama.cpp drops the white space after a special token. It then
-# fails unless the vocabulary has these tokens, all but the first of which it exempts.
+# fails unless the vocabulary has these tokens. It keeps the white space after all but the first.
 PHI_3_NAME = re.compile(r"(?i)phi-?3")
 PHI_3_TOKENS = ("</s>", "<unk>", "<s>", "<|endoftext|>")
 PREPEND: Json = {"type": "Prepend", "prepend": SPACE}
@@ -114,7 +114,10 @@ class _Vocabulary:
         return True
 
     def sentencepiece_keys(self) -> Json:
-        """llama.cpp merges the pair with the best score, so a token's score is minus its rank."""
+        """GGUF's keys for a SentencePiece tokenizer.
+
+        llama.cpp merges the pair with the best score, so a token's score is minus its merge's rank.
+        """
         from gguf import TokenType
 
         if missing := [byte for byte in BYTES if byte not in self.ids]:
@@ -129,7 +132,7 @@ class _Vocabulary:
             if SPACE in token["content"] and not token.get("special"):
                 if token.get("normalized"):  # llama.cpp looks for added tokens in the raw text
                     self.tokens[id] = token["content"].replace(SPACE, " ")
-                else:  # it never matches a space, so it is reached only by merges
+                else:  # this token never matches a space in raw text, so only merges reach it
                     self.types[id] = TokenType.NORMAL
         normal = {self.tokens[id]: id for id in np.flatnonzero(self.types == TokenType.NORMAL)}
         listed = set(map(tuple, self.merges))
@@ -195,7 +198,7 @@ class _Vocabulary:
         return PHI_3_NAME.sub("Phi 3", name)
 
     def chat_templates(self) -> dict[str, str]:
-        """By name. As in transformers, files of their own come before the tokenizer's config."""
+        """The chat templates by name. As in transformers, .jinja files override the config."""
         files = {p.stem: p for p in sorted(self.folder.glob("additional_chat_templates/*.jinja"))}
         if (default := self.folder / "chat_template.jinja").is_file():
             files["default"] = default

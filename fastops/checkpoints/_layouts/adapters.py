@@ -1,4 +1,4 @@
-"""Layouts around other layouts, for models whose float weight is not the quantized one."""
+"""Layouts that wrap another, where the float weight is a transform of the quantized one."""
 
 import re
 from dataclasses import dataclass
@@ -92,8 +92,9 @@ def _with_conv1d(checkpoint: Checkpoint, layers: list[Layer]) -> list[Layer]:
     configs = [*configs_in(config), config.get("decoder")]
     if not any(isinstance(c, dict) and c.get("model_type") in _WITH_CONV1D for c in configs):
         return layers
-    # Some makers have only linear layers. For the others, c_attn's shape tells how they store the
-    # weights, since it has more outputs than inputs.
+    # Some quantizers always store Conv1D as a linear layer. For the others, the shape of c_attn
+    # shows
+    # how the weights are stored, since c_attn has more outputs than inputs.
     shapes = (layer.shape for layer in layers if layer.name.endswith("c_attn.weight"))
     swapped = any(shape[0] > shape[1] for shape in shapes)
 

@@ -19,7 +19,7 @@ from fastops.checkpoints._layouts.layout import (
 )
 from fastops.checkpoints._layouts.magnitudes import weighted_by_magnitude
 
-_AWQ_SHIFTS = 4 * np.array([0, 4, 1, 5, 2, 6, 3, 7], np.uint32)  # of each element of a word
+_AWQ_SHIFTS = 4 * np.array([0, 4, 1, 5, 2, 6, 3, 7], np.uint32)  # each element's bit offset
 
 
 def _unpacked(words: Array, bits: int) -> Array:
@@ -34,7 +34,10 @@ def _unpacked(words: Array, bits: int) -> Array:
 def _by_group(
     codes: Array, scale: Array, zero: Any, group: int, groups: Array | None, dtype: Any
 ) -> Array:
-    """`groups` has the group of each column, where the columns of one are not side by side."""
+    """Dequantize codes that have a scale and a zero point for each `group` columns.
+
+    If the columns of a group are not adjacent, `groups` gives each column's group.
+    """
     if groups is not None:
         scale, zero = (x.take(groups, axis=1) if np.ndim(x) else x for x in (scale, zero))
         group = 1
@@ -91,7 +94,7 @@ class Scaled(ScaledLayout):
 def best_scale(
     x: Array, codes: Any, scale_type: Any, importance: Array | None, grouping: dict[str, Any]
 ) -> Array:
-    """In the type that it is stored in, so that the codes are chosen for what a loader reads."""
+    """Search for the scales in the type that stores them, so the codes suit what a loader reads."""
     scale: Array = fastops.choose_scale(
         x, codes, scale_rule="search", importance=importance, scale_dtype=scale_type, **grouping
     )[0]
@@ -167,7 +170,10 @@ class Packed(ScaledLayout):
 
 @dataclass(frozen=True)
 class _Transposed(Layout):
-    """Inputs by outputs. A run of rows is a run of every part's columns, so they are read whole."""
+    """A layout stored as inputs by outputs.
+
+    A run of the weight's rows is a run of columns in every part, so the parts are read whole.
+    """
 
     bits: int
     group: int

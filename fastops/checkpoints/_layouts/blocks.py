@@ -23,7 +23,8 @@ from fastops.checkpoints._layouts.layout import (
 )
 from fastops.checkpoints._layouts.magnitudes import weighted_by_magnitude
 
-# Those that fastops has kernels for, each with llama.cpp's name for a file that is mostly of it.
+# The GGUF formats that fastops has kernels for. Each maps to llama.cpp's name for a file that is
+# mostly in that format.
 GGUF_FORMATS = {name: name.upper() for name in ("q8_0", "q4_0", "q4_1", "q5_0", "q5_1")}
 GGUF_FORMATS |= {"q2_k": "Q2_K", "q3_k": "Q3_K_S", "q4_k": "Q4_K_S", "q5_k": "Q5_K_S"}
 GGUF_FORMATS |= {"q6_k": "Q6_K", "iq4_nl": "IQ4_NL", "iq4_xs": "IQ4_XS", "gguf_mxfp4": "MXFP4_MOE"}
@@ -100,7 +101,7 @@ class Mx(ScaledLayout):
 
 @dataclass(frozen=True)
 class Nvfp4(ScaledLayout):
-    """compressed-tensors divides by its global scale. ModelOpt multiplies."""
+    """NVFP4. compressed-tensors divides by the global scale, and ModelOpt multiplies by it."""
 
     divides: bool = True
 
@@ -120,7 +121,7 @@ class Nvfp4(ScaledLayout):
         }
 
     def constants(self, shape: Shape, amax: Callable[[], float]) -> Arrays:
-        # Under this least value the scale would overflow.
+        # The floor of 2**-100 keeps the global scale from overflowing.
         largest = np.float32(max(amax() or _NVFP4_RANGE, 2.0**-100))
         return {"global": np.array([_NVFP4_RANGE / largest])}
 
@@ -136,7 +137,11 @@ class Nvfp4(ScaledLayout):
         return {"codes": _fp4_codes(x, scale, self.block), **scales}
 
     def joined_scale(self, parts: Arrays) -> Array:
-        """Both makers join the two scales first, which rounds differently from our blocks."""
+        """Combine the block scales with the global scale, in float32.
+
+        compressed-tensors and ModelOpt both do this first, which rounds differently from
+        `dequantize_blocks`.
+        """
         join = fastops.divide if self.divides else fastops.multiply
         scale: Array = join(parts["scale"], parts["global"].reshape(1), dtype=np.float32)
         return scale
@@ -204,7 +209,7 @@ class GgufBlocks(WritableLayout):
         return values.reshape(rows.shape)
 
     def _decode_rare(self, data: Array) -> Array:
-        """The formats that fastops reads but does not write."""
+        """Decode a format that fastops reads but does not write."""
         from gguf.quants import dequantize
 
         if self.format == "f8_e4m3":

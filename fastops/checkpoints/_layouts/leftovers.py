@@ -20,7 +20,10 @@ _OF_ATTENTION = ("k_", "v_", "q_", "kv_", "prob_")
 
 
 def _is_compressed_tensors(config: Json) -> bool:
-    """That library keeps the model's modules, and its config lists all that it quantizes."""
+    """Whether compressed-tensors quantized the checkpoint.
+
+    That library keeps the model's modules, and its config lists all that it quantizes.
+    """
     return config.get("quant_method") == "compressed-tensors"
 
 
@@ -34,7 +37,7 @@ def _quantizes_attention(config: Json) -> bool:
 def _served_the_quantizer(tensor: Tensor, owners: set[str], config: Json) -> bool:
     """Whether a tensor that is named like an activation's scale is one, and was not learned.
 
-    `owners` has the ways in which the name of a quantized layer's companion starts.
+    `owners` holds the prefixes of the names of tensors that belong to a quantized layer.
     """
     if not (match := NOT_OF_WEIGHTS.search(tensor.name)):
         return False
@@ -52,7 +55,7 @@ def _served_the_quantizer(tensor: Tensor, owners: set[str], config: Json) -> boo
 
 
 def _was_added(name: str, modules: set[str], config: Json) -> bool:
-    """Whether a maker added the tensor to one of the quantized `modules`, as a low-rank term."""
+    """Whether a quantizer added this tensor, such as a low-rank term, to one of `modules`."""
     module = module_of(name)
     if name.endswith("bias"):
         return False
@@ -63,7 +66,7 @@ def _was_added(name: str, modules: set[str], config: Json) -> bool:
 
 
 def dropped_tensors(checkpoint: Checkpoint, layers: Sequence[Layer], used: set[str]) -> set[str]:
-    """The names that a float model has no use for, beside the `used` parts of the layers."""
+    """The names of the tensors that a float model does not need, other than the `used` ones."""
     tensors, config = checkpoint.tensors, checkpoint.quantization
     owners = {start for layer in layers for start in (module_of(layer.name), f"{layer.name}_")}
     dropped = {name for name in tensors if _served_the_quantizer(tensors[name], owners, config)}

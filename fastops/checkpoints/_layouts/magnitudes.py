@@ -1,6 +1,6 @@
 """What stands in for importance where none was measured: the magnitude of each weight.
 
-The least squared error is had by clipping a block's largest weights, but a model depends on those
+Clipping a block's largest weights gives the least squared error, but a model depends on them
 the most. In int4, MXFP4 and IQ4_NL, sparing them keeps it closer to the original.
 """
 

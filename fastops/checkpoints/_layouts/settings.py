@@ -12,7 +12,7 @@ from fastops.checkpoints._containers.folder import Json
 
 
 class _Each(NamedTuple):
-    """A table whose keys are free, such as the names of layers."""
+    """A rule for a dict with arbitrary keys, such as layer names. Each value must pass `rule`."""
 
     rule: Any
 
@@ -45,7 +45,7 @@ _WEIGHTS = {"type": "int|float"} | _any_of(
 _GROUP = {"weights": _WEIGHTS, "format": _FORMATS} | _any_of(
     "targets input_activations output_activations"
 )
-# The tensors' own shapes and types confirm these, or `recognition` reads them.
+# Settings of the layout. The tensors' shapes and types confirm them, or `recognition` reads them.
 _OF_LAYOUT = _any_of(
     "bits w_bit group_size q_group_size sym zero_point has_zero_point desc_act static_groups"
     " act_group_aware pack_dtype weight_block_size weight_per_tensor pre_quant_scale"
@@ -63,7 +63,7 @@ _OF_LAYOUT = _any_of(
     **dict.fromkeys(("format", "checkpoint_format", "packing_format"), _FORMATS),
     "version": rf"{_FORMATS}|\d.*",  # AWQ's packing, or the release of compressed-tensors
 }
-# Which layers are quantized is seen from their tensors.
+# Settings that select layers. Any value is safe, as the tensors show which layers are quantized.
 _OF_SELECTION = _any_of(
     "ignore ignored_layers exclude_modules modules_to_not_convert modules_to_convert lm_head"
     " llm_int8_skip_modules modules_in_block_to_quantize block_name_to_quantize quant_block_list"
@@ -142,7 +142,7 @@ def first_unknown(settings: Json) -> str | None:
     # The method explains the other keys, so it is named before them.
     found = [*_unknown(settings.get("quant_method"), _METHODS, "quant_method")]
     found += _unknown(settings, _KNOWN, "")
-    if isinstance(notes := settings.get("meta"), dict):  # GPTQModel's are free in form
+    if isinstance(notes := settings.get("meta"), dict):  # GPTQModel's notes have arbitrary keys
         rotations = [key for key in notes if notes[key] and _ROTATION.search(key)]
         rotations = [key for key in rotations if key != "transformers"]
         found += [f"its weights were rotated (meta.{key})" for key in rotations]

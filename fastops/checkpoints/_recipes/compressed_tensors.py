@@ -23,13 +23,15 @@ from fastops.checkpoints._recipes.verdicts import NOT_PACKED, is_for_vllm, parti
 
 __all__ = ["SCHEMES", "choose", "describe"]
 
-GROUP_SIZES = (128, 64, 32)  # those that vLLM's kernels take
+GROUP_SIZES = (128, 64, 32)  # the int4 group sizes that vLLM's kernels take
 _SCALE_TYPES = ("bfloat16", "float16", "float32")
 
 
 class _Wish(NamedTuple):
+    """The scheme that is wanted for a tensor, before its shape is checked against the layout."""
+
     tensor: Tensor
-    scheme: str  # empty if it stays as it is
+    scheme: str  # empty if the tensor is not to be quantized
     reason: str
 
 
@@ -81,13 +83,16 @@ def _instead(model: Model, wishes: list[_Wish], names: set[str], reason: str) ->
 
 
 def _is_mostly_read(model: Model, wishes: list[_Wish]) -> bool:
-    """Whether transformers could load less than half of the weights packed."""
+    """Whether most of the chosen weights are in layers that transformers cannot load packed."""
     tensors = [wish.tensor for wish in wishes if wish.scheme]
     return 2 * sum(t.size for t in tensors if model.layer(t).read) > sum(t.size for t in tensors)
 
 
 def _packs_int8(model: Model, wishes: list[_Wish], request: Request) -> bool:
-    """vLLM takes weight-only int8 only packed, and transformers takes such experts only packed."""
+    """Whether to store int8 in the packed layout.
+
+    vLLM takes weight-only int8 only packed, and transformers takes such experts only packed.
+    """
     if not model.checkpoint.is_folder or request.dynamic_activations:
         return False
     if request.loader == "vllm" or any(model.layer(w.tensor).kind == "expert" for w in wishes):
@@ -98,19 +103,22 @@ def _packs_int8(model: Model, wishes: list[_Wish], request: Request) -> bool:
 
 
 def _scale_type(model: Model, tensor: Tensor, is_bfloat16: bool) -> np.dtype[Any]:
-    """The model's type, since the loader rounds the scales to it."""
+    """The type of the scales. By default it is the model's, as the loader rounds them to it."""
     names = (model.dtype, tensor.type, "float32")
     return np.dtype("bfloat16" if is_bfloat16 else next(n for n in names if n in _SCALE_TYPES))
 
 
 def _default_group(widths: Iterable[int]) -> int:
-    """The largest that fits every layer which any fits."""
+    """The largest group size that divides every width that the smallest group size divides."""
     fitting = [width for width in widths if width % GROUP_SIZES[-1] == 0]
     return next(size for size in GROUP_SIZES if all(width % size == 0 for width in fitting))
 
 
 def with_shared_scales(model: Model, choices: list[Choice]) -> list[Choice]:
-    """vLLM keeps one global scale for a fused layer, and one for each expert's gate and up."""
+    """Fill in each choice's `fused_with`: the tensors that must share one global scale.
+
+    vLLM keeps one global scale for a fused layer, and one for each expert's gate and up.
+    """
 
     def key(choice: Choice) -> tuple[str, str]:
         layer, name = model.layer(choice.tensor), layer_name(choice.tensor)

@@ -8,11 +8,11 @@ from fastops.checkpoints._containers.tensor import Tensor
 
 HEAD, VISION_OR_AUDIO = "output head", "vision or audio part"
 OUTSIDE, SMALL_GATE = "outside the repeated layers", "small gate"
-# These are left for the sake of quality. The loaders can take them quantized, so --set may ask.
+# These layers stay floats only for quality. The loaders take them quantized, so --set applies.
 OPTIONAL = (HEAD, VISION_OR_AUDIO, OUTSIDE, SMALL_GATE)
 VISION_OR_AUDIO_WORD = r"visual|vision_[^.]+|audio_[^.]+|multi_modal_projector"
 
-# Each is searched for in a layer's name.
+# Each reason to leave a layer as floats, with a pattern that is searched for in the layer's name.
 _LEFT = {
     HEAD: r"(^|\.)(lm_head|embed_out|classifier|score|qa_outputs|cls)(\.|$)|^(output|head)$",
     "embedding": r"(^|\.)(wte|wpe|shared|relative_attention_bias|(?!.*proj)[^.]*emb[^.]*)$",

@@ -101,7 +101,7 @@ def choose(checkpoint: Checkpoint, request: Request) -> list[Choice]:
 
 
 def _needs_importance(choice: Choice, scheme: str) -> bool:
-    """An embedding has no inputs to measure, and so cannot have importance."""
+    """Whether this choice needs importance. An embedding has no inputs, so it never does."""
     if choice.layout is None or role_of(choice.tensor.name) == "embedding":
         return False
     format = choice.layout.name
@@ -109,7 +109,7 @@ def _needs_importance(choice: Choice, scheme: str) -> bool:
 
 
 def describe(description: Description, choices: list[Choice], request: Request) -> list[str]:
-    """Returns warnings."""
+    """Set the GGUF file's type, and return a warning if formats lack the importance they need."""
     description.set_file_type(f"MOSTLY_{_mix_of(request.scheme).file_type}")
     needy = [choice for choice in choices if _needs_importance(choice, request.scheme)]
     if request.has_importance or not needy:

@@ -20,7 +20,10 @@ class Place(NamedTuple):
 
     @property
     def position(self) -> int:
-        """A layer with experts may have several weights of one role, so there the layer counts."""
+        """The index that rules test: the ordinal, or with experts the layer, except for values.
+
+        A layer with experts may have several weights of one role.
+        """
         return self.layer if self.experts > 1 and self.role != "value" else self.ordinal
 
 
@@ -59,12 +62,12 @@ def _favoured(place: Place) -> bool:
 
 
 def _grouped_queries(place: Place) -> bool:
-    """The values are then a small matrix, and more bits for them cost little."""
+    """Whether four or more query heads share values, which makes more bits for values cheap."""
     return place.heads_per_value >= 4
 
 
 def _eight_experts(place: Place) -> bool:
-    """Attention is then a small part of the model."""
+    """Whether the model has eight experts, which makes attention a small part of it."""
     return place.experts == 8
 
 
@@ -73,6 +76,7 @@ def _falcon(place: Place) -> bool:
 
 
 def _blind(place: Place) -> bool:
+    """Whether the weight is quantized without importance."""
     return not place.has_importance
 
 
@@ -101,7 +105,7 @@ class Mix(NamedTuple):
     file_type: str  # llama.cpp's name for the mix
     rules: tuple[Rule, ...] = ()
     head: str = "q6_k"
-    spares_70b: bool = True  # whether such a model's values get q5_k in place of q3_k or q4_k
+    spares_70b: bool = True  # whether a 70B model's values get q5_k in place of q3_k or q4_k
 
     def format_of(self, place: Place) -> str:
         if place.role == "head":
@@ -129,7 +133,7 @@ def _mix(main: str, file_type: str, *rules: Rule, output_of_8: str = "q5_k") -> 
 
 
 def _iq2_mix(main: str, file_type: str, better: str, output: str) -> Mix:
-    """`better` is the format of the embedding, the values and the first layers' `ffn_down`."""
+    """An IQ2 mix. `better` is the format of the embedding, values and first `ffn_down`s."""
     rules = (
         _rule("embedding", better),
         _rule("value", "q4_k", lambda place: _grouped_queries(place) or place.experts >= 4),

@@ -19,11 +19,11 @@ from fastops.checkpoints._recipes.verdicts import (
     schemes_by_vllm_name,
 )
 
-_FLOATS = ""  # the key of the layers that are left
+_FLOATS = ""  # the group key of the layers that stay floats
 
 
 def _names_by_group(model: Model, choices: list[Choice], request: Request) -> dict[str, set[str]]:
-    """Every name of every layer. A key is one of `config_groups` without targets, as JSON."""
+    """Every name of every layer, by group. A key is the group's config as JSON, less targets."""
     names: dict[str, set[str]] = defaultdict(set)
     fused = schemes_by_vllm_name(model, choices)
     # vLLM runs experts in fp8 only with fp8 activations. transformers ignores the setting.
@@ -45,7 +45,10 @@ def _names_by_group(model: Model, choices: list[Choice], request: Request) -> di
 
 
 def _groups(model: Model, names: dict[str, set[str]], fp8_first: bool) -> list[Json]:
-    """The main group comes first. It takes every `Linear` that no name picks out."""
+    """The values of `config_groups`. The main group takes every `Linear` that no name picks out.
+
+    The main group comes first, unless `fp8_first` puts an fp8 group before it.
+    """
 
     def is_of_experts(key: str) -> bool:
         return any(name.endswith("experts.*") for name in names[key])
@@ -91,7 +94,7 @@ def _set_bfloat16(description: Description, choices: list[Choice]) -> list[str]:
 
 
 def describe(description: Description, choices: list[Choice], request: Request) -> list[str]:
-    """Returns warnings."""
+    """Set the description's `quantization_config`, and return warnings."""
     model = Model(description.source)
     names = _names_by_group(model, choices, request)
     left = names.pop(_FLOATS, set())

@@ -1,7 +1,7 @@
 """The names and patterns by which a quantization config picks out layers.
 
 Each loader has its own names for the layers, and most differ only at the start. So a layer is
-matched by as short an end of each of its names as tells it from the other layers.
+matched by the shortest suffix of each of its names that no other layer has.
 """
 
 import re
@@ -16,13 +16,13 @@ _LEAVES_OF_EXPERTS += ["wi", "wo", "fc1", "fc2"]
 
 
 def pattern_of(end: str) -> str:
-    """Matches the names that end so. The word `#` is any number, and `*` any words."""
+    """A pattern for the names that end in `end`, where `#` is any number and `*` any words."""
     words = (_WILDCARDS.get(word) or re.escape(word) for word in end.split("."))
     return r"re:(.*\.)?" + r"\.".join(words) + "$"
 
 
 def _whole(name: str) -> str:
-    """Matches this name alone."""
+    """A target that matches `name` only as a whole name, and not as a suffix."""
     return pattern_of(name).replace(r"(.*\.)?", "", 1) if re.search("[#*]", name) else name
 
 
@@ -55,7 +55,7 @@ class Patterns:
         return sorted({pattern for name in set(names) for pattern in self.of_name(name)})
 
     def of_template(self, template: str, prefix: str) -> set[str]:
-        """For a layer that the file lacks. It gets no target if it may be one of the others."""
+        """The targets for a layer that the file lacks; none if it may be one of `others`."""
         if "#." in template and template[template.index("#.") :] in self._templates:
             return set()
         if template_of(template) in self._templates:

@@ -15,7 +15,10 @@ _MOST_BUCKETS = 1 << 16
 
 
 def _by_buckets(extras: Sequence[Array], costs: Sequence[Array], spare: int) -> list[int]:
-    """`extras` are the options' bytes beyond the least of their menu."""
+    """Pick an option from each menu by dynamic programming, within `spare` bytes.
+
+    `extras` holds each option's bytes beyond the smallest option of its menu.
+    """
     count = min(_MOST_BUCKETS, _MOST_CELLS // len(extras))
     bucket = spare // count + 1
     count = spare // bucket + 1

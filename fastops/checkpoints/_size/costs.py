@@ -12,7 +12,7 @@ from fastops._errors import FastopsValueError
 from fastops.checkpoints._containers.tensor import Array, Tensor
 from fastops.checkpoints._layouts.layout import Rows, WritableLayout
 
-_SAMPLE = 1 << 15  # weights of a tensor
+_SAMPLE = 1 << 15  # about how many weights of each tensor are sampled
 _FEWEST_ROWS = 16
 
 
@@ -25,7 +25,10 @@ class Weighting(NamedTuple):
 
 
 def _read_rows(tensor: Tensor, rows: Array) -> Array:
-    """`rows` are sorted, and count through all matrices. A lazy tensor is computed only once."""
+    """Read the sorted `rows`, which are numbered through all of the tensor's matrices.
+
+    Nearby rows are read together, so that each part of a lazy tensor is computed only once.
+    """
     width, pieces = tensor.shape[-1], []
     for _, near in itertools.groupby(rows.tolist(), lambda row: row * width // tensor.grain):
         indexes = np.array(list(near))
@@ -35,7 +38,10 @@ def _read_rows(tensor: Tensor, rows: Array) -> Array:
 
 
 def _sampled_rows(tensor: Tensor, outputs: Array | None) -> tuple[Array, float]:
-    """Rows at even steps of their weight in the cost, and the weight that each stands for."""
+    """Sample rows in proportion to `outputs`, or evenly if it is None.
+
+    The second result is the factor that scales the sample's cost up to the whole tensor's.
+    """
     height = tensor.size // tensor.shape[-1]
     count = min(max(_SAMPLE // tensor.shape[-1], _FEWEST_ROWS), height)
     steps = (np.arange(count) + 0.5) / count

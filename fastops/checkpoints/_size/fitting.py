@@ -54,7 +54,10 @@ def _costs(menu: list[tuple[Choice, ...]], weightings: Mapping[str, Weighting]) 
 
 
 class Fitter:
-    """Making one refuses a size that cannot be reached, before any weight is read."""
+    """Picks the best options that fit in `size` bytes.
+
+    The constructor refuses a size that cannot be reached, before any weight is read.
+    """
 
     def __init__(
         self,

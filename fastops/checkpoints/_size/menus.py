@@ -15,7 +15,9 @@ from fastops.checkpoints._report import BY_SIZE
 
 
 class Menus(NamedTuple):
-    base: list[Choice]  # for every tensor; an option replaces some of them
+    """The options of `--size`. A menu lists the alternatives for one set of tensors."""
+
+    base: list[Choice]  # a choice for every tensor; an option replaces some of them
     options: list[list[tuple[Choice, ...]]]  # a menu is for tensors that must share their scheme
     advice: str = ""  # on how to reach a smaller size
 
@@ -98,7 +100,7 @@ def _for_compressed_tensors(checkpoint: Checkpoint, request: Request) -> Menus:
 
 
 def menus_of(checkpoint: Checkpoint, request: Request, weighted: Collection[str] | None) -> Menus:
-    """`weighted` names the tensors that have importance; None stands for all."""
+    """Build the menus. `weighted` names the tensors that have importance; None means all."""
     if checkpoint.container is GGUF:
         return _for_gguf(checkpoint, request, weighted)
     return _for_compressed_tensors(checkpoint, request)

@@ -25,7 +25,7 @@ def _stacked_like(checkpoint: Checkpoint, other: Checkpoint) -> Checkpoint:
 
 
 def _prefixed_like(checkpoint: Checkpoint, other: Checkpoint) -> Checkpoint:
-    """With the prefix, such as "model.", that transformers adds when a model has a head."""
+    """Add the prefix that `other` has, such as the "model." of a model that has a head."""
     names = checkpoint.tensors.keys()
     if names.isdisjoint(other.tensors):
         for prefix, dot, rest in (name.partition(".") for name in other.tensors):

@@ -27,7 +27,7 @@ def _stack(found: dict[str, Tensor], parent: str, leaves: tuple[str, ...]) -> Te
 def stacked(
     tensors: dict[str, Tensor], wanted: Callable[[str], bool], transposed: bool
 ) -> dict[str, Tensor]:
-    """With `gate_up_proj` and `down_proj` in each module of experts whose name is `wanted`.
+    """Stack the experts of each `wanted` module into `gate_up_proj` and `down_proj`.
 
     transposed: whether each matrix of a stack is inputs by outputs.
     """

@@ -17,7 +17,7 @@ from fastops.checkpoints._layouts.layout import Arrays, Layer, Rows, ceil_divide
 from fastops.checkpoints._layouts.recognition import find_layers
 from fastops.checkpoints._transforms import experts
 
-_LAYERS_IN_HAND = 4  # as many as the writer has tasks running
+_LAYERS_IN_HAND = 4  # layers whose whole parts are cached: one for each of the writer's threads
 # Rounding may put a level this far past the largest float16, though the weight was within it.
 _FLOAT16_REACH = 1.5 * 65504
 # Quantizers give each expert of these models linear layers of its own. The float model stacks
@@ -55,7 +55,7 @@ def _decoded(layer: Layer, dtype: np.dtype[Any], whole_parts: Callable[[], Array
     (height, width), band = layer.shape[-2:], layer.layout.band(layer.shape)
 
     def read(first: int, last: int) -> Array:
-        """Rows are counted through all the matrices of a stack."""
+        """Decode a range of rows, which are numbered through all the matrices of a stack."""
         pieces = []
         for matrix in range(first // height, ceil_divide(last, height)):
             low, high = max(first - matrix * height, 0), min(last - matrix * height, height)
