@@ -41,7 +41,7 @@ static inline int offset_of(LAYOUT_SPACE const Layout *layout, int port, uint po
     return offset;
 }
 
-// How many of the WIDTH lanes from a position on are elements.
+// How many of the WIDTH lanes that start at `position` hold elements rather than padding.
 static inline int lanes_at(LAYOUT_SPACE const Layout *layout, uint position)
 {
     int left = (int)layout->positions - (int)position;
@@ -70,7 +70,7 @@ static inline bool within_a_row(LAYOUT_SPACE const Layout *layout, uint position
 #define LOOSE(T, n, at) (((global struct __attribute__((packed)) { JOIN(T, n) value; } *)(at))->value)
 #define STREAM(T, n, x, at) __builtin_nontemporal_store(x, (global JOIN(T, n) *)(at))
 
-// Lane by lane, for the first `count` of `n`. `at` may use the lane's number, `i`.
+// These move the first `count` of `n` lanes one by one. `at` may use the lane's number, `i`.
 #define GATHER(T, n, y, at, count) { \
     LANES(T, n) lanes; \
     EACH_LANE(i, n) lanes.lane[i] = i < (count) ? ONE(T, at) : 0; \

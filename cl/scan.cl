@@ -1,7 +1,7 @@
-// The skeleton of a scan, or with TOTALS of the totals of a row's runs. See sweep.cl.
+// The skeleton of a scan. With TOTALS, it writes only the total of each run of a row. See sweep.cl.
 //
-// A team takes its run in turns. An element merges the totals of the subtrees before it, from the
-// nearest: those of its own work-item, of its team, of earlier turns, and of earlier runs.
+// A team handles its run TURN elements at a time. Each element merges the totals of the subtrees
+// before it, nearest first: its own work-item's, its team's, earlier turns', and earlier runs'.
 
 // Where the order does not matter, the totals are merged first, and the elements take them once.
 #if ORDERED
@@ -35,7 +35,7 @@ kernel void scan(KERNEL_PARAMETERS)
         return;
 #endif
 
-    // The totals of earlier turns' subtrees, the largest first. Without order, there is only one.
+    // The totals of earlier turns' subtrees, the largest first. Unless ORDERED, there is only one.
     State stack[ORDERED ? LEVELS : 1];
     int depth = !ORDERED;
     stack[0] = empty();

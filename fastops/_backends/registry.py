@@ -9,7 +9,7 @@ from fastops._backends.interface import Backend, DeviceBackend, HostBackend, Off
 from fastops._settings import Settings
 
 HOST: Final = "cpu"
-# Where `to_device` and "auto" take host arrays.
+# The back end to which `to_device` and "auto" send host arrays.
 DEVICE: Final = "opencl"
 
 # The class of each back end, which is in the module `backend` of the package of its name.

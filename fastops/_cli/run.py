@@ -43,7 +43,7 @@ def _read(path: Path, spec: Spec) -> Any:
 
 
 def _file_names(names: list[str]) -> list[str]:
-    """Plain names inside one folder, distinct even where the file system ignores case."""
+    """A safe file name for each output. They differ even where the file system ignores case."""
     stems: list[str] = []
     taken: set[str] = set()
     for name in names:

@@ -10,7 +10,7 @@ import numpy as np
 from fastops._feedback.grids import Array
 
 _PANEL = 256
-# Relative to the mean square of all inputs. An input that was always zero counts for this much.
+# Relative to the mean square of all inputs. An input that was always zero gets this square.
 _LEAST_SQUARE = 1e-8
 
 
@@ -29,7 +29,7 @@ def damped(moments: Array, damping: float) -> Array:
 
 
 def upper_factor(moments: Array, order: Array) -> Array:
-    """`C`, for the inputs in `order`. It raises `LinAlgError` if the moments are not definite.
+    """The factor `C` for the inputs in `order`. Indefinite moments raise `LinAlgError`.
 
     NumPy's own Cholesky works in float64 on a copy, in twice the time and four times the memory.
     So it gets only the panels on the diagonal, and matrix products do the rest in place.
@@ -46,7 +46,7 @@ def upper_factor(moments: Array, order: Array) -> Array:
 
 
 def inverse(factor: Array) -> Array:
-    """The inverse of an upper triangular matrix. By halves, it takes a sixth of NumPy's work."""
+    """Invert an upper triangular matrix by halves, which takes a sixth of NumPy's work."""
     if len(factor) <= 32:
         return np.linalg.inv(factor)
     half, result = len(factor) // 2, np.zeros(factor.shape, factor.dtype)
@@ -57,7 +57,7 @@ def inverse(factor: Array) -> Array:
 
 
 def _vectors(factor: Array, together: int) -> Array:
-    """The squares on the diagonal of `factor`, one for each vector of `together` columns."""
+    """The square blocks on the diagonal of `factor`, one for each `together` columns."""
     count = len(factor) // together
     places = np.arange(count)
     return factor.reshape(count, together, count, together)[places, :, places]

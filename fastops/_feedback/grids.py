@@ -51,7 +51,7 @@ class NumberGrid(Grid):
 
 
 class BlockGrid(Grid):
-    """A format of `quantize_blocks`. Where blocks hold their own scales, whole blocks are kept."""
+    """A format of `quantize_blocks`. If blocks hold their own scales, `stored` is whole blocks."""
 
     def __init__(self, format: str, tensor_scale: Any = None, backend: Backend | None = None):
         codec = codec_of(format)
@@ -67,7 +67,7 @@ class BlockGrid(Grid):
         )
 
     def _blocks(self, stored: Array) -> BlockQuantized:
-        """Blocks with the scales `stored`, and with any codes."""
+        """Blocks that have the scales `stored`. Their codes are arbitrary."""
         one = self._one_block
         if one.scales is None:
             data, scales, count = stored, None, stored.shape[1] // one.data.size

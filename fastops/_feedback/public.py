@@ -1,4 +1,4 @@
-"""`quantize_with_feedback`."""
+"""`quantize_with_feedback`, and the checks of its arguments."""
 
 import math
 from numbers import Real
@@ -73,7 +73,7 @@ def _grid(
 
 
 def _rounded(weight: Array, moments: Array, grid: Grid, damping: float, sweeps: int) -> Rounded:
-    """Rounding errors can leave singular moments indefinite; more damping then mends them."""
+    """Round with feedback, with more damping if float error has left the moments indefinite."""
     for amount in (damping, damping + 0.01, damping + 0.1, damping + 1):
         try:
             return Feedback(moments, grid, amount, sweeps).round(weight)

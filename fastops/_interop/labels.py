@@ -1,4 +1,4 @@
-"""Refuses pandas and xarray operands whose labels would pair their elements in another way."""
+"""Refuses pandas and xarray operands whose labels disagree with pairing elements by position."""
 
 import sys
 from collections.abc import Iterable
@@ -35,7 +35,10 @@ def axes_of(given: Any) -> list[Axis]:
 
 
 def check_labels(operands: Iterable[Any], vector_axis: int = -1) -> None:
-    """Axes pair from the last, but a 1-D operand runs along `vector_axis`, as a scale does."""
+    """Raise if the labels of two operands disagree on an axis that they share.
+
+    Axes are paired from the last, but a 1-D operand runs along `vector_axis`, as a scale does.
+    """
     if "pandas" not in sys.modules:  # xarray imports it too
         return
     for first, second in combinations(filter(None, map(axes_of, operands)), 2):

@@ -101,6 +101,6 @@ def increment(magnitude: Value, count: Operand, negative: Value, rounding: Round
 
 
 def goes_toward_zero(negative: Value, mode: Mode) -> Value | None:
-    """Where the mode never makes a magnitude larger; None if nowhere."""
+    """A mask of the lanes whose magnitude `mode` never rounds up; None if there are none."""
     lanes = {"toward_zero": const(1, negative.lane), "floor": ~negative, "ceil": negative}
     return lanes.get(mode)

@@ -1,4 +1,4 @@
-"""`convert`."""
+"""`convert`, which casts the float tensors of a checkpoint."""
 
 import math
 import os
@@ -89,7 +89,7 @@ def _cast_step(old: Tensor, new: Tensor, cast: _Cast) -> Step:
 def _component(
     checkpoint: Checkpoint, place: Target, cast: _Cast, reasons: dict[str, str]
 ) -> Component:
-    """`reasons` says of some tensors why they keep their type."""
+    """Plan one checkpoint's steps. `reasons` says why some tensors keep their type."""
     steps, name = [], cast.format.name
     for old in checkpoint.tensors.values():
         new = old._replace(fortran=old.fortran and place.container is NPY)

@@ -40,7 +40,7 @@ def _read_old_imatrix(path: Path) -> dict[str, Tensor]:
 
 
 def _read(path: Path) -> dict[str, Tensor]:
-    """Only the ratios within a vector matter, so an imatrix's sums serve as well as means."""
+    """Read a file's vectors by name. Only ratios matter, so an imatrix's sums serve as means."""
     if not path.is_file():
         raise MissingFileError(f"the importance file {path} does not exist")
     if path.suffix.lower() == ".safetensors":

@@ -25,7 +25,7 @@ def some(names: Sequence[str]) -> str:
 
 
 def _ranges(numbers: Iterable[int]) -> str:
-    """As in "0-3,7"."""
+    """The numbers as a text of ranges, such as "0-3,7"."""
     runs: list[list[int]] = []
     for number in sorted(set(numbers)):
         if runs and runs[-1][-1] == number - 1:

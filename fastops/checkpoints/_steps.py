@@ -28,7 +28,8 @@ class Tally(NamedTuple):
 class Piece(NamedTuple):
     """The result of a task."""
 
-    writes: Mapping[str, tuple[int, Array]]  # by tensor, the index of an element, and the values
+    # By tensor name, the index to start writing at, and the values.
+    writes: Mapping[str, tuple[int, Array]]
     tally: Tally
 
 
@@ -58,7 +59,7 @@ def spans(tensor: Tensor) -> Iterator[tuple[int, int]]:
 def elementwise_step(
     old: Tensor, new: Tensor, change: Callable[[Array, int], tuple[Array, Tally]], reason: str = ""
 ) -> Step:
-    """`change` takes some elements, and the index of the first."""
+    """A step that maps `old` to `new`. `change` takes some elements and the first's index."""
 
     def task(first: int, last: int) -> Piece:
         values, tally = change(old.read(first, last), first)

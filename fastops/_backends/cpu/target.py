@@ -20,7 +20,7 @@ def has(flag: str) -> bool:
 
 @cache
 def features() -> frozenset[str]:
-    """What the lowering may leave to the hardware.
+    """The features that the lowering may leave to this CPU's instructions.
 
     LLVM turns a conversion that the CPU lacks into a call that numba cannot resolve.
     """

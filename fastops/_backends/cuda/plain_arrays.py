@@ -26,7 +26,10 @@ class _Memory:
 
 
 class PlainPlace(Place):
-    """Memory straight from the driver, and the default stream. Its own arrays are descriptions."""
+    """A place that allocates straight from the driver, and uses the default stream.
+
+    No library owns its arrays, so each is just a `CudaArray` that describes the memory.
+    """
 
     library = "CUDA"
 
@@ -49,7 +52,7 @@ class PlainPlace(Place):
         return allocate
 
     def copy_of(self, array: np.ndarray[Any, Any]) -> CudaArray:
-        """The same bytes in the same layout, with whatever gaps it has."""
+        """Copy a host array to the device in the same layout, including any gaps."""
         low, high = np.lib.array_utils.byte_bounds(array)
         copy = self.bytes(high - low)
         with self._context.current():

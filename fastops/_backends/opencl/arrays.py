@@ -32,7 +32,7 @@ def allocator(session: Session, layout: Layout, formulas: Formulas) -> Callable[
 
 
 def address(array: Any) -> tuple[int, int]:
-    """Which memory an array's first element is in, and how far in."""
+    """A number that identifies the array's memory, and its first element's byte offset there."""
     data = array.base_data
     if data is None:
         return id(array), 0

@@ -1,4 +1,4 @@
-"""Finds OpenCL drivers: those that the loader lists, and two that nothing may have registered."""
+"""Finds OpenCL drivers: those that the loader lists, and unregistered ones of NVIDIA and Intel."""
 
 import ctypes
 import os
@@ -32,7 +32,7 @@ def _of_library(name: str) -> list[cl.Platform]:
 
 
 def platforms() -> list[cl.Platform]:
-    """Each platform once. The loader lists a driver as often as files and variables name it."""
+    """List each platform once, though the loader repeats a driver that is registered twice."""
     found = []
     with suppress(cl.Error):  # The loader raises if there are none.
         found += cl.get_platforms()

@@ -8,7 +8,7 @@ from fastops._ir.structs import Pattern
 
 
 def number(numbers: Pattern, position: str, low: int = 1) -> str:
-    """A pattern's number for the lane at a position, which is a multiple of `low`."""
+    """C for a pattern's number at the lane `position`, which is a multiple of `low`."""
     terms = [
         f"(int)((({position}) >> {bit}) & 1) * {step}"
         for bit, step in enumerate(numbers.steps)
@@ -38,7 +38,10 @@ def field(
     width: int,
     position: str,
 ) -> str:
-    """Declares `name`. `structs` is an array with the address of each struct of the vector."""
+    """C that declares the vector `name`, and loads a field of the structs into it.
+
+    `structs` names an array with the address of each struct of the vector.
+    """
     run = offsets.run(min(width, port.group))
     first, count = f"{structs}[0] + {number(offsets, position, width)}", width // run
     if count == 1:
@@ -55,7 +58,10 @@ def field(
 def store(
     port: Port, address: str, fields: Sequence[tuple[str, str, int, Pattern]], part: int
 ) -> str:
-    """`address` is that of lane i's struct. A field is a value, its type and size, and offsets."""
+    """C that stores fields into structs. `address` is the address of lane i's struct.
+
+    Each of `fields` is a value, its C type, its size in bytes, and its offsets.
+    """
     lane, unions, stores = f"position[{part}] + i", [], []
     for k, (value, kind, size, offsets) in enumerate(fields):
         unions.append(f"LANES({kind}, WIDTH) field{k} = {{{value}}};")

@@ -48,7 +48,7 @@ def _stages(session: Session) -> list[_Stage]:
 
 
 def upload(session: Session, buffer: Any, source: Bytes, copy: Copier) -> None:
-    """Returns when the bytes are on the device."""
+    """Copy `source` to `buffer`, and return once the bytes are on the device."""
     queue = session.queue
     with session.lock, timed("to_device", "transfer", "opencl", source.size):
         if source.size < _STAGED or session.device.shares_memory:

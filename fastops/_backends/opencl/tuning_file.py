@@ -1,4 +1,4 @@
-"""The tuning file. One that is damaged, foreign or unwritable costs only time.
+"""The tuning file. If it is damaged, of another version or unwritable, only time is lost.
 
     {"version": 1, "devices": {"<device>; <driver>": {"<kernel>/<size class>":
         {"width": 4, "items": 1, "local": 256, "effort": 2}}}}

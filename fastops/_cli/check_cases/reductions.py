@@ -1,4 +1,4 @@
-"""Reductions: float sums first, whose bits depend on their order."""
+"""Cases of reductions. Float sums come first, as their bits depend on the order of adding."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""Statistics: gaps, scans and moving windows, on each kind of row that has a kernel."""
+"""Cases of NaN-skipping reductions, scans and moving windows, on each kind of row."""
 
 from collections.abc import Iterator
 

@@ -30,7 +30,7 @@ FALLBACKS = (MORE_DAMPING, IMPORTANCE, UNREACHED)
 # Only this share of the correction that is best for the held-out tokens is applied, since other
 # texts differ more from the sample than those tokens do.
 _STEP = 0.85
-_RIDGE = 1.0
+_RIDGE = 1.0  # times the usual damping, for the regression of the drift on the inputs
 _CAUTION = 10  # times the usual damping, for a second try
 
 

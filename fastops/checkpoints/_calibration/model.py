@@ -42,7 +42,7 @@ def _is_out_of_memory(error: BaseException) -> bool:
 
 @contextmanager
 def running() -> Iterator[None]:
-    """The setting of every run: no gradients, none of transformers' chatter, and clear errors."""
+    """Run models with no gradients, no logging or warnings, and a clear out-of-memory error."""
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     try:
@@ -183,7 +183,7 @@ class Model:
 
     @contextmanager
     def explaining(self, verb: str) -> Iterator[None]:
-        """transformers raises errors of every type for a model that it cannot take."""
+        """Report errors as "transformers cannot `verb`" the model. It raises all types of them."""
         try:
             yield
         except Exception as error:

@@ -17,7 +17,8 @@ from fastops.checkpoints._calibration.options import LEAST_TOKENS, SampleOptions
 from fastops.checkpoints._calibration.streams import check_runs
 
 _LENGTH = 256  # tokens in a sequence
-_WRITTEN_AT_ONCE = 64  # sequences. Each step of writing reads all the weights.
+# Sequences that are generated together, since each step of generation reads all the weights.
+_WRITTEN_AT_ONCE = 64
 _MOST_CHARACTERS = 16  # No usual text averages more characters than this for each token.
 # From a random first token, a model mostly writes prose. These lead it to other kinds of text.
 _OPENINGS = ("import", "#include <", "def", "function", "class", "# ", "{\n", "Problem:")
@@ -83,7 +84,10 @@ def _openings(model: Model, count: int, length: int, random: torch.Generator) ->
 
 
 def drawn(probabilities: torch.Tensor, random: torch.Generator) -> torch.Tensor:
-    """A column of one token for each row. It takes one random number a row, on any device."""
+    """Draw one token from each row of `probabilities`, and return them as a column.
+
+    It uses one random number for each row, on any device.
+    """
     totals = probabilities.cumsum(-1)
     points = torch.rand(len(totals), 1, generator=random).to(totals) * totals[:, -1:]
     return torch.searchsorted(totals, points).clamp(max=totals.shape[1] - 1)
@@ -97,7 +101,10 @@ def _written(
     scratch: Path | None,
     tick: Callable[[], Any],
 ) -> torch.Tensor:
-    """Each token is drawn from the model's own distribution, also past the end of a text."""
+    """Have the model continue each opening to `length` tokens.
+
+    Each token is drawn from the model's own distribution, even after an end-of-text token.
+    """
 
     def draw(tokens: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
         chosen, position = drawn(logits.softmax(-1), random), tokens.shape[1]

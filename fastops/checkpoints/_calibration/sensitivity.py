@@ -69,7 +69,7 @@ class _Gradients(Watcher):
     ) -> Any:
         result = super().__torch_function__(func, types, args, kwargs)
         if func is torch.nn.functional.embedding and torch.is_grad_enabled():
-            # No weight needs a gradient, so the backward pass reaches only as far as this.
+            # No weight needs a gradient, so the backward pass ends at the embedding's output.
             result = result.requires_grad_().clone()
             if matrix := self._known.get(identity(args[1])):
                 result.register_hook(partial(self._add_rows, matrix, args[0]))

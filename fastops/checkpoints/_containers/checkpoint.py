@@ -51,7 +51,7 @@ class Checkpoint:
     tensors: dict[str, Tensor] = field(default_factory=dict)
     # The files of a folder that exists only as a view of something else, by name.
     generated: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)  # of what was not read, or not carried over
+    warnings: list[str] = field(default_factory=list)  # about what was not read or carried over
 
     @property
     def files(self) -> list[Path]:
@@ -95,7 +95,7 @@ class Checkpoint:
 
     @cached_property
     def quantization(self) -> Json:
-        """What the maker says of its quantization. It is empty if nothing is said."""
+        """The quantizer's authoritative settings, or an empty dict if the files hold none."""
         return next(self.quantization_settings(), {})
 
     def add_shard(self, path: Path) -> None:

@@ -66,7 +66,7 @@ def parse_json(data: bytes | str, origin: object) -> Json:
 
 
 def read_bytes(path: Path) -> bytes:
-    """One of a folder's small files."""
+    """Read one of a folder's small files. A file past `HEADER_LIMIT` is refused."""
     try:
         if path.stat().st_size > HEADER_LIMIT:
             raise FastopsValueError(f"{path} is past the limit of {HEADER_LIMIT:,} bytes")
@@ -110,7 +110,10 @@ def _weight_files(folder: Path) -> list[Path]:
 
 
 def find_index(folder: Path) -> Path | None:
-    """As in transformers, model.safetensors comes before any index."""
+    """The folder's index of shards; None if it has none, or has model.safetensors.
+
+    As in transformers, model.safetensors takes precedence over any index.
+    """
     if (folder / WEIGHTS).exists():
         return None
     if (usual := folder / INDEX).exists():

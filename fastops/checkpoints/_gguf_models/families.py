@@ -58,7 +58,8 @@ class Family:
     layer: Tensors
     # transformers' values for the keys that a config may leave out.
     defaults: Mapping[str, Any]
-    # The values that llama.cpp takes for granted. The first of each is the one it computes with.
+    # Keys that llama.cpp does not read, with the values that are accepted for each. llama.cpp
+    # computes with the first value.
     fixed: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     # The keys of the config that GGUF holds, beside those of every family.
     keys: tuple[str, ...] = ()

@@ -8,7 +8,7 @@ import re
 from fastops.checkpoints._containers.checkpoint import Checkpoint
 from fastops.checkpoints._containers.tensor import FLOATS, WIDE_FLOATS, Tensor
 
-# These serve activations and the KV cache, or describe a layer.
+# The names of tensors that scale activations or the KV cache, or that describe a layer.
 NOT_OF_WEIGHTS = re.compile(
     r"(^|[._])((input|output)_(global_)?(scale|zero_point)|scale_input|activation_scale"
     r"|([kvq]|kv|prob)_(scale|zero_point)|comfy_quant|scaled_fp8|weight_format)$"
@@ -46,7 +46,7 @@ def quantized_names(checkpoint: Checkpoint) -> list[str]:
     if checkpoint.container.suffix == ".gguf":
         return [name for name, tensor in tensors.items() if tensor.packing]
     names = {name for name in tensors if _OF_WEIGHTS.search(name)}
-    # Other quantizers' companions are told by where they lie: in the module that has the codes.
+    # For other quantizers, every tensor but the bias in a module that holds codes counts.
     foreign = {module_of(name) for name in names if name.endswith(("W_q", "q_weight", "trellis"))}
     if checkpoint.quantization:
         integers = (t for t in tensors.values() if may_be_codes(t) and not is_fp8(t))

@@ -78,7 +78,7 @@ class _Finder:
                 raise self.unknown(f"ComfyUI's {format}")
 
     def _layer(self, name: str, shape: Shape, layout: Layout, **found: Tensor | None) -> Layer:
-        """Parts that are not given have the names that fastops would write."""
+        """Build a layer and check its parts. Those not in `found` have the names fastops writes."""
         tensors = {}
         for role, part in layout.parts(shape).items():
             tensors[role] = tensor = found.get(role) or self._get(name + part.suffix)
@@ -102,7 +102,7 @@ class _Finder:
         return width // groups
 
     def _order(self, name: str, width: int, group: int) -> Tensor | None:
-        """The group of each column, unless they are in the usual order."""
+        """The tensor that gives each column's group; None if the groups are in the usual order."""
         if name not in self._tensors:
             return None
         self.used.add(name)

@@ -34,7 +34,9 @@ _AT_THE_ENDS = 1.5  # times as much for the first and the last layer
 
 
 def _cost_of_head(checkpoint: Checkpoint, head: Tensor) -> float:
-    """The head's errors grow with its inputs, which are 30 times as costly in GPT-2 as in SmolLM2.
+    """Estimate the cost of the output head's errors, which grows with the size of its inputs.
+
+    That cost is 30 times as large in GPT-2 as in SmolLM2.
 
     The last norm sets the size of the head's inputs. The norm's own inputs tend to be large where
     its gains are large, so each squared gain is weighted by itself in the mean.
@@ -88,7 +90,7 @@ def by_role(
 def by_sensitivity(
     checkpoint: Checkpoint, tensors: Sequence[Tensor], measured: Mapping[str, Sensitivity]
 ) -> dict[str, Weighting]:
-    """A tensor that the sample never reached goes by its role."""
+    """Weight each tensor by its measured sensitivity, or by its role if it has none."""
     weightings = by_role(checkpoint, tensors, {})
     for name, (inputs, outputs) in measured.items():
         if math.isfinite(float(outputs.sum())):

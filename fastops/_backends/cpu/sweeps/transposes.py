@@ -27,7 +27,10 @@ def _transposed_pieces(out: RowWriter, lane: Lane, registers: list[str]) -> list
 
 
 def to_lanes(out: RowWriter, lane: Lane, blocks: str, steps: list[str]) -> None:
-    """Read a register's worth of `blocks`, and store each step of theirs at its address."""
+    """Transpose as many blocks as a register has lanes, from the address `blocks`.
+
+    Element `i` of every block goes into one vector, which is stored at the address `steps[i]`.
+    """
     count, side = blocks_at_once(lane), _PIECE_BYTES // lane.size
     for step in range(0, BLOCK, side):
         registers = []
