@@ -136,7 +136,7 @@ class DeviceBackend(Backend):
     @staticmethod
     @abstractmethod
     def place(array: Any) -> Hashable:
-        """Arrays with equal places can share a launch."""
+        """A key for where an array lies. Arrays with equal keys can share a launch."""
 
     @staticmethod
     @abstractmethod

@@ -1,7 +1,7 @@
 """Copy loops for arrays of small cells, such as pixels, whose elements lie in a fixed pattern.
 
-Each has the signature of a mover. A row is one cell: in order in the staging buffer, and at the
-pattern's offsets in the array.
+Each loop has the signature in `movers`. A row is one cell: in order in the staging buffer, and at
+the pattern's offsets in the array.
 """
 
 import itertools
@@ -15,9 +15,9 @@ from fastops._backends.cpu.vectors import at
 from fastops._ir.loop import Shape
 from fastops._ir.values import Lane
 
-MAX_ELEMENTS = 128  # of a cell; the copy is unrolled
+MAX_ELEMENTS = 128  # the most elements in a cell, since its copy is unrolled
 _NEAR_BYTES = 64  # cells up to this far apart are read several at a time
-_MAX_VECTORS = 16  # that one step of such a loop fills
+_MAX_VECTORS = 16  # the most vectors that one step of a shuffling loop fills
 
 
 def offsets_of(shape: Shape, strides: Shape) -> Shape:
@@ -32,9 +32,7 @@ def _row_starts(out: Writer, row: str) -> tuple[str, str]:
 
 
 def _windows(wanted: list[int], width: int, size: int, within: range) -> dict[int, list[int]]:
-    """Loads of `width` bytes that cover the `wanted` offsets: each start, with the lanes it
-    serves.
-    """
+    """Cover the `wanted` offsets with loads of `width` bytes. Maps each start to its lanes."""
 
     def aligned_to(alignment: int) -> dict[int, list[int]]:
         found: dict[int, list[int]] = {}
@@ -53,7 +51,10 @@ def _windows(wanted: list[int], width: int, size: int, within: range) -> dict[in
 def _gathered(
     out: Writer, src: str, size: int, parts: list[list[int]], loads: list[dict[int, list[int]]]
 ) -> str:
-    """A register, with its type, whose one or two parts hold the elements at these offsets."""
+    """Load a register whose one or two `parts` hold the elements at the listed offsets.
+
+    Returns the register's LLVM type and name.
+    """
     lanes, count = len(parts[0]), len(parts) * len(parts[0])
     part, whole = (out.vector(Lane("u", 8 * size), n) for n in (lanes, count))
     value, idle = "poison", (next(iter(loads[0])), list[int]())

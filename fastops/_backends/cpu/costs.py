@@ -28,7 +28,7 @@ def _bytes_computed(steps: Iterable[Instruction]) -> int:
 
 
 def shape_of_work(program: Program) -> tuple[int, int]:
-    """The lanes of a program's vectors, and its rough picoseconds an element with warm caches."""
+    """A program's vector length, and its rough cost in picoseconds an element when cached."""
     if "work" not in program.kernels and structs.chooses_lanes(program):
         program.kernels["work"] = structs.shape_of_work(program)
     if "work" not in program.kernels:

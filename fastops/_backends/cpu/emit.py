@@ -58,6 +58,8 @@ def shuffle_mask(indexes: Iterable[int]) -> str:
 
 
 class Writer:
+    """Collects the lines of one LLVM function, whose vectors have `lanes` lanes."""
+
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         self.first = 0  # the index of lane 0, where a vector is written in slices
@@ -81,9 +83,11 @@ class Writer:
         self._values[value.name] = name, count or self.lanes
 
     def compact(self, value: Instruction) -> tuple[str, int]:
+        """A value's LLVM name and length, without spreading shared elements over their lanes."""
         return self._values[value.name]
 
     def let(self, expression: str) -> str:
+        """Write an instruction with a result, and return the result's new name."""
         name = self.fresh("%v")
         self.do(f"{name} = {expression}")
         return name
@@ -120,6 +124,7 @@ class Writer:
         return self.let(f"call {callee}({', '.join(typed)})")
 
     def get(self, value: Instruction) -> str:
+        """A value as an LLVM operand, spread to the full number of lanes if it is shorter."""
         if value.op == "const":
             return self.constant(value.lane, value.attr)
         x, count = self._values[value.name]

@@ -32,9 +32,7 @@ def _word(out: Writer, kind: str, array: str, index: int) -> str:
 
 
 def _prefetch(out: Writer, address: str, size: int) -> None:
-    """Prefetch ahead of `address`, since the hardware's prefetcher stops at the end of each
-    page.
-    """
+    """Prefetch ahead of `address`, as the hardware's prefetcher stops at each page's end."""
     out.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
     for line in range(0, size, CACHE_LINE):
         ahead = out.let(f"getelementptr i8, ptr {address}, i64 {PREFETCH_BYTES + line}")

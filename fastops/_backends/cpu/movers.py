@@ -18,7 +18,7 @@ HEAD = (
 _STRIDES = ("%dst_row", "%dst_column", "%src_row", "%src_column")
 # LLVM turns strides up to this many elements into shuffles.
 _SHORT = 4
-_SIDES = {1: 16, 2: 8, 4: 8, 8: 4}  # of the largest block to transpose, by element size
+_SIDES = {1: 16, 2: 8, 4: 8, 8: 4}  # by element size, the side of the largest block to transpose
 
 
 def _nest(name: str, rows: str, columns: str, step: int, body: list[str]) -> list[str]:

@@ -48,7 +48,7 @@ def _mapping_with_room(size: int) -> tuple[mmap.mmap, int, int]:
 
 
 def _fault_in(base: int, ready: int, needed: int, threads: int) -> int:
-    """Make the first `needed` bytes of the mapping at `base` present, and return how many are.
+    """Fault in the first `needed` bytes of the mapping at `base`; return how many are present.
 
     Threads that fault on the same fresh page would each clear a page, and all but one in vain. So
     each thread takes a page of its own. If a result has too few pages for that, the pages of the

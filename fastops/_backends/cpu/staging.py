@@ -1,4 +1,4 @@
-"""Arranges a loop as rows, and decides which ports are staged before the kernel sees them."""
+"""Arranges a loop as rows, and decides which ports are staged: copied through a dense buffer."""
 
 import math
 from typing import NamedTuple

@@ -40,7 +40,7 @@ def _has_loop(program: Program) -> bool:
 
 
 def chooses_lanes(program: Program) -> bool:
-    """Whether `shape_of_work` applies."""
+    """Whether this module's `shape_of_work`, and not the general one, suits the program."""
     return any(port.role == "struct" for port in program.ports) or _has_loop(program)
 
 
@@ -196,9 +196,7 @@ def _woven(out: Writer, planes: Sequence[str]) -> list[str]:
 
 
 def _fenced(out: Writer, register: str) -> str:
-    """The same bytes, behind a fence that stops LLVM from merging shuffles into a longer
-    sequence.
-    """
+    """Put a register behind a fence, so that LLVM cannot merge shuffles into a longer sequence."""
     floats = out.let(f"bitcast {out.vector(U8, 32)} {register} to {out.vector(F32, 8)}")
     floats = out.intrinsic("arithmetic.fence", F32, floats, count=8)
     return out.let(f"bitcast {out.vector(F32, 8)} {floats} to {out.vector(U8, 32)}")
@@ -226,9 +224,7 @@ def shared_steps(
 
 
 def _on_the_stack(out: Writer, scales: Instruction) -> str:
-    """Store scales on the stack. Broadcasting takes one load from there, but two shuffles
-    otherwise.
-    """
+    """Store scales on the stack, from where a broadcast takes one load instead of two shuffles."""
     (x, count), place = out.compact(scales), out.fresh("%scales")
     out.lines.insert(1, f"  {place} = alloca {out.vector(F32, count)}")
     out.do(f"store volatile {out.vector(F32, count)} {x}, ptr {place}")

@@ -13,11 +13,11 @@ from fastops._ir.sizes import at_least, at_most, ceil_div
 _STAGE_BYTES = 16 << 10  # staged tiles stay in the first-level cache
 # Transposed tiles fit the second-level cache, since long runs on both sides matter more there.
 _TRANSPOSE_BYTES = 256 << 10
-_WAYS = 8  # places that a core reads in turn, past the caches
+_WAYS = 8  # how many distant places in memory a core reads in turn, when stores bypass the caches
 # From this much traffic on, stores bypass the caches, and so skip reading the old lines.
 _STREAM_BYTES = 16 << 20
 _ZEN_CACHE_BYTES = 32 << 20  # the last level, which a few cores share
-_CUT = 128  # lanes; tiles are cut at multiples of it, or of a longer vector
+_CUT = 128  # tiles are cut at multiples of this many lanes, or of a longer vector
 
 
 class Compiled(NamedTuple):

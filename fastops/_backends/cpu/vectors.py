@@ -26,7 +26,10 @@ def mix(out: Writer, lane: Lane, count: int, a: str, b: str, indexes: Sequence[i
 def by_register(
     out: Writer, intrinsic: str, lanes: tuple[Lane, Lane], count: int, *args: str
 ) -> str:
-    """Apply an intrinsic on `count` lanes to whole vectors. `lanes` are what it takes and gives."""
+    """Apply an intrinsic of `count` lanes to whole vectors, one register at a time.
+
+    `lanes` holds the lane types of the intrinsic's operands and of its result.
+    """
     (source, result), pieces = lanes, []
     vector, callee = out.vector(source, count), f"{out.vector(result, count)} @{intrinsic}"
     out.declarations[f"declare {callee}({', '.join([vector] * len(args))})"] = None

@@ -94,9 +94,7 @@ class Context:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Make this context current in a block, and then restore the thread's own, if it
-        has one.
-        """
+        """Make this context current for a `with` block, and then restore the previous one."""
         call("cuCtxPushCurrent_v2", c_void_p(self._handle))
         try:
             yield

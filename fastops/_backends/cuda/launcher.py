@@ -29,15 +29,16 @@ _BATCH = 8  # launches between two events, so that the GPU never waits for the h
 
 
 def _launcher_of(bound: BoundKernel) -> Callable[..., None]:
-    """Takes a stream, the counts of blocks and threads, the first parameter and the addresses."""
+    """The function that launches a kernel.
+
+    It takes a stream, the counts of blocks and threads, the first parameter and the addresses.
+    """
     function: driver.Function = bound.kernel.handle
     return function.launcher(bound.layout_bytes if bound.by_value else 8, len(bound.buffer_ports))
 
 
 def is_tuning_due(piece: Piece, traffic: int) -> bool:
-    """Whether to tune now. A kernel that stays in the caches ends too soon for events to
-    time it.
-    """
+    """Whether to tune now. A kernel that stays in the caches is too quick for events to time."""
     return piece.kernel.pending and traffic >= LARGE_BYTES and piece.kernel.is_due(traffic)
 
 
@@ -70,9 +71,7 @@ class _Stopwatch:
 
 
 def _uploaded_layout(layout: bytes, address: int, stream: int) -> bytes:
-    """Upload a layout that is too long for a parameter, and return a parameter that points
-    to it.
-    """
+    """Upload a layout that is too long for a parameter, and return its address as one."""
     driver.upload(address, np.frombuffer(layout, np.uint8), stream)
     return address.to_bytes(8, "little")
 

@@ -1,4 +1,4 @@
-"""Works out once all that follows from the exact layouts of a call's CUDA arrays."""
+"""Replays: CUDA calls prepared once for the exact layouts of their arrays, to be repeated fast."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple

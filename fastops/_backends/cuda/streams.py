@@ -1,4 +1,4 @@
-"""Keeps work in order with that of each operand's library."""
+"""Orders fastops' kernels with the work on the stream of each operand's library."""
 
 from collections.abc import Callable, Mapping, Sequence
 

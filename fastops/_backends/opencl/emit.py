@@ -36,7 +36,10 @@ def word_type(size: int) -> str:
 
 
 class Body:
-    """Instruction 7 of part 2 is the variable `v7_2`; an input is `in<port>_2`."""
+    """The C statements that compute a program, for each of a work-item's `parts` vectors.
+
+    Instruction 7 of part 2 is the variable `v7_2`; an input is `in<port>_2`.
+    """
 
     first_lanes = "position"  # the skeleton's array with the place of each part's first lane
 
@@ -184,9 +187,7 @@ class Body:
         self.lines.append("}")
 
     def _exchange(self, step: Instruction, part: int) -> str:
-        """Read a partner lane, which is in this vector, a neighbouring work-item or another
-        part.
-        """
+        """Read a partner lane, from this vector, a neighbouring work-item or another part."""
         name, kind, vectors = self.name(step, part), c_type(step.lane), step.attr // self._width
         x = self.name(step.args[0], part)
         if not vectors:
@@ -222,7 +223,7 @@ class Body:
         self.lines.append("}")
 
     def _group_max(self, step: Instruction) -> None:
-        """A group is one part or several, of this work-item or of its neighbours."""
+        """Write each group's maximum. A group may span several parts, or several work-items."""
         kind, vectors = c_type(step.lane), step.attr // self._width
         count = 1 if self._device.exchanges else vectors
         for first in self._parts[::count]:

@@ -52,9 +52,7 @@ class HostPiece(QueuedPiece):
         self._copy = copy
 
     def run(self, arrays: Sequence[Any]) -> None:
-        """Run the piece. Even after an exception, the device has finished with the arrays'
-        memory.
-        """
+        """Run the piece. Even after an exception, the device is done with the arrays' memory."""
         session, queue, wrote = self._session, self._session.queue, False
         try:
             with driver_errors():

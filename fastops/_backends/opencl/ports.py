@@ -37,7 +37,7 @@ class Operand:
         return f"offset_of(layout, {self.index}, {position}, {self.port.group})"
 
     def _mode(self, whole: bool) -> str:
-        """A vector that is not whole may cross the end of a row, where the variant allows that."""
+        """The addressing mode for one vector. One that may cross a row's end goes lane by lane."""
         mode = self.addressing.mode
         if self._crosses_rows and not whole and mode in ("row", "splat", "strided"):
             return "lanes"

@@ -40,9 +40,7 @@ class QueuedPiece(Piece):
     def launch(
         self, sizes: Sizes, arrays: Sequence[Any], buffers: list[Any], after: list[cl.Event]
     ) -> cl.Event:
-        """Enqueue the piece. Even if this raises, finishing the session's queue ends all
-        its work.
-        """
+        """Enqueue the piece. Even if this raises, finishing the session's queue ends its work."""
         values = self.values_in(arrays)
         if self.kernel.pending and self.kernel.is_due(*self.traffic(sizes)):
             self.kernel.tune(sizes, buffers, values, _Stopwatch(self._session, after))

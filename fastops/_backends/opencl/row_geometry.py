@@ -30,7 +30,7 @@ _LARGEST_TEAM_ACROSS, _GROUP_ACROSS = 16, 256
 
 
 def _power_of_two(least: int, most: int) -> int:
-    """The first power of two from `least` on, or else the last up to `most`."""
+    """The smallest power of two that is at least `least`, but no larger than `most`."""
     power = 1
     while 2 * power <= most and power < least:
         power *= 2

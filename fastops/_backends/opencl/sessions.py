@@ -87,7 +87,7 @@ def _queue_for(context: cl.Context) -> cl.CommandQueue:
 
 @cache
 def _own_context(device: cl.Device) -> cl.Context:
-    """Kept for good: on Intel's runtime, a queue does not keep its context alive."""
+    """fastops' context for a device. It is cached for good, as Intel's queues do not hold it."""
     return cl.Context([device])
 
 

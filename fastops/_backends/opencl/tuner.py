@@ -189,7 +189,8 @@ class TunedKernel:
                 break
             remaining.remove(candidate := nearby[0][1])
             times[candidate] = measure(candidate)
-        # The least of many timings is partly luck, so the leaders race again.
+        # The least of many timings is partly luck, so the best three and the default are timed
+        # again.
         finalists = {self._default, *sorted(times, key=times.__getitem__)[:3]}
         final = {t: measure(t) * (_MARGIN if t == self._default else 1) for t in finalists}
         return min(final, key=final.__getitem__)

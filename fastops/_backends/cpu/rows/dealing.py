@@ -56,13 +56,13 @@ def dealt_steps(
 
 
 def deal(out: RowWriter, lane: Lane, x: str, count: int) -> str:
-    """A dealt vector, from one of `count` values that runs of lanes share."""
+    """Deal `x`, which has `count` values, each shared by a run of lanes."""
     elements = (i for hand in range(HANDS) for i in range(hand, out.lanes, HANDS))
     return out.shuffle(out.vector(lane, count), x, (i * count // out.lanes for i in elements))
 
 
 def _widened(out: RowWriter, x: str, signed: bool) -> str:
-    """Bytes in their order, as dealt 32-bit integers."""
+    """Widen a vector of bytes in their natural order to a dealt vector of 32-bit integers."""
     count = out.lanes // HANDS
     vector, quarters = out.vector(U32, count), []
     words = out.let(f"bitcast <{out.lanes} x i8> {x} to {vector}")

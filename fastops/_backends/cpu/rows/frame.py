@@ -55,6 +55,7 @@ class Frame:
         return self._out.take(kind, self._out.at(record, index, 8))
 
     def own(self, field: int) -> str:
+        """Load one of the kernel's own fields from the job's record."""
         return self._field(self._own + field)
 
     def _take_scratch(self) -> str:

@@ -138,6 +138,7 @@ class _Kernel:
         return Place(self._program.ports[port], address, stride, variant.spacings[port], count)
 
     def _home(self, x: Instruction, row: str) -> str:
+        """The address in the scratch memory of the value that `x` has for this row."""
         return self.out.at(self._homes[x.name], row, x.lane.size)
 
     def _borrow(self, values: list[Instruction], row: str, splat: bool) -> None:

@@ -23,7 +23,7 @@ def _combine(out: RowWriter, step: Instruction, a: str, b: str) -> str:
 
 
 def carries(out: RowWriter, number: str, last: str, depth: str) -> str:
-    """How many subtrees on the stack the next subtree is added to. A row's last takes them all."""
+    """How many stacked subtrees to add to subtree `number`. A row's last subtree takes all."""
     ones = out.call("i64", "llvm.cttz.i64", f"i64 {out.word('xor', number, -1)}", "i1 true")
     return out.let(f"select i1 {last}, i64 {depth}, i64 {ones}")
 
@@ -106,9 +106,7 @@ def is_count(step: Instruction) -> bool:
 
 
 class Total:
-    """The running total of a row whose vectors lie along it. Create one at the start of
-    each row.
-    """
+    """The running total of a row whose vectors lie along it. Each row needs a new one."""
 
     def __init__(self, out: RowWriter, step: Instruction, lanes: int, is_dealt: bool) -> None:
         """`lanes` is the length of the slices that `add` takes. See `dealing` for `is_dealt`."""
@@ -154,7 +152,7 @@ class Total:
         return out.let(f"zext {out.vector(U32, count)} {x} to {self._vector}")
 
     def end_vector(self, index: str, left: str) -> None:
-        """The vector at `index` has been added, and from there on the row has `left` elements."""
+        """Finish the vector at `index`, from which the row has `left` elements to its end."""
         out, step, vector = self._out, self._step, self._vector
         if not is_ordered(step.lane):
             return

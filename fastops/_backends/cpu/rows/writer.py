@@ -126,7 +126,7 @@ class RowWriter(Writer):
         self.label(f"{name}.end")
 
     def spread(self, word: str, lane: Lane) -> str:
-        """A word in every lane."""
+        """Broadcast an i64 to every lane, truncated to the lane's width."""
         narrow = word if lane.bits == 64 else self.let(f"trunc i64 {word} to i{lane.bits}")
         one = self.let(f"bitcast i{lane.bits} {narrow} to {self.vector(lane, 1)}")
         return self.shuffle(self.vector(lane, 1), one, [0] * self.lanes)

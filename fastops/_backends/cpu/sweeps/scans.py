@@ -59,7 +59,7 @@ class ScanKernel(SweepKernel):
         return self.out.call("i64", "llvm.ctpop.i64", f"i64 {self.span_number}")
 
     def _with_entries(self, state: Vectors, top: str, count: str, row: str, splat: bool) -> Vectors:
-        """The state after it has merged the `count` entries below `top`, from the highest."""
+        """Merge into `state` the `count` entries of the stack below `top`, the highest first."""
         out, lanes = self.out, self._lanes
         running = self.variables(lanes, state)
         with out.loop(0, count) as i:

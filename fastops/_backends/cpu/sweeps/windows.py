@@ -67,7 +67,7 @@ class WindowKernel(SweepKernel):
             )
 
     def _add(self, running: Vectors, addresses: Vectors) -> Vectors:
-        """Take the terms at these addresses into the state in `running`, and return that."""
+        """Add the terms at `addresses` to the state in `running`, and return the new state."""
         sweep = self.sweep
         terms = self.load(sweep.term_lanes, addresses)
         state = self.call(sweep.add, *self.load(sweep.state_lanes, running), *terms)
@@ -189,9 +189,7 @@ class WindowKernel(SweepKernel):
             )
 
     def _transposed(self, steps: Finder, block: Word) -> Finder:
-        """Find steps in transposed blocks. A step past a block's ends lies in a
-        neighbouring lane.
-        """
+        """Find steps in transposed blocks. A step outside a block lies in a neighbouring lane."""
         out = self.out
 
         def find(step: Word) -> Vectors:
