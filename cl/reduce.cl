@@ -62,7 +62,7 @@ static inline V(float) divide_all(V(float) x, float d)
 #define KEEP_BRANCH
 #endif
 
-// Zeros in the lanes from `count` on.
+// Sets the lanes of `x` from `count` on to zero.
 #define PAD(T, x, count) if ((count) < WIDTH) { \
     KEEP_BRANCH \
     LANES(T, WIDTH) lanes = {x}; \

@@ -42,7 +42,7 @@ static inline V(float) from_half(V(ushort) codes)
     return JOIN(vload_half, WIDTH)(0, (private const half *)&codes);
 }
 
-// Fields of `bits` bits, one a lane, to and from half as many lanes with two fields each.
+// JOIN_FIELDS packs each two lanes of `bits` bits into one lane, and SPLIT_FIELDS undoes that.
 #define JOIN_FIELDS(x, bits) ((x).even | (x).odd << (uchar)(bits))
 #define SPLIT_FIELDS(y, x, bits) \
     ((y).even = (x) & (uchar)((1 << (bits)) - 1), (y).odd = (x) >> (uchar)(bits))

@@ -1,8 +1,8 @@
 // The skeleton of a moving window, or with TOTALS of the totals of a row's blocks. See sweep.cl.
 //
 // A work-item has STEPS results. The order is defined on blocks of RUN elements, which may be fewer.
-// `TERMS(step)` finds an element from the work-item's first, and `EARLIER(step)` one before that,
-// past the gap.
+// `TERMS(step)` is the element `step` places from the work-item's first. `EARLIER(step)` is the
+// same, but moved back over the gap that a long window skips.
 
 #if TOTALS
 #define HALO 0

@@ -1,4 +1,4 @@
-"""One row per block format: its shape, and where each bit lies. `_lowering.blocks` computes."""
+"""One row per block format: its shape, and where each bit lies. `_lowering.blocks` has codecs."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -90,7 +90,7 @@ def _bits(width: int, byte: int, *digits: tuple[int, int], bit: int = 0) -> Bits
 
 
 def _nibbles(byte: int, run: int = 16, runs: int = 1) -> Bits:
-    """In each run of bytes, the low halves come first and then the high halves."""
+    """Four bits for each number. In each run of bytes, the low halves precede the high halves."""
     return _bits(4, byte, (run, 8), (2, 4), (runs, 8 * run))
 
 

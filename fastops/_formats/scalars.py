@@ -21,7 +21,7 @@ class Specials(NamedTuple):
 
 
 def ieee(fraction: int) -> Specials:
-    """The highest exponent holds inf and NaN."""
+    """IEEE 754's special values, for which the highest exponent holds inf and NaN."""
     return Specials(infinities=True, nans=(1 << fraction) - 1)
 
 
@@ -81,7 +81,7 @@ class Format:
 
     @property
     def has_zero(self) -> bool:
-        """A format with neither fraction bits nor subnormals holds only powers of two."""
+        """Whether zero is a value. It is not if there are neither fraction bits nor subnormals."""
         return self.subnormals or self.fraction > 0
 
     @property

@@ -21,9 +21,7 @@ def kind_of(given: Any) -> str:
 
 
 def _own(given: Any, name: str) -> Any:
-    """A real attribute, or None. pandas and xarray also invent attributes from columns and
-    metadata.
-    """
+    """A declared attribute, or None. pandas and xarray also fake ones for columns and metadata."""
     declared = hasattr(type(given), name) or name in getattr(given, "__dict__", ())
     return getattr(given, name, None) if declared else None
 

@@ -22,9 +22,7 @@ class _Memory(ctypes.c_char * (1 << 62)):  # type: ignore[misc]
 
 @cache
 def dtypes() -> dict[Any, np.dtype[Any]]:
-    """The NumPy type of each PyTorch type, except mere labels like `int4` that nothing
-    computes on.
-    """
+    """The NumPy type of each PyTorch type, except placeholders without operators, like `int4`."""
     torch = sys.modules["torch"]
     whole = (row for row in FORMATS.values() if row.bits >= 8 or row.kind == "bool")
     return {getattr(torch, row.name): row.dtype for row in whole if hasattr(torch, row.name)}

@@ -121,9 +121,7 @@ def _lanes_together(value: Value) -> int:
 
 
 class Program:
-    """What one kernel computes. Its ports are the inputs, ordered as `sources`, then the
-    outputs.
-    """
+    """What one kernel computes. Its ports are the inputs, as in `sources`, then the outputs."""
 
     def __init__(self, name: str, outputs: Sequence[tuple[Value, Port]]) -> None:
         self.name = name
@@ -148,7 +146,7 @@ class Program:
 
     @cached_property
     def group(self) -> int:
-        """The inner axis may be cut only at multiples of this."""
+        """The number of lanes at whose multiples the inner axis may be cut."""
         return max(self.block, *(port.group for port in self.ports))
 
     def may_repeat(self, port: int) -> bool:

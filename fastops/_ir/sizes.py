@@ -177,9 +177,7 @@ def _range_of(x: Any) -> tuple[int, int]:
 
 
 def _as_sum(x: Any) -> tuple[Any, int]:
-    """Split `x` into a formula and a constant offset, so that slices of slices get equal
-    lengths.
-    """
+    """Split `x` into a formula and a constant, so that slices of slices get equal lengths."""
     if isinstance(x, Size) and x.op == "+" and not isinstance(x.b, Size):
         return _settled(x.a), x.b
     return x, 0

@@ -1,7 +1,7 @@
 """Programs that sweep along a row with a running state: scans, moving windows and products.
 
 A row is the last axis of a loop. A sweep is a few small programs, which a back end's kernel calls
-in the order that this page defines. That order depends on lengths alone, so all get the same bits.
+in the order defined here. It depends on lengths alone, so every back end gets the same bits.
 
 "scan"    Each element gets the total of the row up to it, in Sklansky's order. Element `k` starts
           with its own state. For each set bit of `k`, from the lowest, it merges the total of the

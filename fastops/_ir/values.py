@@ -96,7 +96,7 @@ class Value:
         return Value("neg", self.lane, (self,)) if self.lane.kind == "f" else 0 - self
 
     def __abs__(self) -> Value:
-        """A NaN may keep its sign."""
+        """The magnitude. A NaN may keep its sign."""
         if self.lane.kind == "f":
             return Value("abs", self.lane, (self,))
         if self.lane.kind != "i":
@@ -199,7 +199,10 @@ def either(feature: str, native: Value, portable: Value) -> Value:
 
 
 def smaller(x: Value, bound: Operand) -> Value:
-    """For floats, `bound` must not be NaN, a NaN `x` gives `bound`, and zeros tie either way."""
+    """The minimum. A float `bound` must not be NaN. A NaN `x` gives `bound`, and zeros tie.
+
+    Of two zeros, either may be the result.
+    """
     return primitive("min", x, bound)
 
 

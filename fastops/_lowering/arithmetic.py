@@ -47,7 +47,7 @@ def absdiff(a: Value, b: Value) -> Value:
 
 
 def minimum(a: Value, b: Value) -> Value:
-    """NaN wins, and -0 is less than +0."""
+    """The smaller operand. A NaN in either gives NaN, and -0 is less than +0."""
     if a.lane.kind != "f":
         return a & b if a.lane == MASK else smaller(a, b)
     # Each order of comparing yields its second operand on a tie or a NaN. The union of their

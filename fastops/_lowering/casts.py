@@ -54,7 +54,7 @@ def cast(
 
 
 def from_float(x: Value, target: Format, saturate: bool, rounding: Rounding) -> Value:
-    """From a float32 or float64. Unlike `cast`, this saturates inf even in its own format."""
+    """Convert a float32 or float64. Unlike `cast`, it saturates inf even to the same format."""
     if target.is_float:
         return encode(x, target, saturate, rounding)
     if target.kind == "bool":

@@ -111,7 +111,7 @@ def _decode_through_half(code: Value, format: Format) -> Value:
 
 
 def _limit(x: Value, bound: float) -> Value:
-    """Clamp the magnitude. NaN stays."""
+    """Clamp the magnitude to `bound`, and leave a NaN as it is."""
     x = select(x > bound, bound, x.loose)
     return select(x < -bound, -bound, x)
 
@@ -182,7 +182,10 @@ def _to_half(x: Value) -> Value:
 
 
 def _encode_upper_part(x: Value, format: Format, rounding: Rounding) -> Value:
-    """With the exponent unchanged, rounding the bits takes care of subnormals and overflow."""
+    """Encode a format that has float32's exponent, such as bfloat16, by rounding the bits.
+
+    As the exponent is unchanged, subnormals and overflow need no special handling.
+    """
     count = FLOAT32.fraction - format.fraction
     bits = x.view(U32)
     rounded = bits + increment(bits, count, x.bits < 0, rounding)

@@ -25,7 +25,7 @@ Parameters = tuple[Value, Value]  # a scale and a zero point
 
 
 def quantize(x: Value, scale: Value, zero: Value, target: Format, rounding: Rounding) -> Value:
-    """`zero` is in the target's lane, and is ignored for float targets."""
+    """The code of `x`. `zero` is in the target's lane, and is ignored for float targets."""
     y = x / scale
     if target.is_float:
         return encode(y, target, True, rounding)
@@ -101,6 +101,7 @@ def affine_parameters(
 
 
 def _covering(reach: list[Value], target: Format, stored: Format | None) -> Parameters:
+    """The scale and zero point that map the range `reach` onto the target's levels."""
     if len(reach) == 1:
         scale = reach[0] / (target.max - _middle(target))
     else:

@@ -91,7 +91,7 @@ def _is_short_magnitude(code: Value) -> bool:
 
 
 def _magnitudes(x: Value) -> Ranking:
-    """The bits of a float32's or float64's magnitude are in order already, with NaN on top."""
+    """Rank a float32 or float64 by magnitude. Those bits are in order already, with NaN on top."""
     if (codes := as_bfloat(x)) is not None:  # half as many registers to compare
         return Ranking(codes & 0x7FFF, lambda key: canonicalize_nan((key.to(U32) << 16).view(F32)))
     keys = x.view(x.lane.unsigned) & ((1 << (x.lane.bits - 1)) - 1)

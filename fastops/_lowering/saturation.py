@@ -123,7 +123,10 @@ def _clamp_wide(x: Wide, rough: Value, target: Format) -> Value:
 
 
 class Rule(NamedTuple):
-    """An operator on lanes (exact if they hold `span`), on wide numbers, and its result's range."""
+    """An operator in two forms, and the range of its result.
+
+    `lanes` is exact on lanes that hold the bounds which `span` gives. `wide` works on `Wide`s.
+    """
 
     lanes: Callable[..., Value]
     wide: Callable[..., Wide]

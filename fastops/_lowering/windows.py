@@ -103,7 +103,7 @@ def _add_to_moments(state: State, terms: State) -> State:
 
 
 def _merge_moments(a: State, b: State) -> State:
-    """The second run's sums are moved to the first one's pivot."""
+    """Merge the moments of two runs, by moving the second's sums to the first's pivot."""
     pivot = select(a[0].eq(0), b[1], a[1])
     shift = select(b[0].eq(0), 0, b[1] - pivot)
     moved = b[2] + b[0] * shift
@@ -111,7 +111,7 @@ def _merge_moments(a: State, b: State) -> State:
 
 
 def _narrow_root(variance: Value) -> Value:
-    """A float32's square root is twice as fast, and serves wherever the variance fits one."""
+    """The square root as a float32. It is computed in float32, twice as fast, where that fits."""
     narrow = variance.to(F32)
     outside = (narrow > FLOAT32.max) | ((narrow < 2.0**FLOAT32.min_exponent) & variance.ne(0))
     return rarely(outside, sqrt(variance).to(F32), sqrt(narrow))

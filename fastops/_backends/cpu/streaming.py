@@ -1,4 +1,4 @@
-"""Non-temporal stores, in the forms that LLVM keeps. LLVM silently drops the hint from others."""
+"""Non-temporal stores, in forms that LLVM keeps. It silently drops the hint from other forms."""
 
 from fastops._backends.cpu.emit import Writer
 from fastops._backends.cpu.runtime.records import CACHE_LINE

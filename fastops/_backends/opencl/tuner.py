@@ -121,9 +121,7 @@ class TunedKernel:
         ]
 
     def is_due(self, traffic: int) -> bool:
-        """Count a launch's time, and say whether to tune. Call before each launch while
-        `pending`.
-        """
+        """Count a launch's time, and say whether to tune. Call it per launch while `pending`."""
         spent = _spent[self._key] = _spent.get(self._key, 0.0) + traffic / self._bandwidth
         return spent >= self._wait
 

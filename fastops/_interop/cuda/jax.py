@@ -18,7 +18,7 @@ _NOTHING = (1,), np.dtype(np.uint8)
 
 
 def _is_packed(dtype: np.dtype[Any]) -> bool:
-    """On a GPU, XLA puts several elements of under 8 bits into each byte."""
+    """Whether XLA packs several elements into a byte on a GPU, as it does under 8 bits."""
     return format_of(dtype).bits < 8 and dtype != np.bool_
 
 
@@ -46,7 +46,7 @@ class _Place(Place):
         was_named = self.names(dtype)
 
         def allocate(shape: Shape, strides: Shape) -> CudaArray:
-            if was_named:  # the 64-bit types come and go with a setting
+            if was_named:  # jax_enable_x64 may have been switched off since then
                 self.check(dtype)
             return CudaArray(None, self, 0, dtype, shape, strides)  # `run` makes it
 

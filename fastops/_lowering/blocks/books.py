@@ -44,7 +44,7 @@ class GgufMxfp4Codec(StructCodec):
         return Scales(exponent, self.is_broken(task.elements))
 
     def read_scales(self, parts: Sequence[Value], span: int = 1) -> Scales:
-        """In GGUF, the byte 255 is a power of two like the others, and not NaN."""
+        """Read the exponent. In GGUF, the byte 255 is a power of two too, and not NaN."""
         code = field(parts[0], U8, Pattern(self.format.d))
         return Scales(code.to(I32) - E8M0.bias, const(False, MASK))
 
@@ -77,7 +77,7 @@ def _over(x: Value, scale: Value) -> Value:
 
 
 class Nf4Codec(StructCodec):
-    """The struct has only codes. The scales are float32 numbers in an array of their own."""
+    """NF4, whose struct has only codes. The scales are float32, in an array of their own."""
 
     def parts(self, shape: Shape) -> list[Part]:
         scales = Part(FLOAT32.dtype, (*shape[:-1], shape[-1] // self.format.block))

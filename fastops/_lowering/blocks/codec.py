@@ -59,7 +59,7 @@ class Codec(ABC):
     has_tensor_scale = False
     sub_block: int  # the elements that share a scale and an offset
     span: int  # the elements that a lane holds while it encodes
-    together = 1  # the elements whose levels are chosen as one
+    together = 1  # how many elements have their levels chosen jointly, as one vector
 
     @property
     @abstractmethod

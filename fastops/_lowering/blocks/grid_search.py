@@ -27,7 +27,7 @@ from fastops._ir.values import (
     smaller,
 )
 
-_NAME_BITS = 13  # these hold 8 digits in base 3, or 4 digits in base 8
+_NAME_BITS = 13  # A cost's low bits name its entry, as 8 digits in base 3 or 4 digits in base 8.
 _COST_RANGE = 0.99 * 2.0 ** (31 - _NAME_BITS)
 _LARGEST = 2.0**16  # a magnitude this far past the grid takes the top level in any case
 # No element counts for less than this share of the largest weight in its vector. The integer costs

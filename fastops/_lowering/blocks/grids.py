@@ -60,7 +60,7 @@ def _odd_multiple(x: Value) -> Value:
 
 
 def _with_sign(magnitude: Value, sign: Value) -> Value:
-    """`sign` is a uint32 whose top bit alone counts."""
+    """Negate `magnitude` where the top bit of the uint32 `sign` is set."""
     return (magnitude.view(U32) ^ (sign & (1 << 31))).view(F32)
 
 
@@ -180,7 +180,7 @@ class GridCodec(StructCodec):
         return least_of(trial, [guess, const(1, F32)], [(factor,) for factor in _TRIALS])
 
     def _unit(self, ideal: Value, steepness: Value) -> Value:
-        """The number whose odd multiples lose the least, over all the sub-blocks of a block."""
+        """The `d` whose odd multiples give the least error over the sub-blocks of a block."""
         largest = larger(across(larger, ideal, self.lanes), _TINY)
         share = ideal / largest
 

@@ -77,7 +77,7 @@ def _whole_block(x: Value, block: int) -> list[Value]:
 
 
 def _search(x: Value, weight: Value | None, outer: Value, standard: Value, lanes: int) -> Value:
-    """Each of a block's 16 lanes tries one scale code on the whole block."""
+    """Find the best scale code. Each of a block's 16 lanes tries one code on the whole block."""
     weights = None if weight is None else _whole_block(weight, lanes)
     block = Block(_whole_block(abs(x) / outer, lanes), weights)
 

@@ -127,6 +127,7 @@ class Block:
 
     @cached_property
     def _moments(self) -> list[Value]:
+        """The sum of the weights, and the weighted sum of the elements."""
         return self.sums(lambda x: [(const(1, F32), None), (x, None)])
 
     @property
@@ -182,7 +183,10 @@ def fit_scale(block: Block, levels: Levels, targets: Sequence[float]) -> Value:
 
 
 class Trial(NamedTuple):
-    """Moves the two end levels by some steps, from the block's range or the best fit so far."""
+    """One trial of `fit_line`. It moves the lowest and highest levels by `low` and `high` steps.
+
+    It starts from the block's range or, with `from_best`, from the best fit so far.
+    """
 
     low: float
     high: float

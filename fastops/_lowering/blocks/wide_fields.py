@@ -32,9 +32,7 @@ def read_wide(struct: Value, numbers: Field, lanes_each: int) -> Value:
 
 
 def write_wide(given: Sequence[tuple[Field, Sequence[Value]]]) -> Stored:
-    """The words to store, given the lane's uint32 numbers for each field. Fields may share
-    words.
-    """
+    """The words to store, given the lane's uint32 numbers for each field, which may share words."""
     words: dict[tuple[int, tuple[int, ...]], Value] = {}  # by offset, and steps between lanes
     for numbers, values in given:
         position = 0

@@ -89,7 +89,7 @@ def log(x: DoubleDouble) -> DoubleDouble:
 
 
 def exp(x: DoubleDouble) -> Value:
-    """Rounded once, so that a result which fits the type is exact. `x` must not be NaN."""
+    """exp(x), rounded once, so that a result which fits the type is exact. `x` must not be NaN."""
     rough = x.rounded()
     near_one, binade = long_exp(x.high, x.error)
     far = scaled(near_one, binade, rough)

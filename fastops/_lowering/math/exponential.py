@@ -44,7 +44,7 @@ class Binade:
 
 
 def normal_reach(x: Value) -> float:
-    """Within this of zero, exp and its reciprocal are normal numbers."""
+    """The magnitude of `x` up to which exp(x) and its reciprocal are normal numbers."""
     return by_width(x, 87, 708)
 
 

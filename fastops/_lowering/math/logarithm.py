@@ -85,7 +85,7 @@ def log10(x: Value) -> Value:
 def log_of_one_plus(x: Value, low: Value | None = None) -> Value:
     """log(1 + x + low), for `x` above -1 and below `HUGE`, and a small correction `low`.
 
-    Here 1 + f lies between 3 / 4 and 3 / 2, which lets f be had from `x` without rounding.
+    Here 1 + f lies between 3 / 4 and 3 / 2, so f can be computed from `x` without rounding.
     """
     fraction, _, fitted = precision(x)
     offset = (x + 1).bits - const(0.75, x.lane).bits

@@ -14,7 +14,7 @@ class Precision(NamedTuple):
 
     @property
     def rounder(self) -> float:
-        """Adding this rounds a small number to a whole one, and leaves that in the low bits."""
+        """A constant that, when added, rounds a small number to a whole one in the low bits."""
         return 1.5 * 2.0**self.fraction
 
     @property
@@ -38,7 +38,10 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def paired_polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Two terms a step, which halves the latency for one more product and a little more error."""
+    """Evaluate a polynomial two terms at a time.
+
+    That halves the latency of `polynomial`, for one more product and a little more error.
+    """
     pairs = [polynomial(x, coefficients[i : i + 2]) for i in range(0, len(coefficients), 2)]
     total, square = pairs.pop(), x * x
     for pair in reversed(pairs):
@@ -59,7 +62,7 @@ def exact_product(a: Value, b: Value) -> tuple[Value, Value]:
 
 
 def at_most(x: Value, bound: float) -> Value:
-    """Unlike `smaller`, this keeps a NaN."""
+    """The minimum of `x` and `bound`. Unlike `smaller`, it keeps a NaN."""
     return select(x > bound, bound, x)
 
 

@@ -83,6 +83,7 @@ def _is_odd(quarters: Value) -> Value:
 
 
 def _sine(angle: _Angle, ahead: int) -> Value:
+    """The sine of `angle` plus `ahead` quarter turns. With one quarter, that is the cosine."""
     _, r, low = angle
     quarters, fitted = angle.quarters + ahead, precision(r).fitted
     square = r * r

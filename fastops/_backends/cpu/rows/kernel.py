@@ -142,6 +142,7 @@ class _Kernel:
         return self.out.at(self._homes[x.name], row, x.lane.size)
 
     def _borrow(self, values: list[Instruction], row: str, splat: bool) -> None:
+        """Load earlier values: tables from their ports, and others from the scratch memory."""
         for x in values:
             if _is_table(self._program, x):
                 self.out.read(x, self._place(x.attr, row, 0, ""))
