@@ -30,6 +30,8 @@ def sources(batches, **fields):
         mock.patch.object(cl, "Kernel") as kernel,
         mock.patch.object(cl, "enqueue_nd_range_kernel", lambda q, *_: cl.enqueue_marker(q)),
         mock.patch("fastops._backends.opencl.private_api.set_bytes_argument"),
+        # No kernel runs, so the flag by which one reports a bad value is never written.
+        mock.patch("fastops._dispatch.launch._is_set", return_value=False),
     ):
         kernel().get_work_group_info.return_value = 1024
         for batch in batches:

@@ -14,7 +14,7 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -207,7 +207,7 @@ class Reads:
         for number in code.floats:
             self._literals.add(id(number))
             self.pin(number)
-        spaces = function.__globals__, function.__builtins__
+        spaces = function.__globals__, cast(Any, function).__builtins__
         if is_library_function(function):
             for value in (spaces[0].get(name) for name in code.globals):
                 self._literals.add(id(value))

@@ -86,13 +86,16 @@ def run_batch(
     `move` takes each array to a device first.
     """
     arrays = {id(x): x for case in batch for x in case.args if isinstance(x, np.ndarray)}
+    # `id` of an argument would break the fused function, so its place is looked up beforehand.
+    place_of = {key: place for place, key in enumerate(arrays)}
+    arguments = [[(place_of.get(id(x)), x) for x in case.args] for case in batch]
 
     def results(*operands: Any, **options: Any) -> tuple[Any, ...]:
-        given = dict(zip(arrays, operands, strict=True))
-        return tuple(
-            case.function(*(given.get(id(x), x) for x in case.args), **case.options, **options)
-            for case in batch
-        )
+        found = []
+        for case, args in zip(batch, arguments, strict=True):
+            given = [x if place is None else operands[place] for place, x in args]
+            found.append(case.function(*given, **case.options, **options))
+        return tuple(found)
 
     operands: list[Any] = list(arrays.values())
     if backend != registry.HOST and (move or batch[0].on_device):
