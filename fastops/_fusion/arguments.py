@@ -81,7 +81,9 @@ def _is_ragged(given: Any) -> bool:
 
 
 def _distinct(given: Any, seen: set[int]) -> Any:
-    """A plan takes an array for each argument, even if one example stands for several of them."""
+    """Copy each array object that occurs twice, since a plan needs a separate operand for each
+    argument, even if one example stands for several of them.
+    """
     kind: Any = type(given)
     if libraries.is_array_type(kind):
         if id(given) not in seen:
@@ -108,7 +110,8 @@ def lazy_arguments(
         args, kwargs = _distinct((args, kwargs), set())
     for given in (*args, *kwargs.values()):
         _enter(tape, given, 0, is_inner)
-    if not tape.arguments:  # then the lists of numbers are the arrays
+    # With no array among the arguments, the lists of numbers count as the arrays.
+    if not tape.arguments:
         tape.sequences = {key: x for key, x in tape.sequences.items() if not _is_ragged(x)}
         tape.has_only_sequences = bool(tape.sequences)
     used = [x if type(x) in ATOMS else tape.use(x) for x in args]

@@ -23,7 +23,7 @@ from fastops._interop import tensors
 from fastops._ops.transfers import to_host
 
 _FEW_NUMBERS = 64  # the most that a break fetches of a device or dask array
-# These hold no array of the user's and run none of the user's code.
+# Objects of these types hold no array of the user's and run none of the user's code.
 _SELF_CONTAINED = (np.random.Generator, np.random.RandomState, BuiltinFunctionType, type(np.sum))
 
 _Saved = list[tuple[Memory, bytes]]
@@ -77,7 +77,7 @@ def before_access(tape: Tape, found: Sequence[Any], is_library: bool = True) -> 
 
 
 def after_access(tape: Tape, saved: _Saved) -> None:
-    """Where an array has been changed, the graph gets a copy of its old values in its place."""
+    """Give the graph a copy of the old values of each saved array that has since changed."""
     for memory, old in saved:
         if memory.node is not None and memory.array.tobytes() != old:
             assert memory.position is not None
@@ -113,7 +113,9 @@ def _permit(tape: Tape, arrays: list[Lazy], reason: str, kind: type[FastopsError
 
 
 def _fetched(x: Recorded) -> Any:
-    """A read-only copy, since a write to it would not reach the device."""
+    """Fetch a device or dask array to the host. The copy is read-only, since a write to it would
+    not reach the original.
+    """
     array, tape, recording.tape = x.memory.array, recording.tape, None
     try:  # dask may call other fused functions in this thread
         array = np.array(array.compute()) if operands.is_lazy(array) else to_host(array)
@@ -144,7 +146,7 @@ def _compute(tape: Tape, arrays: list[Lazy], reason: str) -> dict[int, Any]:
 
 
 def plain(x: Lazy) -> Any:
-    """The object that the plain function has in place of an array that has been computed."""
+    """The object that the undecorated function would have in place of the computed array `x`."""
     if x.successor is not None:
         return plain(x.successor) if isinstance(x.successor, Lazy) else x.successor
     if isinstance(x, Recorded) and not x.path and type(x.memory.given) is not np.ndarray:
@@ -166,7 +168,9 @@ def plain_or_values(x: Lazy) -> Any:
 
 
 def _follow(tape: Tape, x: Lazy, real: Any) -> None:
-    """Go on from the real object if code may have changed more of it than its elements."""
+    """Make `x` forward to `real` if code may have changed more than its elements, such as its shape
+    or type.
+    """
     if type(real) is not np.ndarray:
         if x.like is not None and isinstance(x, RecordedArray):
             x.successor = real

@@ -36,10 +36,12 @@ from fastops._fusion.tape import Tape, recording
 _Function = Callable[..., Any]
 
 _MAX_CODES = 4096
-# The code of these packages works on arrays of their own, or ends in compiled code.
+# The code of these packages is not rewritten, since it works on their own array types or ends in
+# compiled code.
 _LIBRARIES = {"fastops", "numpy", "scipy", "pandas", "xarray", "dask", "torch", "jax", "jaxlib"}
 _LIBRARIES |= {"cupy", "numba", "polars", "pyarrow", "pyopencl", "numexpr", "h5py"}
-# These are followed all the same: they are formulas, or stand between a call and its callee.
+# These library modules are rewritten nevertheless: they hold formulas, or they pass a call on to
+# other code.
 _FOLLOWED = (
     *("scipy.special", "scipy.constants", "scipy._lib", "functools", "contextlib", "typing"),
     *("fastops.checkpoints", "fastops._cli"),
@@ -51,14 +53,16 @@ _FRAME_READERS = (super, locals, globals, vars, dir, eval, exec, breakpoint)
 _READING_METHODS = {"get", "items", "keys", "values", "copy", "index", "count", "__getitem__"}
 _COMPARING_METHODS = {"index", "count", "remove", "sort", "add", "discard"}
 
-# By the `id` of a code object: that object, which keeps its `id` taken, and its rewritten copy.
+# Each code object and its rewritten copy, by the object's `id`. Holding the object stops Python
+# from reusing its `id`.
 _codes: dict[int, tuple[CodeType, rewriting.Rewritten]] = {}
-# Gives the hooks for new code. `hooks`, which needs this module, sets it.
+# The function that makes the hooks for rewritten code. The `hooks` module sets it, since that
+# module imports this one.
 hook_of: Any = None
 
 
 def watched(tape: Tape, function: FunctionType) -> Any:
-    """The function as it is now, but with its operations shown to the hooks."""
+    """A copy of `function` that runs rewritten code, so that the hooks see its operations."""
     code = function.__code__
     pair = _codes.get(id(code))
     if pair is None:
@@ -97,7 +101,9 @@ def _is_followed(function: Any) -> bool:
 
 
 def special_method(tape: Tape, owner: Any, name: str) -> Any:
-    """The owner's special method, bound and rewritten; or None if it is not Python code of ours."""
+    """The owner's special method, bound and rewritten, or None if it is compiled or belongs to a
+    library that is not rewritten.
+    """
     function = attributes.of_class(type(owner), name)
     if not _is_followed(function):
         return None
@@ -117,7 +123,9 @@ def _opaque(tape: Tape, callee: Any, is_library: bool, /, *args: Any, **kwargs: 
 
 
 def _ignoring_first(callee: Any) -> _Function:
-    """So that `run_plain` sees the object which a callable belongs to, among its arguments."""
+    """Wrap `callee` to take its owner as an extra first argument, so that `run_plain` sees the
+    owner too.
+    """
 
     def call(_: Any, /, *args: Any, **kwargs: Any) -> Any:
         return callee(*args, **kwargs)
@@ -127,7 +135,7 @@ def _ignoring_first(callee: Any) -> _Function:
 
 
 def _own(tape: Tape, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """One of fastops' functions on arrays."""
+    """Call one of fastops' array functions, and record the call if an argument is lazy."""
     given = [numpy_calls.with_lazy_parts(tape, x) for x in args]
     kwargs = {name: numpy_calls.with_lazy_parts(tape, x) for name, x in kwargs.items()}
     if any(map(numpy_calls.has_lazy_parts, [*given, *kwargs.values()])):
@@ -149,7 +157,9 @@ def _namespace(tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _cached(tape: Tape, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A function with `lru_cache` is meant to have no effects, so the shortcut can ask it again."""
+    """Call a function that has `lru_cache`. Such a function is meant to have no effects, so the
+    shortcut can call it again.
+    """
     if kwargs or not all(is_atom(type(x)) for x in args):
         return _opaque(tape, callee, False, *args, **kwargs)
     result = run_plain(callee, args, kwargs)
@@ -161,7 +171,7 @@ def _cached(tape: Tape, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _reading(tape: Tape, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A built-in without effects, which reads its arguments' values through Python's protocols."""
+    """Call a built-in that has no effects, and reads its arguments through Python's protocols."""
     given = [x if type(x) in ATOMS else tape.use(x) for x in args]
     if kwargs or not ATOMS.issuperset(map(type, given)):
         expose(tape, (given, kwargs))
@@ -179,7 +189,9 @@ def _callback(tape: Tape, function: Any) -> Any:
 
 
 def _looping(tape: Tape, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A built-in that moves items about, and looks into none of them."""
+    """Call a built-in, such as `zip`, that iterates over its arguments without reading
+    the items.
+    """
     return callee(*(x if callable(x) else iterated(tape, x) for x in args), **kwargs)
 
 
@@ -190,7 +202,9 @@ def _mapping(tape: Tape, callee: Any, function: Any, /, *args: Any, **kwargs: An
 
 
 def _comparing(tape: Tape, callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A built-in that compares or tests the items of its first argument, or else its arguments."""
+    """Call a built-in, such as `max`, that compares or tests the items of its one argument, or else
+    its several arguments.
+    """
     if "key" in kwargs:
         kwargs["key"] = _callback(tape, kwargs["key"] and _shown_result(tape, kwargs["key"]))
     if len(args) != 1:
@@ -283,7 +297,7 @@ _LOOPERS = (
     *(itertools.pairwise, itertools.zip_longest, itertools.combinations),
 )
 _OPERATORS = (*libraries.OPERATORS, *libraries.IN_PLACE)
-# Each takes the tape, and then the arguments.
+# What runs in place of each built-in. A substitute takes the tape, and then the arguments.
 _SUBSTITUTES: dict[Any, _Function] = {
     **{x: _bound(_reading, x) for x in _READERS},
     **{x: _bound(_looping, x) for x in _LOOPERS},
@@ -315,7 +329,7 @@ _SUBSTITUTES: dict[Any, _Function] = {
     object.__setattr__: lambda tape, *args: attributes.store_directly(tape, *args),
     SimpleNamespace: _namespace,
 }
-# By `id`, since a callee need not be hashable.
+# The substitutes by the `id` of the original, since a callee need not be hashable.
 _BY_ID = {id(original): substitute for original, substitute in _SUBSTITUTES.items()}
 _AS_THEY_ARE = {id(x) for x in (issubclass, callable, partial, staticmethod, property, classmethod)}
 _CACHED = type(functools.cache(len))

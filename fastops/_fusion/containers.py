@@ -14,7 +14,7 @@ from fastops._fusion.recorded import Lazy
 from fastops._ops.blocks import BlockQuantized
 
 NUMBERS = frozenset([int, float, bool])
-# The commonest types of value that neither hold an array nor run any code of the user's.
+# The commonest types of *atom*: a value that neither holds an array nor runs the user's code.
 ATOMS = NUMBERS | {
     *(complex, str, bytes, range, type, type(None), type(...), np.ufunc),
     *(np.dtype(code).type for code in "?bhilqBHILQefd"),
@@ -72,7 +72,8 @@ class Replacer:
 
     def __init__(self, convert: Callable[[Any], Any], in_objects: bool = False) -> None:
         self._convert, self._in_objects = convert, in_objects
-        self._done: dict[int, tuple[Any, Any]] = {}  # holding each object keeps its `id` taken
+        # The original and the replacement by `id`. Holding the original stops reuse of its `id`.
+        self._done: dict[int, tuple[Any, Any]] = {}
 
     def __call__(self, value: Any) -> Any:
         kind = type(value)
@@ -127,7 +128,9 @@ class Replacer:
             container[key] = new
 
     def replace_attribute(self, owner: Any, name: str) -> None:
-        """This goes round the class's own `__setattr__`, which has seen the value already."""
+        """Replace the lazy arrays in an attribute. This bypasses the class's own `__setattr__`,
+        which has seen the value already.
+        """
         base: Any = type if isinstance(owner, type) else object
         try:
             old = base.__getattribute__(owner, name)

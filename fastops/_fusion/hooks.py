@@ -63,7 +63,7 @@ class _Statement(_Hook):
 
 
 class _Look(_Hook):
-    """Gives the object for the original instruction, which follows, to work on."""
+    """A hook that prepares an object for the original instruction, which runs next."""
 
     def __add__(self, value: Any) -> Any:
         tape = recording.tape

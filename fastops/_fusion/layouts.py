@@ -12,7 +12,8 @@ import numpy as np
 
 from fastops._ir.loop import Shape
 
-# Reading this would crash the process. The address is in its middle, since strides may be negative.
+# A buffer with no memory behind it: reading it would crash the process. Arrays start at its middle,
+# since strides may be negative.
 _NO_MEMORY: Any = (ctypes.c_char * (1 << 62)).from_address(1 << 12)
 _MIDDLE = 1 << 61
 MINIATURE_LENGTH = 4
@@ -33,7 +34,9 @@ def blank(shape: Shape) -> np.ndarray[tuple[int, ...], Any]:
 
 @lru_cache(1024)
 def dense_strides(shape: Shape, itemsize: int, order: tuple[int, ...] | None) -> Shape:
-    """`order` lists the axes from the outermost. None is C's order."""
+    """The strides of an array without gaps. `order` lists the axes from the outermost, and None
+    means C order.
+    """
     strides = [0] * len(shape)
     for axis in reversed(order or range(len(shape))):
         strides[axis] = itemsize
@@ -52,7 +55,9 @@ def order_of(shape: Shape, strides: Shape) -> tuple[int, ...] | None:
 
 @lru_cache(1024)
 def is_in_c_order(shape: Shape, strides: Shape) -> bool:
-    """Whether the strides fall from axis to axis. NumPy makes arrays in C order from such ones."""
+    """Whether the strides fall from axis to axis. From such operands, NumPy makes results in C
+    order.
+    """
     steps = [abs(stride) for stride, length in zip(strides, shape, strict=True) if length > 1]
     return steps == sorted(set(steps), reverse=True)
 

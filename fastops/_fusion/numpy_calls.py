@@ -31,7 +31,8 @@ _FOLLOWED = {
     *("isposinf", "isneginf", "real_if_close", "ptp", "average", "triu", "tril", "allclose"),
     *("array_equal", "norm", "vector_norm", "nansum", "count_nonzero", "ediff1d"),
 }
-# These have effects, or results that do not follow from their arguments.
+# NumPy's functions whose names start like this have effects, or results that do not follow from
+# their arguments.
 _IMPURE = ("set", "get", "load", "save", "from", "genfrom", "tofile", "dump", "resize", "empty")
 _IMPURE += ("datetime", "printoptions", "array2", "array_repr", "array_str", "memmap", "info")  # type: ignore[assignment]
 _IMPURE += ("shares_memory", "may_share_memory", "ndarray", "show", "open")  # type: ignore[assignment]
@@ -80,7 +81,9 @@ def has_lazy_parts(value: Any) -> bool:
 
 
 def _is_made_lazily(tape: Tape, shape: Any = None, *args: Any, **kwargs: Any) -> bool:
-    """Whether `np.zeros(shape)` is large or has the length of an array, and so is likely filled."""
+    """Whether to record `np.zeros(shape)`. An array that is large, or has a length that the
+    function has seen, is likely to be filled by later steps.
+    """
     lengths = shape if type(shape) in (tuple, list) else [shape]
     if not all(isinstance(n, int | np.integer) for n in lengths):
         return False
@@ -114,13 +117,15 @@ def _python_code(tape: Tape, callee: Any) -> Any:
     body = getattr(callee, "__wrapped__", None) if type(callee) is _DISPATCHER else callee
     if type(body) is not FunctionType or body.__module__.startswith(_NOT_FOLLOWED):
         return None
-    # Where a break would be refused, any function deserves a try.
+    # If a break would be refused, try to record the code of any function.
     is_likely = body is callee or callee.__name__ in _FOLLOWED or not tape.can_break
     return body if is_likely else None
 
 
 def for_call(tape: Tape, callee: Any, watched: _Watched) -> Any:
-    """None if the callee is not NumPy's. A ufunc of any library counts as NumPy's."""
+    """What to call in place of a NumPy callee, or None for any other callee. A ufunc of any library
+    counts as NumPy's.
+    """
     kind: Any = type(callee)
     if kind is _DISPATCHER:
         return partial(_call, tape, watched, callee)

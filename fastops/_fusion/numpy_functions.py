@@ -80,7 +80,7 @@ def _absolute(tape: Tape, x: Any, dtype: Any = None) -> Any:
 
 
 def _checked_power(tape: Tape, result: Any, exponent: Any) -> Any:
-    """NumPy refuses an integer to a negative power."""
+    """Return `result`, but refuse an integer to a negative power, as NumPy does."""
     if result.dtype.kind == "i" and type(exponent) is int:
         if exponent < 0:
             raise FastopsValueError("an integer cannot be raised to a negative power")
@@ -92,7 +92,7 @@ def _checked_power(tape: Tape, result: Any, exponent: Any) -> Any:
 
 
 def _lazy_first(tape: Tape, first: Any, *others: Any) -> tuple[Any, ...]:
-    """Operands for one of fastops' functions, which records only if one of them is lazy."""
+    """Make the first operand lazy if none is, since fastops' functions record only then."""
     is_lazy = isinstance(first, Lazy) or any(isinstance(x, Lazy) for x in others)
     return first if is_lazy else as_recorded(tape, first), *others
 
@@ -130,7 +130,9 @@ RULES |= {own: in_place(_HANDLERS[x]) for own, x in libraries.IN_PLACE.items() i
 
 
 def enter_ufunc(ufunc: np.ufunc, compute: _Function) -> None:
-    """`compute(tape, *operands, dtype=None)` records the ufunc's arithmetic."""
+    """Register the rules of a ufunc and its `outer`. `compute(tape, *operands, dtype=None)` records
+    the arithmetic.
+    """
 
     def called(
         tape: Tape,
@@ -208,7 +210,7 @@ def _copyto(tape: Tape, dst: Any, src: Any, casting: Any = "same_kind", where: A
 
 
 def _whole_mask(tape: Tape, mask: Any, array: Recorded) -> Recorded:
-    """For the functions that pair a mask with an array by their flat positions."""
+    """`mask` as bools of the shape of `array`, for functions that pair the two by flat position."""
     mask = as_recorded(tape, mask)
     if mask.shape != array.shape:
         raise Unrecordable(f"a mask of shape {mask.shape} has not the shape {array.shape}")
@@ -256,7 +258,9 @@ def _where(tape: Tape, condition: Any, /, *choices: Any) -> Any:
 
 
 def in_common_type(tape: Tape, given: Any) -> tuple[list[Any], np.dtype[Any]]:
-    """The arrays among some operands cast to the type of them all, and that type."""
+    """Cast the arrays among the operands to the common type of all. Return the operands and that
+    type.
+    """
     choices = [x if type(x) in (int, float) else as_lazy(tape, x) for x in given]
     dtype = _result_type(tape, *choices)
     return [x if type(x) in (int, float) else cast(x, dtype) for x in choices], dtype
@@ -316,7 +320,8 @@ def _isin(
     x, members = as_recorded(tape, element), values_of(tape, test_elements).ravel()
     if not 0 < len(members) <= _MAX_MEMBERS:
         raise Unrecordable(f"it fuses with 1 to {_MAX_MEMBERS} values")
-    is_exact = x.dtype.kind in "iu" and members.dtype.kind in "iu"  # and so need not be widened
+    # Integers are compared as Python numbers, so that `x` need not be widened.
+    is_exact = x.dtype.kind in "iu" and members.dtype.kind in "iu"
     found = reduce(ops.logical_or, [x == (y.item() if is_exact else y) for y in members])
     return new_array(tape, (ops.logical_not(found) if invert else found).node)
 
@@ -325,7 +330,7 @@ _NUMPY_PIECEWISE = inspect.unwrap(np.piecewise)
 
 
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Any:
-    """Runs in place of NumPy's, whose test for an empty piece would be a break."""
+    """A stand-in for `np.piecewise`, whose test for an empty piece would be a break."""
     if isinstance(condlist, np.ndarray) and condlist.shape == np.shape(x) != ():
         condlist = [condlist]
     is_usual = type(condlist) in (list, tuple) and all(

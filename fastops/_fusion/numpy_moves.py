@@ -1,4 +1,4 @@
-"""NumPy's functions that make a new array of others' elements, or of one value."""
+"""NumPy's functions that fill a new array with other arrays' elements, or with one value."""
 
 import operator
 from functools import reduce
@@ -154,7 +154,7 @@ def _borders(mode: str, before: int, after: int) -> tuple[indexes.Slice, indexes
     """The slices of an axis that `np.pad` puts before and after it."""
     if mode == "wrap":
         return (-before, None, 1), (None, after, 1)
-    skipped = int(mode == "reflect")  # which does not repeat the edge
+    skipped = int(mode == "reflect")  # "reflect" does not repeat the edge
     first = before - 1 + skipped, 0 if skipped else None, -1
     return first, (-1 - skipped, -1 - skipped - after, -1)
 

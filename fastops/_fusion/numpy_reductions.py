@@ -33,7 +33,7 @@ _OF_UFUNCS = {
 
 
 def _of_selection(tape: Tape, name: str, x: Selection, given: dict[str, Any]) -> Any:
-    """A reduction of `whole[mask]`, which is one of `whole` where the mask holds."""
+    """Record a reduction of `whole[mask]` as a reduction of `whole` where the mask is true."""
     axes, covered = axes_of(given.pop("axis", None), x.ndim), x.mask.ndim
     if "arg" in name or given.keys() & {"where", "mean"}:
         raise Unrecordable("the positions within x[mask] depend on values")

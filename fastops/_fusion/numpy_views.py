@@ -61,7 +61,7 @@ def _transpose(tape: Tape, a: Any, axes: Any = None) -> Any:
 
 
 def _packed(items: tuple[Any, ...]) -> Any:
-    """Methods take their axes or lengths either one by one or as a sequence."""
+    """The axes or lengths that a method was given, either one by one or as a sequence."""
     return items[0] if len(items) == 1 and not isinstance(items[0], int | np.integer) else items
 
 
@@ -114,7 +114,7 @@ def copied(x: Recorded, order: Any = "K") -> Recorded:
 
 
 def _reshaped(x: Recorded, shape: Any, copy: Any) -> Recorded:
-    """In C order."""
+    """Reshape `x` in C order, as a view if `copy` and the layout allow."""
     shape = layouts.blank(x.shape).reshape(shape).shape  # NumPy works out the -1
     if not copy:
         try:
@@ -185,7 +185,7 @@ def _broadcast_arrays(tape: Tape, *args: Any, subok: Any = False) -> Any:
 
 
 class _Broadcast:
-    """What `np.broadcast` gives. Code mostly asks it for a shape, which takes no break."""
+    """A stand-in for `np.broadcast`. Most code asks only for its shape, which needs no break."""
 
     def __init__(self, arrays: list[Recorded]) -> None:
         self._arrays, self._real = arrays, None
@@ -227,7 +227,8 @@ def _windows(tape: Tape, x: Any, window_shape: Any, axis: Any = None) -> Any:
 
 @stands_for(method("view"), gives=Gives.MOVED)
 def _view(tape: Tape, a: Any, dtype: Any = None, type: Any = np.ndarray) -> Any:
-    if isinstance(a, Selection) and not tape.can_break:  # a break would part it from its base
+    # A break would give a view of a copy, so writes to the view would not reach `a`.
+    if isinstance(a, Selection) and not tape.can_break:
         return Selection(_view(tape, a.whole, dtype, type), a.mask)
     x = _not_scalar(tape, a)
     if type is not np.ndarray:
@@ -243,7 +244,7 @@ def _view(tape: Tape, a: Any, dtype: Any = None, type: Any = np.ndarray) -> Any:
 
 
 def _converted(tape: Tape, x: Any, dtype: Any, order: Any) -> Any:
-    """A new array."""
+    """A new array with the values of `x`, in this type and order."""
     dtype = x.dtype if dtype is None else np.dtype(dtype)
     if isinstance(x, Selection):
         if x.ndim > 1 and order not in (None, "K"):

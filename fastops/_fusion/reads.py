@@ -36,7 +36,7 @@ _VALUES = (*_BY_EQUALITY, float, complex, np.generic, Fraction)
 
 
 def is_library_function(function: Any) -> bool:
-    """Whether it is NumPy's or fastops', which keep no state that changes their results."""
+    """Whether the function is NumPy's or fastops'. Those keep no state that changes results."""
     module = str(function.__globals__.get("__name__"))
     return module.partition(".")[0] == "numpy" or module.startswith(_OWN)
 
@@ -46,18 +46,21 @@ class Reads:
         self.lines: list[str] = []
         self.constants: dict[str, Any] = {}
         self.names: dict[int, str] = {}  # by `id`, the variable of each object from outside
-        self.free: dict[int, str] = {}  # likewise for the floats whose values do not matter so far
-        self.arrays: list[Any] = []  # those from outside
-        self.contents: dict[int, tuple[Any, bytes]] = {}  # of the arrays that NumPy has read
+        # The variable of each float whose value has not mattered so far, by `id`.
+        self.free: dict[int, str] = {}
+        self.arrays: list[Any] = []  # the arrays that come from outside
+        # Each array that NumPy has read, with its bytes at that time, by `id`.
+        self.contents: dict[int, tuple[Any, bytes]] = {}
         self.launches: list[tuple[Any, tuple[Any, ...]]] = []
-        self.outcomes: list[bool] = []  # of the first launches, each of which tests a value
+        # The answers of the first launches, each of which tests a value.
+        self.outcomes: list[bool] = []
         self.roots: list[int] = []  # the nodes that the launches have computed
         self.needs_lengths = False  # whether the steps might differ for arrays of other lengths
         self._layout_lines: dict[
             int, int
         ] = {}  # by an array's `id`, the line that checks its shape
         self.is_complete = True  # whether the lines cover all that the call has read
-        self._kept: list[Any] = []  # holding each object keeps its `id` taken
+        self._kept: list[Any] = []  # holding an object stops reuse of its `id`
         self._literals: set[int] = set()
         self._seen: set[Any] = set()
         self._instances: dict[Any, list[str]] = {}
@@ -75,7 +78,9 @@ class Reads:
         return name
 
     def _require_equal(self, expression: str, value: Any) -> None:
-        """For values that cannot change. `==` alone would confuse 1 with 1.0, and 0.0 with -0.0."""
+        """Require that an immutable value is the same in a later call. `==` alone would confuse 1
+        with 1.0, and 0.0 with -0.0.
+        """
         same, kind = self.constant(value), self.constant(type(value))
         if isinstance(value, np.generic):
             equal = f"v.tobytes() == {self.constant(value.tobytes())} and v.dtype == {same}.dtype"
@@ -88,7 +93,9 @@ class Reads:
         self.require(f"(v := {expression}) is {same} or (type(v) is {kind} and {equal})")
 
     def note(self, expression: str, value: Any) -> None:
-        """The call has got `value` from outside, by this expression."""
+        """Note that the call got `value` from outside by `expression`, and add the checks
+        for it.
+        """
         kind = type(value)
         if expression in self._seen or not self.is_complete:
             return
@@ -157,7 +164,9 @@ class Reads:
         self.require(f"{name}.dtype is {dtype} or {name}.dtype == {dtype}")
 
     def allow_any_lengths(self, array: Any) -> None:
-        """Take any array in C order with as many axes. The launch checks that the shapes fit."""
+        """Relax the check of `array` to any C-ordered array with as many axes. The launch checks
+        that the shapes fit.
+        """
         is_usual = type(array) is np.ndarray and array.flags.c_contiguous and array.size > 1
         if is_usual and id(array) in self._layout_lines and id(array) not in self.contents:
             name = self.names[id(array)]
@@ -188,7 +197,7 @@ class Reads:
             self.pin(keys)
 
     def note_attribute(self, owner: Any, name: str, value: Any) -> None:
-        """`owner.name`, which has run no code of the user's."""
+        """Note a read of `owner.name` that ran no code of the user's."""
         if (variable := self.names.get(id(owner))) is not None:
             self.note(f"{variable}.{name}", value)
         elif isinstance(owner, type | ModuleType):
@@ -203,7 +212,9 @@ class Reads:
             self.note(f"{variable}.{name}", getattr(kind, name))
 
     def note_call(self, function: FunctionType, code: Rewritten) -> None:
-        """The call is about to run a function that it has not defined itself."""
+        """Note the code, defaults, closure and globals of a function that the call is about to run,
+        and has not defined itself.
+        """
         for number in code.floats:
             self._literals.add(id(number))
             self.pin(number)
@@ -239,7 +250,9 @@ class Reads:
                 self.note(f"{builtins}.get({key!r})", spaces[1].get(key))
 
     def note_contents(self, array: Any) -> None:
-        """NumPy is about to compute with this array, so its values become part of the graph."""
+        """Require the same bytes in `array` in a later call. NumPy is about to compute with it, so
+        its values become part of the graph.
+        """
         if id(array) in self.contents or id(array) not in self.names:
             return
         if type(array) is not np.ndarray or array.nbytes > SMALL_BYTES:
@@ -255,7 +268,9 @@ class Reads:
             self.is_complete = False
 
     def pin(self, value: Any, spared: Sequence[Any] = ()) -> None:
-        """The call depends on the values of the floats in `value`, and not just by arithmetic."""
+        """Require the same floats in `value` in a later call, except for those in `spared`. The
+        call has used them for more than arithmetic.
+        """
         pending, seen = [value], set()
         while pending and self.free:
             item = pending.pop()
@@ -268,7 +283,9 @@ class Reads:
                 pending += [*item, *item.values()] if isinstance(item, dict) else item
 
     def note_arithmetic(self, function: Any, args: Sequence[Any], result: Any) -> None:
-        """`function(*args)`, which has no effects, has given `result`."""
+        """Note that `function(*args)`, which has no effects, gave `result`. The shortcut repeats it
+        if it is arithmetic on floats that may vary.
+        """
         if not any(id(x) in self.free for x in args):
             return self.pin(args)
         is_new = not any(result is x for x in args)
@@ -280,7 +297,8 @@ class Reads:
     def finish(self) -> bool:
         """Add the last lines. False if no code could tell whether a later call does the same."""
         for names in self._instances.values():
-            if len(names) > 1:  # or else `is`, `==` and `in` might have other answers
+            # Distinct objects must stay distinct, or `is`, `==` and `in` might answer differently.
+            if len(names) > 1:
                 self.require(f"len({{{', '.join(f'id({x})' for x in names)}}}) == {len(names)}")
         return self.is_complete and all(x.tobytes() == old for x, old in self.contents.values())
 

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
-# The Pythons whose instructions are known. In any other, one of them might act unseen.
+# Whether this Python's instructions are known. An unknown instruction might bypass the hooks.
 IS_KNOWN = sys.implementation.name == "cpython" and sys.version_info < (3, 16)
 
 _CALLS = ("KW_NAMES", "PRECALL", "CALL", "CALL_KW", "CALL_FUNCTION_EX")
@@ -31,7 +31,8 @@ _BINARY = {
     "SUBSCR": "getitem",
 }
 _UNARY = {"UNARY_NEGATIVE": "neg", "UNARY_POSITIVE": "pos", "UNARY_INVERT": "invert"}
-# The instructions that look into an object, the hook that sees it first, and how deep it lies.
+# For each instruction that reads an object: the hook that sees the object first, and the object's
+# depth in the stack.
 _LOOKS = {
     **dict.fromkeys(["TO_BOOL", "UNARY_NOT"], ("tested", 1)),
     **dict.fromkeys(["GET_ITER", "UNPACK_SEQUENCE"], ("iterated", 1)),
@@ -43,7 +44,7 @@ _LOOKS = {
     "FORMAT_WITH_SPEC": ("shown", 2),
     "BEFORE_WITH": ("entered", 1),
 }
-# A shortcut could not repeat what these do, or check what they read.
+# A shortcut could not repeat what these instructions do, or check what they read.
 _EFFECTS = {"STORE_GLOBAL", "DELETE_GLOBAL", "DELETE_ATTR", "IMPORT_FROM", "IMPORT_STAR"}
 _EFFECTS |= {"LOAD_SUPER_ATTR", "LOAD_BUILD_CLASS", "LOAD_NAME", "MATCH_CLASS", "MATCH_KEYS"}
 
@@ -58,7 +59,7 @@ class Rewritten(NamedTuple):
     globals: tuple[str, ...]  # the names that it may read
     stored_globals: tuple[str, ...]
     stored_cells: tuple[int, ...]  # the places in its closure that it may assign to
-    floats: tuple[float, ...]  # among its constants
+    floats: tuple[float, ...]  # the floats among its constants
     has_effects: bool
 
 
@@ -78,7 +79,9 @@ def _floats(constants: Any) -> Iterator[float]:
 
 
 def rewrite(code: CodeType, hooks: _Hooks, mark: object) -> Rewritten:
-    """`mark` becomes the last constant of the copy, and of the functions that it defines."""
+    """Copy `code` with hooks. `mark` becomes the last constant of the copy, and of the functions
+    that it defines.
+    """
     steps = [step for part in _walk(code) for step in dis.get_instructions(part)]
 
     def names(*opnames: str) -> tuple[str, ...]:
@@ -165,7 +168,7 @@ def _replacement(items: list[Any], place: int, hooks: _Hooks) -> Iterator[_Step]
 
 
 def _before(items: list[Any], place: int, hooks: _Hooks) -> list[_Step]:
-    """What goes before an instruction that stays."""
+    """The hook call to insert before an instruction that is kept."""
     name, arg = items[place].name, items[place].arg
     if _starts_call(items, place):
         return _through(hooks("call", None), _depth_of_callee(items, place))
@@ -186,7 +189,9 @@ def _before(items: list[Any], place: int, hooks: _Hooks) -> list[_Step]:
 
 
 def _starts_call(items: list[Any], place: int) -> bool:
-    """Not counting a decorator's call, which has the decorated function in the callee's place."""
+    """Whether a call's instructions start at `place`. A decorator's call does not count, since it
+    has the decorated function in the callee's place.
+    """
     names = (getattr(items[i], "name", "") for i in range(place, -1, -1))
     if next(names) not in _CALLS or next(names) in _CALLS[:2]:
         return False
@@ -196,7 +201,7 @@ def _starts_call(items: list[Any], place: int) -> bool:
 
 
 def _depth_of_callee(items: list[Any], place: int) -> int:
-    """Counted from the top of the stack, before the instructions of the call at `place`."""
+    """The callee's depth in the stack, just before the instructions of the call at `place`."""
     popped = 1 - items[place].stack_effect()
     while items[place].name in _CALLS[:2]:
         place += 1

@@ -66,7 +66,9 @@ class Selection(_Deferred):
         return np.zeros([min(n, layouts.MINIATURE_LENGTH) for n in lengths], dtype)
 
     def unmasked(self, given: Any) -> Any:
-        """What stands for an operand beside this one, once the mask is left for later."""
+        """The operand to combine with `whole`, in place of combining `given` with this
+        selection.
+        """
         if isinstance(given, Selection):
             if given.ndim == self.ndim and same_values(given.mask, self.mask):
                 return given.whole
@@ -102,7 +104,7 @@ class Selection(_Deferred):
 
 
 class Position(_Deferred):
-    """One of the arrays that `np.nonzero(mask)` gives. All of them together index as it does."""
+    """One of the arrays that `np.nonzero(mask)` gives. Together they index as the mask does."""
 
     dtype, ndim = np.dtype(np.intp), 1
 

@@ -61,7 +61,8 @@ class _Sites(dict[int, Site]):
         return site
 
 
-# By the `id` of a code object, which is slow to hash. Holding the object keeps its `id` taken.
+# The sites of each code object, by its `id`, since code is slow to hash. Holding the object stops
+# Python from reusing its `id`.
 _codes: dict[int, tuple[CodeType, _Sites | Site | None]] = {}
 
 

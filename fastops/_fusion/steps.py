@@ -33,7 +33,8 @@ _FOR_ANY_LENGTHS = {
 }
 _OPTIONS_FOR_ANY_LENGTHS = {*_AXES, "dtype", "ddof", "saturate"}
 _MAX_NODES = 20_000  # a longer graph is computed in several parts
-# A function that picks this many rows, or a quarter as many elements, counts as a loop over them.
+# A function that picks this many rows, or a quarter as many elements, is taken to loop over an
+# array in Python.
 _MAX_INDEXINGS, _ELEMENT_WEIGHT = 512, 4
 
 # Gives an object that stays the same while `np.errstate` does. `np.geterr` takes a microsecond.
@@ -59,7 +60,7 @@ RULES: dict[Any, Rule] = {}
 
 @cache
 def method(name: str) -> libraries.Method:
-    """What stands for an array's method of this name, among the functions that have rules."""
+    """The key in `RULES` for the array method of this name."""
     return libraries.Method(name)
 
 
@@ -76,15 +77,16 @@ def stands_for(*functions: Any, gives: Gives = Gives.NEW) -> Callable[[_Handler]
     return enter
 
 
-# The functions that are just one of fastops' operations, which take the same operands.
+# The operation of each function that is exactly one of fastops' operations on the same operands.
 OPERATIONS: dict[Any, Any] = {}
-DEFAULT_OPTIONS = (None, False, "K")  # of an operator
+DEFAULT_OPTIONS = (None, False, "K")  # an operator's dtype, saturate and order
 
 
 def usual_step(tape: Tape, function: Any, args: Sequence[Any]) -> Recorded | None:
-    """`step` for the commonest case, without most of its checks. None if this is another.
+    """A quick form of `step` for the commonest case, which returns None in any other.
 
-    That is one of the `OPERATIONS`, on NumPy's arrays in C order and numbers that fit any type.
+    That case is one of the `OPERATIONS`, on NumPy's arrays in C order and numbers that fit any
+    type.
     """
     operation, graph = OPERATIONS.get(function), tape.graph
     if operation is None or tape.has_libraries or error_state() is not _quiet_state:
@@ -129,7 +131,9 @@ def step(
         try:
             count = len(tape.graph.operands)
             result = _recorded(tape, function, rule, args, kwargs)
-            if tape.reads:  # a float that has not become an operand has gone into the steps
+            # A float that did not become an operand is a constant of the graph, so it must not
+            # vary.
+            if tape.reads:
                 tape.reads.pin((args, kwargs), spared=tape.graph.operands[count:])
             return result
         except Exception as error:
@@ -153,7 +157,7 @@ def _kind_of(error: Exception) -> type[FastopsError]:
 
 
 def _weight_of_indexing(array: Any, key: Any) -> int:
-    """How far a subscript goes to show that Python loops over an array's elements or rows."""
+    """How much a subscript counts as evidence that Python loops over elements or rows."""
     items = key if type(key) is tuple else (key,)
     count = sum(isinstance(item, int | np.integer) for item in items)
     return 0 if not count else _ELEMENT_WEIGHT if count == getattr(array, "ndim", 0) else 1
@@ -204,7 +208,7 @@ def _lazy_operands(tape: Tape, args: Sequence[Any], kwargs: dict[str, Any]) -> t
 
 
 def _strong(given: Any) -> Any:
-    """NumPy gives a subclass of int or float, such as an IntEnum, a 64-bit type of its own."""
+    """Convert a subclass of int or float, such as an IntEnum, to a 64-bit scalar, as NumPy does."""
     is_subclass = issubclass(type(given), int | float) and not isinstance(given, np.generic)
     return np.asarray(given)[()] if is_subclass else given
 
@@ -266,7 +270,9 @@ def _recorded(tape: Tape, function: Any, rule: Rule, args: Any, kwargs: dict[str
 
 
 def _as_in_library(tape: Tape, x: Recorded, like: Any) -> Recorded:
-    """PyTorch has no scalars, and dask and JAX have no views either."""
+    """Copy `x` to a new array where the library of `like` would give one. PyTorch has no scalars,
+    and dask and JAX have no views either.
+    """
     is_tensor = type(like).__module__.startswith("torch")
     if libraries.is_immutable(like) or (is_tensor and type(x) is RecordedScalar):
         return new_array(tape, x.node)
@@ -298,7 +304,7 @@ def _shrunk(value: Any) -> Any:
 
 
 def _on_miniatures(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """NumPy's result for tiny operands of the same kind. Or its error, if the call is wrong."""
+    """NumPy's result for tiny operands of the same kind. A wrong call raises NumPy's own error."""
     small, keywords = list(map(_shrunk, args)), {name: _shrunk(x) for name, x in kwargs.items()}
     is_empty = any(type(x) is np.ndarray and not x.size for x in small)
     with np.errstate(all="ignore"):
@@ -309,7 +315,9 @@ def _on_miniatures(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _modelled(tape: Tape, x: Recorded, model: Any, arrays: list[Lazy]) -> Recorded:
-    """`x` as a new array with the layout and byte order of `model`, or as a scalar if that is."""
+    """`x` as a new array with the layout and byte order of `model`, or as a scalar if `model` is
+    one.
+    """
     dtype = None
     if _is_numpy_type(x.dtype) and all(_is_numpy_type(operand.dtype) for operand in arrays):
         dtype = np.asarray(model).dtype

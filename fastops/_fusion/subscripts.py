@@ -22,7 +22,9 @@ _BOUNDS = frozenset([int, type(None)])
 
 
 def _basic(key: Any) -> indexes.Index | None:
-    """None if the key has an array, even one without axes, since NumPy then makes a copy."""
+    """The key as a basic index, or None if it has an array. NumPy makes a copy even for an array
+    without axes.
+    """
     items = key if type(key) is tuple else (key,)
     return None if np.ndarray in map(type, items) else indexes.basic(key)
 

@@ -54,7 +54,9 @@ class Transposed(NamedTuple):
 
 
 def reshaped(graph: Graph, node: int, shape: Shape) -> int:
-    """Lengths are named by the node's own where they can be, so one graph serves many shapes."""
+    """Reshape `node`. The new lengths refer to the node's own axes where they can, so that one
+    graph serves many shapes.
+    """
     own = graph.types[node].shape
     if own == shape:
         return node

@@ -20,7 +20,8 @@ def assigned(tape: Tape, value: Any, dtype: np.dtype[Any]) -> int:
     """The node of `value` as assignment to an array of `dtype` converts it."""
     kind = type(value)
     if kind in (list, tuple) and not lazy_leaves(value):
-        value = values_of(tape, value, dtype)  # not by way of the numbers' common type
+        # Convert each number straight to `dtype`, not through the numbers' common type.
+        value = values_of(tape, value, dtype)
     elif dtype.kind in "iub" and (kind in NUMBERS or issubclass(kind, np.generic)):
         cell = np.empty(1, dtype)
         cell[0] = value  # raises for NaN, and for what does not fit
@@ -35,7 +36,9 @@ def assigned(tape: Tape, value: Any, dtype: np.dtype[Any]) -> int:
 
 
 def filled(tape: Tape, shape: Shape, value: Any, dtype: np.dtype[Any]) -> int:
-    """An operand gives the node its shape, so that one graph serves many shapes."""
+    """A node of `shape` filled with `value`. The shape comes from an operand, so that one graph
+    serves many shapes.
+    """
     node = assigned(tape, value, dtype)
     return tape.graph.broadcast_like(node, tape.graph.operand(layouts.blank(shape)))
 
