@@ -27,7 +27,7 @@ from fastops._trace.trace import Axes, plain_axes
 def by_elements(request: Request, whole: Request, schedule: Schedule) -> Any:
     """The results of an elementwise call. `whole` has a Spec in place of each dask array."""
     lazy = {i for i, x in enumerate(request.args) if operands.is_lazy(x)}
-    # Arrays that lie along no axes of the result go whole to every chunk.
+    # An array that lies along no axis of the result is passed whole to every task.
     axes = {i: own for i, own in _axes_of(schedule).items() if own or i in lazy}
     if not lazy <= axes.keys():
         raise FastopsTypeError(
@@ -69,7 +69,7 @@ def _by_shapes(request: Request, schedule: Schedule) -> list[Array]:
 
 
 def by_rows(request: Request, schedule: Schedule) -> list[Array]:
-    """The results of a call that reduces, if it can run on each chunk alone; else nothing."""
+    """The results of a call that reduces, or an empty list unless each chunk can run alone."""
     first, *others = lazy = [x for x in request.args if operands.is_lazy(x)]
     count = max([1, *(axis + 1 for x in lazy for axis, n in enumerate(x.numblocks) if n > 1)])
     if not (schedule.is_independent and first.ndim and first.size > 0):  # an unknown size is NaN
@@ -164,7 +164,9 @@ def _pick(results: Any, index: int | None, leading: int) -> Any:
 
 
 def _result(blocks: Array, view: View, index: int | None) -> Array:
-    """One of the tasks' results. Along an axis that it lacks, the first task's copy is taken."""
+    """One result of the tasks, as a dask array. Along an axis that the result lacks, every task has
+    the same values, so the first task's are taken.
+    """
     leading = max(blocks.ndim - len(view.shape), 0)
     chunks = ((1,),) * leading + _result_chunks(view, blocks.chunks)
     counts = (1,) * (len(chunks) - blocks.ndim) + blocks.numblocks

@@ -94,7 +94,7 @@ def _has_views(operation: GraphOperation) -> bool:
 
 
 def _evaluated(node: Node, inputs: list[Any], backend: Any) -> Any:
-    """One node by itself, on NumPy and dask arrays."""
+    """Run a single node on NumPy and dask arrays."""
     kind = node.kind
     if kind in (Kind.LITERAL, Kind.CONSTANT):
         return node.number
@@ -116,7 +116,11 @@ def _evaluated(node: Node, inputs: list[Any], backend: Any) -> Any:
 
 
 def _updated(base: Any, index: indexes.Index, value: Any) -> Any:
-    """dask assigns wrongly where an integer precedes a reversed slice, so it gets rising slices."""
+    """The value of `base` after `base[index] = value`.
+
+    dask assigns wrongly where an integer precedes a reversed slice, so the index is rewritten as
+    slices with positive steps.
+    """
     shape = indexes.indexed_shape(base.shape, index)
     if 0 in shape:
         return base
@@ -171,7 +175,7 @@ def _reshaped(x: Any, shape: tuple[int, ...]) -> Any:
 
 @across_chunks.register
 def _step_by_step(operation: Stage, request: Request, dtypes: list[np.dtype[Any]]) -> Any:
-    """A reduction may cross chunks, so each step is a lazy call of its own."""
+    """Run each step of a stage as a separate lazy call, since a reduction may cross chunks."""
     values: list[Any] = []
     for node, _ in operation.steps:
         inputs = [None if i is None else values[i] for i in node.inputs]

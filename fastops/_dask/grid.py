@@ -19,7 +19,9 @@ Chunks = tuple[tuple[Any, ...], ...]
 
 
 def check_unknown_axes(arrays: list[Any]) -> None:
-    """An axis of unknown length broadcasts only with 1, or with as many chunks of unknown size."""
+    """Check that each axis of unknown length meets only axes of length 1, or unknown axes with the
+    same number of chunks.
+    """
     for axis in range(-max(x.ndim for x in arrays), 0):
         long = [x for x in arrays if x.ndim >= -axis and x.shape[axis] != 1]
         if len({x.numblocks[axis] if math.isnan(x.shape[axis]) else None for x in long}) > 1:
@@ -53,7 +55,9 @@ def common_grid(broadcasting: list[Any], every: list[Axes]) -> Chunks:
 
 
 def _broadcastable(x: Array) -> Array:
-    """Slicing may leave empty chunks on an axis of length 1, and dask cannot broadcast those."""
+    """Give each axis of length 1 a single chunk. Slicing may leave empty chunks there, which dask
+    cannot broadcast.
+    """
     return x.rechunk({axis: -1 for axis, n in enumerate(x.shape) if n == 1})
 
 
@@ -75,7 +79,7 @@ def cut_to_grid(x: Any, axes: Axes, grid: Chunks) -> Array:
         raise FastopsValueError("scales run along an unknown length; call compute_chunk_sizes()")
     if not operands.is_lazy(x):
         x = from_array(x, chunks, name=False)
-    elif x.size == 0:  # dask does not rechunk these
+    elif x.size == 0:  # dask does not rechunk empty arrays
         x = from_array(np.empty(x.shape, x.dtype), chunks, name=False)
     skipped = skipped_axes(axes)
     index = (None if axis in skipped else slice(None) for axis in range(-x.ndim - len(skipped), 0))

@@ -69,7 +69,7 @@ def tree_reduce(x: Any, axes: _Axes, name: str, backend: Any) -> Any:
 
 
 def _whole_totals(shares: list[Any], totals: list[Total], axes: _Axes, backend: Any) -> list[Any]:
-    """The totals of one round, from each chunk's share of them."""
+    """Combine the chunks' partial totals, `shares`, into the totals of one round."""
 
     def multiply(parts: list[Any], axis: int) -> list[Any]:
         chunks, dtypes = _one_for_each_chunk(parts[0].chunks, (axis,)), [x.dtype for x in parts]
@@ -98,7 +98,9 @@ def _checked_count(count: Any, name: str, limits: Sequence[Any]) -> Any:
 
 
 def _lazy_count(x: Any, axes: _Axes, name: str, limits: Sequence[Any], backend: Any) -> Any:
-    """The number of elements in each result, where dask does not know it yet."""
+    """How many elements each result reduces, as a dask array, for lengths that are not
+    known yet.
+    """
     chunks, meta = _one_for_each_chunk(x.chunks, axes), np.empty((0,) * x.ndim, np.uint64)
     shares = map_blocks(_count_of_chunk, x, axes, chunks=chunks, meta=meta)
     count = _combined(shares, axes, "sum", backend, None, False)
@@ -125,7 +127,7 @@ def _cut_alike(args: Sequence[Any]) -> list[Any]:
 
 
 def _stand_in(x: Any) -> Any:
-    """An operand whose type alone still matters, once all the totals are known."""
+    """A one-element stand-in for an array of which only the type and rank matter."""
     return np.zeros((1,) * x.ndim, x.dtype) if is_array(x) and x.ndim else x
 
 

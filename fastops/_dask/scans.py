@@ -1,7 +1,8 @@
-"""Scans of dask arrays, on dask's parallel prefix scan over the chunks' totals.
+"""Scans of dask arrays, built on dask's parallel prefix scan over the chunks' totals.
 
-What that scan hands to a chunk is the totals of the subtrees before it. The chunk merges those one
-by one, as the plain call would, so chunks of a power of two elements give the plain call's bits.
+The prefix scan gives each chunk the totals of the subtrees before it. The chunk merges those totals
+one by one, as a call on a whole array would. So if the chunks' length is a power of two, the
+results have the same bits as that call's.
 """
 
 import math
@@ -28,9 +29,10 @@ _State = tuple[np.ndarray[Any, Any], ...]
 
 
 def _step(x: Traced, *arguments: Any) -> Any:
-    """One of three jobs. The operands after `x` are the parts of some states, the earliest first.
+    """Do one of a scan's three jobs. The operands after `x` are the parts of some states, the
+    earliest first.
 
-    "total" gives the chunk's state, and "merge" that of two states, for which `x` is only a type.
+    "total" gives the chunk's state. "merge" combines two states, and uses only the type of `x`.
     "scan" gives the chunk's results, after the states that precede it.
     """
     *parts, job, name, axis, more = arguments
@@ -72,7 +74,9 @@ class _Tasks:
     dtype: np.dtype[Any]
 
     def total(self, chunk: Any, **ignored: Any) -> Any:
-        """dask calls this on an empty array to learn its type, and must get an array back."""
+        """A chunk's total as a `_Prefix`. dask also calls this on an empty array to learn the type,
+        and must then get an array back.
+        """
         return self._as_prefix(chunk) if chunk.size else chunk
 
     def _as_prefix(self, given: Any) -> _Prefix:

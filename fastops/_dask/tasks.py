@@ -39,7 +39,8 @@ class _Task:
     settings: dict[str, Any] = field(compare=False)
 
     def __call__(self, *chunks: Any, block_id: tuple[int, ...] = ()) -> Any:
-        # The first chunk has the plain stream, so an array of one chunk gives a plain call's bits.
+        # The first chunk uses the default random stream, so that an array of one chunk gets the
+        # same bits as a NumPy array.
         token = stream.set(str(tuple(map(int, block_id))) if any(block_id) else "")
         try:
             with naming(self.operation.name):
@@ -59,7 +60,9 @@ class _Task:
 
 
 def _portable(settings: dict[str, Any]) -> dict[str, Any]:
-    """A device handle means nothing in another process, which uses its own setting."""
+    """The settings without device handles, which mean nothing in another process. That process uses
+    its own setting instead.
+    """
     return {name: x for name, x in settings.items() if isinstance(x, int | str)}
 
 
@@ -86,7 +89,7 @@ class Caller:
     """Runs an operation inside a task that dask's own algorithms have made."""
 
     operation: Operation
-    name: str  # which errors give
+    name: str  # the name that errors show
     settings: dict[str, Any] = field(hash=False)
 
     def __call__(self, arrays: tuple[Any, ...], options: Options) -> Any:

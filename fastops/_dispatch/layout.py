@@ -36,7 +36,7 @@ class View(NamedTuple):
         return self._replace(shape=shape, offset=self.offset + start * self.strides[axis])
 
     def split(self, axis: int, inner: int) -> View:
-        """Make two axes of one whose length is a multiple of `inner`."""
+        """Split an axis in two, the second of length `inner`, which must divide its length."""
         length, stride = self.shape[axis], self.strides[axis]
         return self._replace(
             shape=(*self.shape[:axis], length // inner, inner, *self.shape[axis + 1 :]),
@@ -106,7 +106,9 @@ def order_of_result(views: Sequence[View], rank: int) -> list[int]:
 
 
 def overlaps_itself(view: View) -> bool:
-    """Whether two elements may share a byte. Exact for all that slicing and transposing give."""
+    """Whether two elements may share a byte. The answer is exact for views made by slicing and
+    transposing.
+    """
     extent = view.dtype.itemsize
     for stride, length in sorted(zip(map(abs, view.strides), view.shape, strict=True)):
         if length > 1 and stride < extent:
@@ -145,7 +147,9 @@ def _runs(axis: _Axis, blocks: Shape) -> Iterator[tuple[Shape, list[_Axis]]]:
 
 
 def _simplify(program: Program, axes: list[_Axis], offsets: list[int]) -> list[_Axis]:
-    """Follow the first output through memory, and merge the axes that all ports allow."""
+    """Order and flip the axes to walk the first output forwards in memory, and merge those that all
+    ports allow. A flip changes `offsets` in place.
+    """
     lead = program.inputs
     # Groups of lanes run along the last axis, which therefore stays as it is.
     inner = [axes.pop()] if program.group > 1 else []
@@ -176,7 +180,7 @@ def plan_loops(program: Program, shape: Shape, views: Sequence[View]) -> Iterato
         return
     rank = len(shape)
     steps = [view.steps(rank) for view in views]
-    # One element of an array is laid out like many, and shares their kernel.
+    # An array of one element gets the stride of a contiguous array, so that both use one kernel.
     unit = tuple(
         port.lane.size if (view.shape or i >= program.inputs) and port.role != "table" else 0
         for i, (view, port) in enumerate(zip(views, program.ports, strict=True))

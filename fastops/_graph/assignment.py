@@ -29,6 +29,7 @@ def _updated(value: Traced, dtype: Any) -> Traced:
     return _assigned(value, dtype)
 
 
-# The only option of each is the dtype. An in-place operator follows NumPy's same_kind rule.
+# The only option of each conversion is the dtype. An in-place operator follows NumPy's same_kind
+# rule.
 CONVERT = Conversion("assignment", _assigned).registered()
 CONVERT_SAME_KIND = Conversion("in-place operator", _updated).registered()

@@ -29,7 +29,9 @@ class _Batcher:
         self.batched: set[int] = set()  # the nodes of `single` that have gained the axis
 
     def aligned(self, old: Any, ndim: int) -> Any:
-        """A node that broadcasts, sample by sample, against arrays of `ndim` axes."""
+        """The new node for `old`, shaped to broadcast sample by sample against samples of `ndim`
+        axes.
+        """
         if old not in self.batched:
             return self.numbers[old]
         missing = ndim - self.single.types[old].ndim
@@ -89,7 +91,7 @@ class _Batcher:
             options = (_shifted(options[0]), *options[1:])
         elif isinstance(operation, Reduction) and "arg" not in operation.name:
             options = (tuple(map(_shifted, axes_of(options[0], ndim))), *options[1:])
-        else:  # it runs along the flattened sample
+        else:  # the operation runs along the flattened sample
             flat = self.graph.reshape(x, (AxisOf(0), -1))
             found = self.graph.apply(operation, [flat, *others], (1, *options[1:]), node.location)
             return self.graph.reshape(found, (AxisOf(0), *self.single.types[number].shape))

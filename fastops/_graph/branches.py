@@ -14,7 +14,8 @@ from fastops._ops.operator_table import OPERATORS
 from fastops._ops.ufunc import Ufunc
 from fastops._trace.trace import Traced
 
-_COSTLY = 400  # about two transcendental functions in float32; less does not repay a branch
+# The cost above which a choice gets a branch: about two transcendental functions in float32.
+_COSTLY = 400
 
 
 class Branches:
@@ -54,7 +55,8 @@ class Branches:
             value = rarely(condition, first, second)
         else:
             value = rarely(~condition, second, first)
-        for earlier in shared:  # or else it would be computed again after the branch
+        # Compute the shared values before the branch, or they would be computed again after it.
+        for earlier in shared:
             value = after(earlier, value)
         return replace(result, value=value)
 

@@ -1,4 +1,4 @@
-"""Temporaries that are used again once their values are dead, and schedules within schedules."""
+"""Reuses temporaries whose values are dead, and splices one schedule into another."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,15 +14,17 @@ _MAX_TRIED = 16
 
 
 class Temporaries:
-    """A call allocates all its arrays at once, so a long function must get by with a few."""
+    """A pool of temporaries. A call allocates all its arrays at once, so a long function must reuse
+    a few.
+    """
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
-        self._whole: dict[int, View] = {}  # by slot, each as it is allocated
+        self._whole: dict[int, View] = {}  # the view of each whole allocation, by slot
         self._idle: list[View] = []
 
     def take(self, layout: View) -> View:
-        """Memory for a gapless layout."""
+        """Give a gapless layout an idle temporary of about its size, or else a new one."""
         size = layout.size
         for i in reversed(range(len(self._idle))[-_MAX_TRIED:]):
             idle = self._idle[i]
@@ -37,7 +39,7 @@ class Temporaries:
         return self.take(dense(dtype, shape, order))
 
     def release(self, view: View) -> None:
-        """Later loops may overwrite this array. One that is no temporary is left alone."""
+        """Let later loops overwrite this array, if it is a temporary."""
         if view.slot in self._whole:
             self._idle.append(self._whole[view.slot])
 
@@ -60,7 +62,8 @@ def splice(
             continue
         if compute:
             own = host_value(view, compute)
-        elif view.slot in faults:  # it is read after the last loop
+        # a fault flag is read after the last loop, so its memory is not reused
+        elif view.slot in faults:
             own = schedule.temporary(view.dtype, view.shape)
             schedule.faults.append((own.slot, faults[view.slot]))
         else:

@@ -1,4 +1,4 @@
-"""Cells: the boxes of a level's outputs. Those that share work are put into one stage."""
+"""Groups a level's cells, which are boxes of its outputs, into stages that share work."""
 
 import math
 from collections import Counter
@@ -9,7 +9,8 @@ from fastops._graph.lowering import Lowering
 from fastops._graph.maps import IndexMap
 from fastops._ir.sizes import value_of
 
-_MINOR = 8  # cells that fill less than one part in so many of their output are its borders
+# Cells of one shape that fill less than 1 / _MINOR of their output count as its borders.
+_MINOR = 8
 
 
 class Cell(NamedTuple):

@@ -16,7 +16,7 @@ Check = Callable[[Arguments], None]
 
 
 def viewed(array: Any, node: Node) -> Any:
-    """What an INDEX, TRANSPOSE, RESHAPE or WINDOWS makes of a NumPy or dask array."""
+    """Apply an INDEX, TRANSPOSE, RESHAPE or WINDOWS node to a NumPy or dask array."""
     if node.kind is Kind.INDEX:
         return array[indexes.as_key(node.options)]
     if node.kind is Kind.TRANSPOSE:
@@ -43,7 +43,7 @@ def host_value(nodes: Sequence[Node], number: int | None, args: Arguments) -> An
     if views and not isinstance(value, np.ndarray):
         return None
     for view in reversed(views):
-        if view.kind is not Kind.BROADCAST:  # which adds no values to check
+        if view.kind is not Kind.BROADCAST:  # a broadcast adds no values to check
             value = viewed(value, view)
     return value
 
@@ -57,5 +57,5 @@ def _check(nodes: Sequence[Node], node: Node, derive: Any, checks: Any, args: Ar
 
 
 def check_of(nodes: Sequence[Node], node: Node, derive: Any, checks: Sequence[Check]) -> Check:
-    """Runs an operation's own checks, on those of its inputs that have values by then."""
+    """A check that runs an operation's own checks on those inputs that need no kernel."""
     return partial(_check, nodes, node, derive, checks)

@@ -21,18 +21,20 @@ from fastops._graph.patchwork import Patchwork
 
 _READ = 3  # for a byte that is in the cache
 _STORE = 32  # for a byte that is written, and then fetched again by a later kernel
-_STORE_IN_CACHE, _CACHED_BYTES = 12, range(1 << 15, 1 << 22)  # smaller arrays pay for the kernel
+# The cost of storing a byte of an array that stays in the cache, and the sizes in bytes that count
+# as such. For a smaller array, the extra kernel's cost dominates.
+_STORE_IN_CACHE, _CACHED_BYTES = 12, range(1 << 15, 1 << 22)
 _KERNEL = 400_000  # for starting one more kernel
-_HIDDEN = 48  # so much work for an element hides behind a kernel's memory traffic
+_HIDDEN = 48  # This much work for each element is hidden by a kernel's memory traffic.
 _MOST = 1e9
 
-# Beyond these, a reduction takes several passes. They follow `_dispatch.passes`.
+# Beyond these sizes, a reduction takes several passes. They match `_dispatch.passes`.
 _LONG_ROW, _ELEMENTS_A_ROW, _MANY_ROWS = 1 << 15, 1 << 13, 256
 _LONG_COLUMN, _SMALL_ARRAY = 256, 1 << 14
 
 
 def reads_rows(array: Array) -> bool:
-    """Whether it is a reduction that a kernel can finish before it leaves the row."""
+    """Whether `array` is a reduction that a kernel can finish before it leaves the row."""
     if not (isinstance(array, Whole) and array.traits.reduced_axes):
         return False
     source = array_inputs(array)[0] if array_inputs(array) else array
@@ -84,7 +86,7 @@ class Costs:
         return self.excess(array) > _HIDDEN
 
     def repays_copies(self, array: Array, computed: int, is_result: bool) -> bool:
-        """Whether to store an array of which kernels would compute so many elements in all."""
+        """Whether storing `array` is cheaper than computing `computed` elements of it in all."""
         size = array.dtype.itemsize
         store = size * (_STORE_IN_CACHE if array.size * size in _CACHED_BYTES else _STORE)
         store = 0 if is_result else store

@@ -50,7 +50,7 @@ class Emitter:
         return operand.map.view(home, operand.map.lengths) if operand.map else home
 
     def add_stage(self, stage: Stage, operands: Arguments, targets: list[View]) -> None:
-        """`operands` are those of a `Lowering`."""
+        """Add a stage's loops to the schedule. `operands` come from the stage's `Lowering`."""
         inner = self.inner_schedule(stage, operands, targets)
         slots = {i: self._homes[x.array].slot for i, x in enumerate(operands) if type(x) is Read}
         slots |= {own.slot: view.slot for own, view in zip(inner.results, targets, strict=True)}
@@ -67,7 +67,9 @@ class Emitter:
         splice(self._schedule, inner, slots, self._homes.temporaries, host_value)
 
     def _host_value(self, inner: Schedule, pick: Any, view: View, compute: Any) -> View:
-        """`pick` gives the arguments of the inner schedule from those of the call."""
+        """Add an inner schedule's host value to the call. `pick` gives the inner schedule's
+        arguments from those of the call.
+        """
         if not inner.derive:
             return self._schedule.host_value(view, lambda args: compute(pick(args)))
         # The call's `derive` appends the numbers of each such schedule to its arguments.
@@ -115,9 +117,10 @@ def _with_derived(derivations: list[Any], args: Arguments) -> Arguments:
 
 
 def _picker(positions: tuple[int | None, ...]) -> Callable[[Arguments], Arguments]:
-    """Gives a stage's arguments from the call's. Only the Python numbers among them are read."""
+    """A function from the call's arguments to a stage's. Only the Python numbers are read."""
     numbers = [position for position in positions if position is not None]
-    if len(positions) > 1 and numbers:  # the quickest way, with any number in the arrays' places
+    # `itemgetter` is quickest. The arrays' places are never read, so any number fills them.
+    if len(positions) > 1 and numbers:
         return itemgetter(*(numbers[0] if x is None else x for x in positions))
     return lambda args: [None if x is None else args[x] for x in positions]
 

@@ -24,13 +24,14 @@ MAX_NODES = 100_000
 UNKNOWN_LENGTH = 2**31 - 1
 _MAX_INFERRED = 512
 
-# By a node's kind, options, operation and input types: its type, and whether it may be shared.
+# Each node's type, and whether the node may be shared, by its kind, options, operation and input
+# types.
 _inferred: dict[tuple[Any, ...], tuple[Any, bool]] = {}
 _new_tuple = tuple.__new__  # three times as fast as a named tuple's constructor
 
 
 def type_of_operand(value: Any) -> Any:
-    """`value` has a dtype and a shape, or is a Python number, the type of one, or None."""
+    """The node type of an operand, which is an array, a Python number, a number's type or None."""
     if type(value) is np.ndarray:
         return _new_tuple(ArrayType, (value.dtype, value.shape))
     if value is None or isinstance(value, type):
@@ -53,7 +54,7 @@ class Graph:
         self.nodes: list[Node] = []
         self.types: list[Any] = []
         self.operands: list[Any] = []
-        self._numbers: dict[tuple[Any, ...], int] = {}  # of the nodes that may be shared
+        self._numbers: dict[tuple[Any, ...], int] = {}  # the number of each node that may be shared
 
     def add(
         self,
@@ -97,10 +98,11 @@ class Graph:
         return len(self.nodes) - 1
 
     def settle(self, node: int, array: Any) -> None:
-        """Make an operand of a node that has been computed, so that it is not computed again."""
+        """Turn a computed node into an operand, so that it is not computed again."""
         self.nodes[node] = Node(Kind.OPERAND, (), len(self.operands))
         self.operands.append(array)
-        self._numbers.clear()  # the array may be handed out and changed, unlike the node's steps
+        # The array may be handed out and changed, so later equal steps must not share this node.
+        self._numbers.clear()
 
     def literal(self, number: float) -> int:
         """A Python number to compile in. Its type and sign tell 1 from 1.0, and 0.0 from -0.0."""
@@ -113,7 +115,9 @@ class Graph:
     def apply(
         self, operation: Operation, inputs: Sequence[Any], options: Options, location: str = ""
     ) -> int:
-        """Any operation. If it has several results, `items` gives their nodes."""
+        """Add a node that applies an operation. If it has several results, `items` gives their
+        nodes.
+        """
         return self.add(Kind.APPLY, tuple(inputs), options, operation, location)
 
     def items(self, node: int, location: str = "") -> tuple[int, ...]:
@@ -121,7 +125,9 @@ class Graph:
         return tuple(self.add(Kind.ITEM, (node,), i, None, location) for i in range(count))
 
     def convert(self, x: int, dtype: Any, location: str = "", same_kind: bool = False) -> int:
-        """An array or a number in `dtype`, as assignment converts it or an in-place operator."""
+        """Convert an array or a number to `dtype`, as assignment does. With `same_kind`, follow the
+        rule of an in-place operator.
+        """
         dtype = format_of(dtype).dtype
         if type(self.types[x]) is ArrayType and self.types[x].dtype == dtype:
             return x
@@ -174,12 +180,12 @@ class Graph:
         return self.join(parts, axis, location) if shift else x
 
     def update(self, base: int, index: Index, value: int, location: str = "") -> int:
-        """What `base[index] = value` makes of `base`. The value may be a number."""
+        """The value of `base` after `base[index] = value`. The value may be a number."""
         index = self._expanded(base, index, f"assignment{location}")
         value = self.convert(value, self.types[base].dtype, location)
         ndim = sum(type(item) is not int for item in index)
         while self.types[value].ndim > ndim and self.types[value].shape[0] == 1:
-            value = self.index(value, (0,), location)  # NumPy drops such axes
+            value = self.index(value, (0,), location)  # NumPy drops leading axes of length 1
         return self.add(Kind.UPDATE, (base, value), index, None, location)
 
     def _expanded(self, x: int, index: Index, name: str) -> Index:
@@ -197,7 +203,7 @@ class Graph:
         return axis % ndim
 
     def traits(self, node: int) -> Traits | None:
-        """Those of the operation behind a node, if that is written as a rule on traced values."""
+        """The traits of a node's operation, or None unless that is a rule on traced values."""
         found = self.nodes[node]
         if found.kind is Kind.ITEM:
             found = self.nodes[found.inputs[0]]
@@ -236,8 +242,9 @@ class Graph:
         return part, [Result(numbers[x.node], x.order, positions.get(x.into)) for x in results]
 
     def operation(self, name: str, results: Sequence[Result]) -> GraphOperation:
-        """What computes these results, as `call(operation, tuple(self.operands), (), ...)`.
+        """The operation that computes these results.
 
-        The call returns the new arrays: one alone, and any other number of them as a tuple.
+        Run it as `call(operation, tuple(self.operands), (), ...)`. That returns a single new array
+        alone, and any other number of them as a tuple.
         """
         return operation_of(name, tuple(self.nodes), tuple(results))

@@ -12,9 +12,10 @@ from fastops._graph.cutter import Cutter
 
 
 class Homes:
-    """`last_reads` has the lowest level that reads each array from memory.
+    """The *home* of each stored array, which is the view of memory that holds it.
 
-    `roots` has, for each result, the array to write and the view to write it to.
+    `last_reads` has the lowest level that reads each array from memory. `roots` has, for each
+    result, the array to write and the view to write it to.
     """
 
     def __init__(
@@ -28,8 +29,9 @@ class Homes:
         self._operand_count = len(schedule.arguments)
         self.temporaries = Temporaries(schedule)
         self._views: dict[Array, View] = {}
-        self._bases: dict[Array, Array] = {}  # by update, the base whose memory it takes over
-        self._dying: dict[int, list[Array]] = defaultdict(list)  # by the level of its last read
+        self._bases: dict[Array, Array] = {}  # for each update, the base whose memory it reuses
+        # The arrays whose last read is at each level.
+        self._dying: dict[int, list[Array]] = defaultdict(list)
 
         overwritten: set[Array] = set()
         for update, level in cutter.levels.items():
@@ -79,7 +81,7 @@ class Homes:
             self._views[array] = self.temporaries.new(array.dtype, array.shape, order)
 
     def place_exactly(self, array: Array, layout: View) -> View:
-        """The same, for the result of an operation that has chosen its layout."""
+        """Like `place`, for the result of an operation that has chosen its own layout."""
         view = self._views.get(array)
         if view is None or (view.dtype, view.steps(0)) != (layout.dtype, layout.steps(0)):
             view = self._views[array] = self.temporaries.take(layout)

@@ -25,7 +25,7 @@ def _item(item: Any) -> Any:
 
 
 def basic(key: Any) -> Index | None:
-    """What stands between the brackets, or None if it is an array or holds one."""
+    """A subscript's key as an `Index`, or None if the key is an array or holds one."""
     try:
         return tuple(map(_item, key)) if isinstance(key, tuple) else (_item(key),)
     except TypeError:

@@ -27,9 +27,10 @@ _INTERP = Elementwise("interp", _interp).registered()
 def interpolate(
     graph: Graph, x: int, xs: int, ys: int, left: int | None, right: int | None, location: str = ""
 ) -> int:
-    """`xs` and `ys` are rows of one length, from 2 to 2**31 - 1, and `xs` must not fall.
+    """Add the nodes of `np.interp(x, xs, ys, left, right)`, with all converted to float64.
 
-    `left` and `right` have no axes. Everything is converted to float64.
+    `xs` and `ys` are rows of one length, from 2 to 2**31 - 1, and `xs` must not decrease. `left`
+    and `right` have no axes.
     """
     x, xs, ys = (graph.convert(node, FLOAT64.dtype, location) for node in (x, xs, ys))
     first_x, last_x, first_y, last_y = (

@@ -30,7 +30,9 @@ class IndexMap:
 
     @property
     def key(self) -> tuple[Any, ...]:
-        """Equal for maps that read the same elements in this call, however they broadcast them."""
+        """A key that is equal for maps that read the same elements in this call, however they
+        broadcast them.
+        """
         if self._key is None:
             pairs = zip(self.moves, self.shape, strict=True)
             moves = [move and (move[0], value_of(move[1]), value_of(n)) for move, n in pairs]
@@ -38,7 +40,7 @@ class IndexMap:
         return self._key
 
     def same_as(self, other: IndexMap) -> bool:
-        """Whether the keys are equal. If they are, this guards that they stay so."""
+        """Whether the two maps have equal keys. If so, guards keep them equal in later calls."""
         return self is other or (
             self.key == other.key
             and (self.starts, self.moves, self.lengths)
@@ -56,7 +58,9 @@ class IndexMap:
         return math.prod(map(value_of, self.shape))
 
     def concrete(self) -> IndexMap:
-        """The map of this call alone, for choices that affect only speed."""
+        """This map with plain integers for this call's sizes, for choices that affect
+        only speed.
+        """
         moves = tuple(move and (move[0], value_of(move[1])) for move in self.moves)
         return IndexMap(tuple(map(value_of, self.shape)), tuple(map(value_of, self.starts)), moves)
 
@@ -91,7 +95,7 @@ class IndexMap:
         return [i for i, move in enumerate(self.moves) if move and move[0] == source_axis]
 
     def span(self, source_axis: int) -> tuple[int, int]:
-        """The least and the greatest index that it reads along one axis of the source."""
+        """The least and the greatest index that the map reads along one axis of the source."""
         low = high = self.starts[source_axis]
         for move, length in zip(self.moves, self.shape, strict=True):
             if move and move[0] == source_axis:
@@ -105,7 +109,7 @@ class IndexMap:
         return any(own[1] < others[0] or others[1] < own[0] for own, others in spans)
 
     def covers(self, source: Shape) -> bool:
-        """Whether it reads all of the source forwards, and only reorders or adds axes."""
+        """Whether the map reads all of the source forwards, and only reorders or adds axes."""
         pairs = [(move, n) for move, n in zip(self.moves, self.shape, strict=True) if move]
         long_axes = [axis for axis, length in enumerate(source) if length != 1]
         return sorted(move[0] for move, _ in pairs) == long_axes and all(
@@ -121,7 +125,9 @@ class IndexMap:
         return self.shape == source and self.keeps_axes() and self.covers(source)
 
     def view(self, source: View, shape: Shape) -> View:
-        """The elements in memory. `shape` is this map's own, or its `lengths`."""
+        """The view of `source` that the map selects. `shape` is the map's shape or its
+        `lengths`.
+        """
         offset = source.offset
         for start, stride in zip(self.starts, source.strides, strict=True):
             offset += start * stride
@@ -158,7 +164,7 @@ def sliding(shape: Shape, axis: int) -> IndexMap:
 
 
 def indexing(source: Shape, index: indexes.Index) -> IndexMap:
-    """`index` is expanded."""
+    """The map of `source[index]`, for an index from `indexes.expanded`."""
     shape: list[int] = []
     starts: list[int] = []
     moves: list[Move] = []
@@ -177,7 +183,9 @@ def indexing(source: Shape, index: indexes.Index) -> IndexMap:
 
 
 def splitting(source: Shape, shape: Shape) -> IndexMap | None:
-    """A reshape that is not empty, if it only splits axes and adds or drops those of length 1."""
+    """The map of a reshape that only splits axes, and adds or drops axes of length 1. It is None
+    for any other reshape. The array must not be empty.
+    """
     moves: list[Move] = []
     pending = [(axis, length) for axis, length in enumerate(source) if length != 1]
     step = 1
@@ -197,7 +205,7 @@ def splitting(source: Shape, shape: Shape) -> IndexMap | None:
 
 
 def reshaped_view(view: View, shape: Shape) -> View | None:
-    """The same memory in another shape, if its strides allow that. It must not be empty."""
+    """The memory of a non-empty view in another shape, or None if its strides forbid that."""
     runs: list[tuple[int, int]] = []  # the length and the stride of each run without gaps
     for length, stride in zip(view.shape, view.strides, strict=True):
         if length == 1:

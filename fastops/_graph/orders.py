@@ -35,7 +35,7 @@ def axis_orders(arrays: Sequence[Array]) -> dict[Array, list[int]]:
 
 
 def _followed(array: Array) -> list[Array]:
-    """The inputs whose layout an array takes after."""
+    """The inputs whose order of axes an array follows."""
     if isinstance(array, Pointwise | Viewed):
         return array_inputs(array)
     if isinstance(array, Updated | Whole | OpaqueResult):

@@ -1,4 +1,4 @@
-"""Plans one call of a graph, level by level, so that no write spoils what is still to be read."""
+"""Plans one call of a graph, level by level, so that nothing is overwritten before it is read."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -51,7 +51,9 @@ class _Call(NamedTuple):
 
 
 class Planner:
-    """Making one lowers every level. `emit` then adds the temporaries and loops to the schedule."""
+    """The constructor lowers every level. `emit` then adds the temporaries and loops to the
+    schedule.
+    """
 
     def __init__(
         self,
@@ -128,7 +130,9 @@ class Planner:
             self._schedule.in_place = self._read_in_place(calls[0])
 
     def _prepare(self, stored: list[Array]) -> None:
-        """What comes before the stages of a level: opaque operations, and the bases of updates."""
+        """Add what must precede a level's stages: opaque operations, and copies of
+        updates' bases.
+        """
         for array in stored:
             if isinstance(array, Opaque):
                 self._emitter.add_opaque(array)
@@ -166,8 +170,11 @@ class Planner:
         return self._homes[read.array] is self._target(cell) and read.map.same_as(cell.region)
 
     def _emit_calls(self, calls: list[_Call]) -> None:
-        """An output that would spoil a read goes to a temporary, and is copied in at the end."""
-        reads = defaultdict(list)  # by slot, each with the number of its call and its position
+        """Add a level's stages. An output that would overwrite elements still to be read goes to a
+        temporary, and is copied to its place at the end.
+        """
+        # For each slot, its reads as (number of the call, position of the operand, read).
+        reads = defaultdict(list)
         for number, call in enumerate(calls):
             for position, read in call.reads.items():
                 reads[self._homes[read.array].slot].append((number, position, read))
@@ -192,7 +199,10 @@ class Planner:
             self._homes.temporaries.release(spare)
 
     def _spoils(self, write: _Write, read: Read, is_in_step: bool) -> bool:
-        """A read is `in step` if the loop that writes makes it, at its own position in the loop."""
+        """Whether `write` may overwrite elements that `read` still needs.
+
+        `is_in_step` says that the same loop does both, and reads each position before writing it.
+        """
         if read.map is None or self._homes[read.array] is not write.whole:
             return True
         if is_in_step and read.map.same_as(write.region):
@@ -220,7 +230,7 @@ class Planner:
 
 
 def _checked_target(view: View, value: Array) -> View:
-    """An operand that a result is written into."""
+    """Check that `value` can be written into the operand `view`, and return the view."""
     if view.dtype.name != value.dtype.name:
         raise FastopsTypeError(f"an array of {view.dtype} cannot take a result of {value.dtype}")
     if view.shape != value.shape:

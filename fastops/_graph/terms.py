@@ -29,7 +29,7 @@ class Term(Tracer):
 
     def __init__(self, graph: Graph, node: int, literal: float | None = None) -> None:
         self.graph, self.node = graph, node
-        self.literal = literal  # the number that it stands for, if that is compiled in
+        self.literal = literal  # the term's number, if it is a compiled-in literal
 
     def apply(
         self,
@@ -83,7 +83,9 @@ class Term(Tracer):
         return Term(self.graph, self.graph.transpose(self.node, order))
 
     def reshape(self, shape: Shape) -> Term:
-        """The lengths that stay are not written out, so that the graph serves other ones too."""
+        """Reshape the term. Leading lengths that stay the same are written as `AxisOf`, so that the
+        graph serves other lengths too.
+        """
         if shape == self.shape:
             return self
         lengths: list[int | AxisOf] = list(shape)
@@ -99,12 +101,12 @@ class Term(Tracer):
         return Term(self.graph, self.graph.broadcast(self.node, shape))
 
     def updated(self, index: indexes.Index, value: Term | float) -> Term:
-        """What `self[index] = value` makes of it."""
+        """The value of this term after `self[index] = value`."""
         node = value.node if isinstance(value, Term) else self.graph.literal(value)
         return Term(self.graph, self.graph.update(self.node, index, node))
 
     def zeros(self, shape: Shape) -> Term:
-        """Zeros of its dtype."""
+        """Zeros of `shape`, in this term's dtype."""
         return Term(self.graph, self.graph.constant(self.dtype.type(0))).broadcast(shape)
 
     __add__, __radd__ = _method(operators.add), _method(operators.add, True)

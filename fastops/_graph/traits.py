@@ -74,7 +74,7 @@ class Traits:
         # The operands that are read at computed indices or as codes, and so must lie in memory.
         whole = (source.origin for source, port in inputs if source.table or port.is_coded)
         self.tables = frozenset(origin for origin in whole if type(origin) is int)
-        # The numbers that a kernel needs for it.
+        # How many scalar ports a kernel needs for the operation.
         self.number_ports = sum(not x.axes and type(x.origin) is not int for x in sources)
 
         ranks = {i: kind[1] for i, kind in enumerate(types) if type(kind) is tuple}
@@ -127,7 +127,7 @@ _traits = lru_cache(4096)(Traits)
 
 
 def traits_of(operation: Operation, options: Options, types: Sequence[Any]) -> Traits | None:
-    """None for an operation that builds its own loops, and so cannot share a kernel."""
+    """An operation's traits, or None if it builds its own loops and so cannot share a kernel."""
     if not isinstance(operation, Elementwise):
         return None
     ranks = tuple((x.dtype, len(x.shape)) if type(x) is ArrayType else x for x in types)

@@ -47,7 +47,9 @@ def promote(operands: Sequence[Operand]) -> Format:
 
 
 def promote_to_float(operands: Sequence[Operand]) -> Format:
-    """For functions that NumPy has only for floats: the first one that holds each integer type."""
+    """The format for a function that NumPy has only for floats. Integers get the narrowest float
+    that holds them, or float64.
+    """
     promoted = promote(operands)
     arrays = [x.format for x in operands if isinstance(x, Traced)]
     if promoted.is_float:

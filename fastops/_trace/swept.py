@@ -17,10 +17,11 @@ from fastops._trace.trace import Derived, Traced
 
 @dataclass(frozen=True, eq=False)
 class Swept(Derived):
-    """`value` only bundles the terms. `finish(state, *numbers)` gives an element of `format`.
+    """The result of a sweep. Its `value` only bundles the terms that the monoid combines.
 
-    A "scan" or a "window" runs along one axis, and a "total" reduces any number of them. The
-    `numbers` reach `finish` as uint64 values that are not compiled in.
+    `finish(state, *numbers)` gives an element of `format`. The `numbers` reach it as uint64 values
+    that are not compiled in. A "scan" or a "window" runs along one axis, and a "total" reduces any
+    number of axes.
     """
 
     depth: int
@@ -44,7 +45,9 @@ class Swept(Derived):
 
 
 def swept(x: Traced, terms: State, format: Format, *details: Any, **named: Any) -> Traced:
-    """A sweep over `terms`, which have the shape of `x`. The details are `Swept`'s, from `kind`."""
+    """A sweep over `terms`, which have the shape of `x`. The other arguments are the fields of
+    `Swept`, from `kind` on.
+    """
     bundle = array([term.loose if term.lane.kind == "f" else term for term in terms])
     origin = Swept(x.trace.current, format, bundle, x.extent, depth_of(bundle), *details, **named)
     return read_derived(x, origin, len(origin.shape(lambda extent: (1,) * x.ndim)))
