@@ -39,14 +39,14 @@ def _add_loop(
     sources: dict[str, View],
     outputs: list[View],
 ) -> None:
-    """Run one of `_lowering.blocks.steps` over `shape` lanes."""
+    """Run a program from `_lowering.blocks.steps` over `shape` lanes."""
     views = [*(sources[name] for name in program.sources), *outputs]
     ports = zip(views, program.ports, strict=True)
     schedule.map(program, shape, [without_gaps(schedule, view, port) for view, port in ports])
 
 
 def _as_float32(schedule: Schedule, view: View) -> View:
-    """The view, or a copy of it if it is not of float32 without gaps."""
+    """The view itself if it is float32 without gaps, and otherwise a copy that is."""
     if view.dtype == FLOAT32.dtype and not has_gaps(view):
         return view
     copy = schedule.temporary(FLOAT32.dtype, view.shape)

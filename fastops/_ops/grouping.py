@@ -37,7 +37,7 @@ class Grouping(NamedTuple):
         return tuple(-(-n // block) for n, block in zip(of, self.lengths(len(of)), strict=True))
 
     def broadcasts(self, shape: Shape, of: Shape) -> bool:
-        """Whether `shape` is what a reduction with `keepdims` makes of the array's shape."""
+        """Whether `shape` is what a reduction with `keepdims` gives for an array of shape `of`."""
         if self.blocks or len(shape) != len(of):
             return False
         if self.axis is None and not any(n == 1 for n in shape):
@@ -59,7 +59,9 @@ class _Shown(str):
 
 
 def whole_or_none(option: Any) -> Any:
-    """An option as part of a cache key, where 1.0 and True would otherwise pass for 1."""
+    """An integer option in a form that is safe in a cache key. Floats and bools become text, since
+    1.0 and True would otherwise equal 1.
+    """
     if isinstance(option, tuple | list):
         return tuple(map(whole_or_none, option))
     return _Shown(option) if isinstance(option, float | bool) else option

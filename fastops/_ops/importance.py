@@ -30,7 +30,7 @@ def check_importance_shape(shape: Shape, of: Shape, axis: int = -1) -> None:
 
 
 def check_importance(weights: Any) -> None:
-    """Weights on a device are not checked."""
+    """Check that the weights are finite and not negative. Weights on a device are skipped."""
     if not isinstance(weights, np.ndarray) or not weights.size:
         return
     weights = weights if format_of(weights.dtype).in_numpy else weights.astype(np.float32)
@@ -40,7 +40,7 @@ def check_importance(weights: Any) -> None:
 
 
 def check_values_of(operand: Traced, check: Callable[[Any], None]) -> None:
-    """Check an operand's values at each call. What a fused function computes is not checked."""
+    """Check an operand's values at each call, unless a fused function computes the operand."""
     origin, function = operand.origin, operand.trace.current
 
     def check_values(numbers: Arguments) -> None:

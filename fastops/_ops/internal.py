@@ -40,7 +40,7 @@ def _view(operands: Any, dtype: Format | None) -> Traced:
 
 
 take_unchecked = function_of(TAKE_UNCHECKED)
-VIEW = Ufunc("view", _view, 1).registered()  # the same bits as `dtype`
+VIEW = Ufunc("view", _view, 1).registered()  # reinterprets the bits as `dtype`
 # NumPy takes a single exponent of 0.5 as `sqrt`, which gives NaN for -inf and keeps -0. `**` does
 # so in every type, and `np.power` in float32 and float64.
 power_operator = _function("**", rules.power(sqrt_from_bits=0), 2, power_gradient)

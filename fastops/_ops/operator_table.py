@@ -23,7 +23,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 class Operator(NamedTuple):
     function: Callable[..., Any]
     operation: Ufunc
-    transcendental: bool  # right within a bound, rather than exactly rounded
+    transcendental: bool  # accurate within an error bound, rather than exactly rounded
     results: int = 1
 
 
@@ -143,7 +143,7 @@ def pair(name: str, rule: Rule, arity: int, summary: str, gradient: Gradient) ->
 
 
 def transcendental(lanes: Lanes, summary: str, gradient: Gradient | None = None) -> Unary[Never]:
-    """A function of one float, with the name of its lowering."""
+    """Make a transcendental operator of one float, named after its lowering `lanes`."""
     return unary(lanes.__name__, floating(lanes), summary, True, gradient)
 
 

@@ -64,7 +64,7 @@ def _chosen(takes_first: Any, g: Any) -> Any:
 
 
 def _shared_at_ties(g: Any, a: Any, b: Any) -> Any:
-    """The gradient of the larger of two operands."""
+    """The gradients of `maximum(a, b)`. At a tie, each operand gets half."""
     share = where(equal(a, b), 0.5 * g, g)
     return where(a < b, 0, share), where(a > b, 0, share)
 

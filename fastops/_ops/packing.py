@@ -72,7 +72,7 @@ def _unpacker(format: Format) -> Program:
 
 
 def _flat(schedule: Schedule, view: View) -> View:
-    """The bytes of an array as one row in C order, copied if they do not lie that way."""
+    """The bytes of an array as one row in C order. Any other layout is copied first."""
     if len(view.shape) == 1:
         return view
     if view.steps(0) != dense(view.dtype, view.shape).steps(0):

@@ -44,7 +44,7 @@ def _clamped(x: Scalar, low: float, high: float, format: Format) -> Value:
 
 
 def comparison(lanes: Callable[[Value, Any], Value]) -> Rule:
-    """Integers are compared exactly, whatever their types."""
+    """The rule of a comparison. Integers are compared exactly, whatever their types."""
 
     def rule(operands: Sequence[Operand], dtype: Format | None) -> Traced:
         check_bool(dtype)
@@ -54,7 +54,8 @@ def comparison(lanes: Callable[[Value, Any], Value]) -> Rule:
             return combine(BOOL, lanes(order, 0), a, b)
         format = bool_as_int8(operands)
         if {getattr(x, "format", FLOAT64).kind for x in operands} == {"int"} and format.is_float:
-            # A signed type against uint64: a negative number is less, and the rest fit.
+            # A signed type is compared with uint64. A negative number is always the lesser, and any
+            # other number fits in uint64.
             x, y = (x.value.to(U64) for x in operands)  # type: ignore[union-attr]
             negative = [(x.value < 0).to(I8) for x in operands]  # type: ignore[union-attr]
             side = negative[1] - negative[0]

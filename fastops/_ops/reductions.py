@@ -38,7 +38,8 @@ REDUCTIONS |= {
     for name in _SKIPPING_NAN
 }
 
-# What `x[mask].max()` and its kin are in a fused function. The mask is their `where`.
+# The reductions for `x[mask].max()` and the like in a fused function. They take the mask as their
+# `where`.
 OF_SELECTIONS = {
     name: Reduction(
         f"{name} of a selection",

@@ -18,7 +18,9 @@ from fastops._trace.trace import Scalar, Traced, combine, float64_bits
 
 
 def _python_integer(x: Scalar, bound: int, exact: bool) -> Integer:
-    """A Python integer, cut down to `bound`, past which the result no longer changes."""
+    """A Python integer, clamped to `-bound` and `bound`, beyond which the result is the same. With
+    `exact`, a number beyond them is an error.
+    """
 
     def cut(number: int) -> int:
         if exact and abs(number) > bound:

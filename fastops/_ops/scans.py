@@ -24,7 +24,9 @@ from fastops._trace.trace import Scalar, Trace, Traced
 
 
 class Scan(Elementwise):
-    """The options are `(axis, *more)`, and `accumulation(x, into, *more)` says what is computed."""
+    """A scan. Its options are `(axis, *more)`, and `accumulation(x, into, *more)` says what it
+    computes.
+    """
 
     def __init__(self, name: str, accumulation: Callable[..., Accumulation]) -> None:
         super().__init__(name, self._apply)
@@ -36,7 +38,7 @@ class Scan(Elementwise):
         return super().run_traced(trace, args, (into, *options), into)
 
     def operand_views(self, schedule: Schedule, options: Options) -> Arguments:
-        """An array in C order is flattened without a copy."""
+        """With `axis=None`, flatten an operand in C order without a copy."""
         (x,) = schedule.arguments
         if options[0] is not None or not isinstance(x, View):
             return [x]

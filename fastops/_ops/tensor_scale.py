@@ -38,7 +38,7 @@ def _check_value(number: Any) -> None:
 
 
 def given_tensor_scale(given: Traced) -> Traced:
-    """An array of one element as a float32 with no axes."""
+    """Check that the caller's tensor scale has one element, and return it as a 0-d float32."""
 
     def check_shape(shape_of: Callable[[Extent], Shape]) -> None:
         if (shape := shape_of(given.extent)) not in ((), (1,)):

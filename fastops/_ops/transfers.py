@@ -102,5 +102,5 @@ def _adopted(x: Any) -> Any:
     if adopted is None or isinstance(adopted, operands.Spec) or operands.is_lazy(adopted):
         raise FastopsTypeError(f"a {type(x).__name__} has no values yet; pass an array")
     array = np.asarray(adopted)
-    operands.view_of(array)  # refuses what is no array of numbers
+    operands.view_of(array)  # raises unless the array holds numbers
     return array

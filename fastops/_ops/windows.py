@@ -1,4 +1,4 @@
-"""The public moving windows, which have bottleneck's meaning."""
+"""The public moving windows, which follow the conventions of the bottleneck library."""
 
 import operator
 from collections.abc import Callable
@@ -40,14 +40,14 @@ def _count(name: str, given: Any, most: int, bound: str) -> int:
 
 
 def _result_format(x: Format) -> Format:
-    """A result must be able to hold NaN."""
+    """The result's format for elements of format `x`. It must be able to hold NaN."""
     if not x.is_float:
         return FLOAT64
     return x if x.has_nan else FLOAT32
 
 
 class Window(Elementwise):
-    """The options are `(axis, window, min_count, *more)`.
+    """A moving window. Its options are `(axis, window, min_count, *more)`.
 
     `statistic(x, needs, result, *more)` says what is computed, from the elements as floats.
     """

@@ -12,7 +12,7 @@ from fastops._errors import FastopsTypeError
 from fastops._formats.custom import FloatFormat
 from fastops._formats.scalars import FORMATS
 
-# The formats that numba has no numbers of, by their scalar types.
+# The name of each format that numba has no number type for, by its scalar type.
 _FOREIGN = {
     row.dtype.type: name for name, row in FORMATS.items() if not row.in_numpy or name == "float16"
 }
@@ -40,7 +40,9 @@ def _spelling(given: Any) -> str | FloatFormat | None:
 
 
 def _extend_typeof(kind: type) -> None:
-    """numba chooses by an object's class, and a format shares its class with other objects."""
+    """Teach numba to type the formats of class `kind`. numba dispatches on an object's class, so
+    other objects of that class go to the earlier handler.
+    """
     earlier = typeof_impl.dispatch(kind)
 
     def typeof(given: Any, context: Any) -> Any:

@@ -34,7 +34,9 @@ Resolver = Callable[[dict[str, Any]], tuple[Elementwise, Options]]
 
 
 def _is_variable(kind: Any) -> bool:
-    """An integer that is written out is a Python number, which takes its neighbour's type."""
+    """Whether numba's type is that of a run-time number. An integer literal is not one: it counts
+    as a Python number, and takes the other operand's type.
+    """
     is_number = isinstance(kind, types.Integer | types.Float | types.Boolean)
     return is_number and not isinstance(kind, types.IntegerLiteral)
 
@@ -55,7 +57,9 @@ def _traced_operand(trace: Trace, position: int, kind: Any) -> Traced | Scalar |
 
 
 def _program(result: Traced, numbers: Sequence[Any]) -> Program:
-    """What the host would work out at each call depends on literals alone, and so is constant."""
+    """The program that computes `result`. Its host values depend only on literals, so they become
+    constants.
+    """
     value = store(result.value, result.format)
     inputs = {}
     for source, port in inputs_of(value):
@@ -141,7 +145,9 @@ def _compiled(operation: Elementwise, options: Options, kinds: tuple[Any, ...]) 
 
 
 def _function_like(signature: inspect.Signature, body: str, names: dict[str, Any]) -> Any:
-    """numba reads the parameters of an overload from its code, so they must be written out."""
+    """Define a function with this signature from source text, since numba reads an overload's
+    parameters from its code.
+    """
     exec(f"def function{signature}:\n    return {body}", names)
     return names["function"]
 

@@ -23,6 +23,6 @@ else:
         for name, function in vars(_sys.modules["fastops"]).items()
         if hasattr(function, "_dispatched")
     }
-    # `import *` hides no built-in.
+    # Names such as `sum` are left out, so that `import *` hides no built-in.
     __all__ = ["FloatFormat", "fuse", *(x for x in _COUNTERPARTS if not hasattr(_builtins, x))]
     globals().update(_COUNTERPARTS)

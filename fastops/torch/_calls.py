@@ -1,4 +1,4 @@
-"""Takes the dispatcher's requests that have tracked tensors, and runs them through autograd."""
+"""Runs the dispatcher's requests through autograd, if they have `Tracked` tensors."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ from fastops.torch._signatures import Signature, schedule_of, seeded
 
 
 class _Thread(threading.local):
-    # While a function runs only to be recorded, this takes its request and stands in for `run`.
+    # While a function runs only to be recorded, `run` passes each request to this function.
     recorder: Callable[[Request], Any] | None = None
     # Inside a compiled graph, this takes the place of PyTorch's generator.
     seeds: Callable[[], int] | None = None
@@ -31,7 +31,9 @@ thread = _Thread()
 
 
 def new_seed() -> int:
-    """From PyTorch's generator, which `torch.manual_seed` sets and checkpointing restores."""
+    """Draw a seed from PyTorch's generator, which `torch.manual_seed` sets and checkpointing
+    restores.
+    """
     if thread.seeds:
         return thread.seeds()
     try:
@@ -43,7 +45,7 @@ def new_seed() -> int:
 def with_seeds(
     operation: Operation, args: tuple[Any, ...], options: Options
 ) -> tuple[Operation, tuple[Any, ...]]:
-    """A call that lacks seeds, with a new one for each of its random steps in turn."""
+    """Give a new seed to each random step of a call that has none."""
     if not isinstance(operation, GraphOperation):
         return operation, (*args[:-1], new_seed())
     signature, seeds = seeded(Signature(operation, (), tuple(map(type_of_operand, args))))
@@ -51,12 +53,12 @@ def with_seeds(
 
 
 class Parts(NamedTuple):
-    """A request as a call that writes to nothing, and what is then done with its results."""
+    """A request, split into a call that writes to no operand and what to do with its results."""
 
     call: Call
     inputs: list[Any]  # the operands that are tensors, as the request has them
     targets: list[Any]  # for each result, the operand or the `out` that it goes to, or None
-    returned: Callable[[Sequence[Any]], Any]  # makes the request's return value of the results
+    returned: Callable[[Sequence[Any]], Any]  # builds the return value from the results
 
 
 def tensor_of(operand: Any) -> Any:
@@ -75,7 +77,8 @@ def _finished(signature: Signature, results: Sequence[Any]) -> Any:
 def parts_of(request: Request) -> Parts:
     operation, args = request.operation, list(request.args)
     targets = list(request.outs or ())
-    kept: list[int] | None = None  # the results that the request returns, unless it is all of them
+    # The positions of the results that the request returns, or None for all of them.
+    kept: list[int] | None = None
     options = request.options
     if isinstance(operation, GraphOperation) and (operation.written or options):
         outs = iter(targets)
@@ -88,7 +91,7 @@ def parts_of(request: Request) -> Parts:
     try:
         signature, seeds = seeded(Signature(operation, options, types, out_types))
     except TypeError:
-        request.schedule()  # names the option that cannot be hashed
+        request.schedule()  # raises an error that names the unhashable option
         raise
     args += [None] * (len(signature.args) - len(args))
     for position in seeds:
@@ -107,7 +110,7 @@ def parts_of(request: Request) -> Parts:
         if kept is None:
             return _finished(signature, results)
         new = [results[i] for i in kept]
-        if request.options:  # a graph's only option makes its return value
+        if request.options:  # a graph's only option is a function that builds its return value
             return request.options[0](new)
         return new[0] if len(new) == 1 else tuple(new)
 
@@ -162,7 +165,7 @@ def check_writable(target: torch.Tensor | None) -> None:
 
 
 def run(request: Request) -> Any:
-    """The dispatcher's way in, for a request with a `Tracked` operand."""
+    """Run a request that has a `Tracked` operand. The dispatcher calls this."""
     if thread.recorder:
         return thread.recorder(request)
     if not _gives_tensors(request):

@@ -1,6 +1,7 @@
-"""A call's arguments as plain values, which a compiled graph can hold, and its tensors apart.
+"""Encodes a call's arguments as plain values that a compiled graph can hold, and decodes them.
 
-Dynamo traces both directions, and so guards every value that they read. It knows no `int | str`.
+Tensors are passed separately, and encoded as indexes. Dynamo traces both directions, and so guards
+every value that they read. It cannot trace `int | str`, so `isinstance` takes tuples here.
 """
 
 from collections.abc import Callable
@@ -43,11 +44,13 @@ def encoded(given: Any, index_of: Callable[[Any], int]) -> Any:
     if isinstance(given, BlockQuantized):
         parts = given.data, given.scales, given.tensor_scale, given.shape, given.format, given.axis
         return "BlockQuantized", *[encoded(part, index_of) for part in parts]
-    return "other", type(given).__name__  # which `decoded` refuses, outside Dynamo
+    return "other", type(given).__name__  # `decoded` refuses this, outside Dynamo
 
 
 def blocks_of(*parts: Any) -> BlockQuantized:
-    """The constructor would make NumPy arrays of CPU tensors."""
+    """Make a `BlockQuantized` without its constructor, which would turn CPU tensors into NumPy
+    arrays.
+    """
     blocks = object.__new__(BlockQuantized)
     names = "data", "scales", "tensor_scale", "shape", "format", "axis"
     for name, part in zip(names, parts, strict=True):

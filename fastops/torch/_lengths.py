@@ -14,11 +14,12 @@ import torch
 
 from fastops._ir.loop import Shape
 
-# The second trial of a short length reaches this far, past the blocks that would hide a dependence.
+# The second trial of a short length is at least this long, since within one block a result's length
+# may not change.
 _LONG = 1024
 
-# Takes the tensors' shapes. Gives the results' lengths in one list, or None if the function then
-# fails or differs in more than those.
+# A function from the tensors' shapes to the results' lengths, in one list. It gives None if the
+# fused function fails on those shapes, or differs in more than its lengths.
 Trial = Callable[[list[Shape]], list[int] | None]
 
 
@@ -43,7 +44,10 @@ def _symbols(shapes: Sequence[Any]) -> dict[int, Any]:
 def _growth(
     trial: Trial, shapes: Sequence[Any], value: int, lengths: list[int]
 ) -> list[int] | None:
-    """How much each length grows when the dynamic one grows by its own value, if all do evenly."""
+    """How much each result's length grows when the dynamic length `value` doubles.
+
+    It is None if a trial fails, or if a second trial shows that the growth is not linear.
+    """
 
     def grown(factor: int) -> list[int] | None:
         def scaled(length: Any) -> int:
@@ -62,7 +66,10 @@ def _growth(
 
 
 def _fitted(length: int, steps: dict[int, int], symbols: dict[int, Any]) -> Any:
-    """`steps` has the growth for each dynamic length that this one depends on."""
+    """A result's `length` as a formula in the symbols, or else as a number that guards fix.
+
+    `steps` has its growth for each dynamic length that it depends on.
+    """
     if not steps:
         return length
     if all(step == length for step in steps.values()):
@@ -81,12 +88,14 @@ def _fitted(length: int, steps: dict[int, int], symbols: dict[int, Any]) -> Any:
 
 
 def symbolic_lengths(trial: Trial, shapes: Sequence[Any], lengths: list[int]) -> list[Any]:
-    """`lengths` is what `trial` gives at the present values of `shapes`."""
+    """The results' lengths as formulas. `lengths` is what `trial` gives at the present values of
+    `shapes`.
+    """
     symbols, growths = _symbols(shapes), {}
     for value, symbol in symbols.items():
         growth = _growth(trial, shapes, value, lengths)
         if growth is None:
-            int(symbol)  # which guards its value
+            int(symbol)  # converting a symbol to int guards its value
         else:
             growths[value] = growth
     return [

@@ -32,8 +32,8 @@ class Description(NamedTuple):
     arguments: Any  # `(args, kwargs)`, as `encoded` gives them
     effects: str  # as JSON, the tensors that the function overwrites, and what it returns
     results: Any  # each result's dtype, by name, and its number of axes
-    # How gradients are found: by a "token"; or the result's is the "same" as the only tensor's; or
-    # there are "none".
+    # How gradients are found. "token": from the recorded call that a token identifies. "same": the
+    # only tensor's gradient is the result's. "none": there are no gradients.
     backward: str
     saved: Any  # for each tensor, whether the backward pass reads it
     is_batchable: bool
@@ -47,9 +47,9 @@ class _Gradients(NamedTuple):
     """The constant part of a call of `fastops::gradients`."""
 
     saved: list[int]  # the indexes of the tensors that it gets
-    given: list[int]  # those of the results whose gradients it gets
-    needed: list[int]  # those of the tensors whose gradients it gives
-    types: Any  # for each of the last, its dtype by name, its number of axes and its device
+    given: list[int]  # the indexes of the results whose gradients it gets
+    needed: list[int]  # the indexes of the tensors whose gradients it gives
+    types: Any  # for each needed tensor: its dtype's name, its number of axes and its device
 
     def layouts(self, lengths: Sequence[int]) -> list[tuple[Shape, torch.dtype, str]]:
         names, ranks, devices = zip(*self.types, strict=True)
@@ -102,7 +102,7 @@ class _Recorded:
 
 
 class _Token(np.ndarray[Any, Any]):
-    """The memory of a token, which keeps what was recorded alive for as long as the tensor is."""
+    """The memory of a token tensor. It keeps the recorded call alive as long as the tensor."""
 
     recorded: _Recorded
 
@@ -212,7 +212,7 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> N
     ctx.description = description = _parsed(text)
     ctx.types = [(name_of(x.dtype), x.ndim, str(x.device)) for x in tensors]
     ctx.shapes = [x.shape for x in tensors]
-    # PyTorch takes an empty list for one of tensors, and then wants a list back.
+    # PyTorch treats an empty list as a list of tensors, and then expects a list as its gradient.
     ctx.no_gradients = [None if numbers else [] for numbers in (integers, lengths)]
     ctx.set_materialize_grads(False)
     if description.backward == "token":

@@ -27,7 +27,7 @@ _counts: defaultdict[str, Any] = defaultdict(itertools.count)
 
 
 def key_for(function: _Function, name: str) -> str:
-    """A key that is the same in each run of a program."""
+    """Register `function` under a key that is the same in each run of a program."""
     earlier = next(_counts[name])
     key = f"{name} #{earlier + 1}" if earlier else name
     _functions[key] = function
@@ -47,7 +47,9 @@ def _refusal(advice: str) -> FastopsTypeError:
 
 
 def _with_relative_shapes(code: Any, shapes: list[Shape]) -> Any:
-    """The shape of a `BlockQuantized` as that of a tensor, so that it follows a dynamic one."""
+    """Encode a `BlockQuantized`'s shape as that of an equal-shaped tensor, so that it stays
+    dynamic.
+    """
     if not isinstance(code, tuple):
         return code
     if code[0] == "BlockQuantized" and code[4][1:] in shapes:
@@ -63,7 +65,10 @@ def record(
     integers: Sequence[int],
     seeds: Callable[[], int],
 ) -> Recording:
-    """`arguments` is `(args, kwargs)` as `encoded` gives it. No tensor's values are read."""
+    """Record the function that `key` names, without reading any tensor's values.
+
+    `arguments` is `(args, kwargs)` as `encoded` gives it.
+    """
     function = _functions.get(key)
     if function is None:
         raise FastopsValueError(
@@ -107,5 +112,5 @@ def record(
         if not found:
             raise _refusal("must compute something from a tensor")
         code = encoded(returned, index_of)
-        decoded(code, stand_ins, ())  # refuses what cannot leave a graph
+        decoded(code, stand_ins, ())  # raises for a value that a graph cannot return
     return Recording(*found[0], _with_relative_shapes(code, list(shapes)))

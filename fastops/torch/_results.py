@@ -12,7 +12,9 @@ from fastops._interop.tensors import dtypes, lender_of
 
 @cache
 def torch_dtype(dtype: np.dtype[Any], raw: bool = False) -> torch.dtype:
-    """With `raw`, a type that PyTorch lacks is held as the bytes of its codes."""
+    """PyTorch's dtype for `dtype`. With `raw`, a type that PyTorch lacks gives uint8, to hold its
+    codes.
+    """
     for own, known in dtypes().items():
         if known.name == dtype.name:
             assert isinstance(own, torch.dtype)

@@ -31,12 +31,12 @@ class _Outcome(NamedTuple):
     recording: Recording
 
     def is_like(self, other: "_Outcome") -> bool:
-        """Whether the same node of a graph serves both, given their lengths."""
+        """Whether one node of a graph serves both outcomes, which may differ only in lengths."""
         return self[:2] == other[:2]
 
 
 def _passes_gradient_on(recording: Recording, count: int) -> bool:
-    """Whether the only tensor's gradient is that of the only result, as it is."""
+    """Whether the call has one tensor and one result, and passes the gradient on unchanged."""
     call = recording.call
     if count != 1 or len(recording.inputs) != 1 or len(recording.targets) != 1:
         return False
@@ -104,7 +104,8 @@ def _analysed(
         return other if other.is_like(found) else None
 
     for i, integer in enumerate(integers):
-        # An integer stays dynamic only as a mere operand, such as a seed or a count of steps.
+        # An integer stays dynamic only if changing it leaves the call's signature the same, as for
+        # a seed or a count of steps.
         other = trial(shapes, [*examples[:i], examples[i] + 1, *examples[i + 1 :]])
         if other is None or other.recording.call.signature != found.recording.call.signature:
             integers[i] = int(integer)
@@ -122,7 +123,9 @@ def _analysed(
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _add_to_graph(key: str, code: Any, may_refuse: bool, *tensors: Tensor) -> tuple[Tensor, ...]:
-    """Dynamo does not look inside this function. PyTorch's later stages see its operators."""
+    """Add the call's operators to the graph. Dynamo does not trace into this function, but
+    PyTorch's later stages see the operators.
+    """
     try:
         found, integers, lengths = _analysed(key, code, tensors)
     except FastopsError as error:
@@ -148,12 +151,16 @@ def _add_to_graph(key: str, code: Any, may_refuse: bool, *tensors: Tensor) -> tu
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _latest_outcome() -> Any:
-    """Only tensors can leave a node of Dynamo's graph, so all else is fetched apart."""
+    """The refusal and the encoded return value of the latest `_add_to_graph`. They are fetched
+    separately, since only tensors can leave a node of Dynamo's graph.
+    """
     return _latest.outcome
 
 
 def traced_call(key: str, args: Any, kwargs: Any, may_refuse: bool) -> tuple[str | None, Any]:
-    """None and the call's result; or, with `may_refuse`, why the graph cannot hold the call."""
+    """Trace a call, and return `(None, result)`. With `may_refuse`, a call that the graph cannot
+    hold returns `(reason, None)`.
+    """
     tensors: list[Tensor] = []
 
     def index_of(tensor: Tensor) -> int:

@@ -17,12 +17,12 @@ from fastops._ops.transfers import to_device, to_host
 from fastops.tosa._lowering import Lowered
 from fastops.tosa._model import Tensor
 
-# Copies its first operand to the device, and the library, of its second.
+# Copies its first operand to the device and the array library of its second operand.
 _COPY_BESIDE = Conversion("tosa", lambda constant, beside: constant)
 
 
 class _Nodes:
-    """The node of each tensor. Its constant arrays are the operands that follow the inputs."""
+    """The node of each tensor. Constant arrays become operands of the graph, after the inputs."""
 
     def __init__(self, lowered: Lowered) -> None:
         self.graph = Graph(max_nodes=None)  # a file's size bounds the number of its operators
@@ -72,7 +72,7 @@ class Execution:
         return dict(zip(self._names, found, strict=True))
 
     def run_beside(self, resident: Any, inputs: Sequence[Any], backend: Any) -> dict[str, Any]:
-        """With an input that is on a device. The constants stay there for the next run."""
+        """Run on the device of the input `resident`. The constants stay there for the next run."""
         place, kept = operands.place_of(resident), self._resident
         if kept is None or kept[0] is not place:
             kept = self._resident = place, [_beside(x, resident) for x in self._constants]
@@ -83,7 +83,8 @@ def _beside(constant: Any, resident: Any) -> Any:
     """The constant on the device of an array, or as it is if it must go there at each run."""
     if not isinstance(resident, CudaArray):
         return to_device(constant, operands.place_of(resident))
-    if not resident.place.deferred:  # or else the copy would belong to one trace of JAX's
+    # Inside a JAX trace, the copy would belong to that one trace, so none is kept.
+    if not resident.place.deferred:
         with suppress(FastopsTypeError):  # the library lacks the constant's type
             copy = call(_COPY_BESIDE, (constant, resident), (), None, None)
             to_host(copy)  # this waits for the copy, which a later run may read on another stream

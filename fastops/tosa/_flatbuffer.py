@@ -46,7 +46,9 @@ def _in_bounds() -> Iterator[None]:
 
 
 class Buffer:
-    """Offsets may point at one item many times, so the bytes read are rationed by the size."""
+    """The bytes of a file. Offsets may point at one item many times, so the total that may be read
+    is limited to four times the file's size.
+    """
 
     def __init__(self, data: bytes) -> None:
         self._data = data
@@ -67,7 +69,9 @@ class Buffer:
         return memoryview(self._data)[start : start + size]
 
     def table(self, position: int) -> Table:
-        """The table that the offset at `position` points to. `vector` and `string` are alike."""
+        """The table that the offset at `position` points to. `vector` and `string` take their
+        `position` in the same way.
+        """
         with _in_bounds():
             table = flatbuffers.table.Table(self._data, self._follow(position))
             vtable = table.Pos - table.Get(_NUMBERS["int32"], table.Pos)

@@ -51,7 +51,7 @@ class Graph:
 
         If any input is on a device, the work and the outputs stay there.
         """
-        # The usual call is recognised at a glance.
+        # This is a quick path for the usual call: a dict of NumPy arrays that match exactly.
         if type(feeds) is dict and len(feeds) == len(self._inputs):
             arrays: list[Any] = []
             for name, spec in self._inputs.items():
@@ -79,7 +79,7 @@ class Graph:
         return [_adopted(name, feeds[name], spec) for name, spec in self._inputs.items()]
 
     def _deferred(self, arrays: list[Any], backend: Backend | None) -> dict[str, Any]:
-        """One task: a graph's shapes are fixed, so it cannot run chunk by chunk."""
+        """Run the graph as one dask task. Its shapes are fixed, so it cannot run chunk by chunk."""
         import dask
         import dask.array
 

@@ -20,7 +20,7 @@ from fastops._ir.values import (
 from fastops._lowering import arithmetic, casts
 from fastops._lowering.rounding import NEAREST
 
-MIN_SHIFT, MAX_SHIFT = 2, 62  # of RESCALE
+MIN_SHIFT, MAX_SHIFT = 2, 62  # the range of RESCALE's shift
 
 
 def _saturated(x: Value, lane: Lane) -> Value:
@@ -34,13 +34,15 @@ def logical_right_shift(x: Value, count: Value) -> Value:
 
 
 def rounding_right_shift(x: Value, count: Value) -> Value:
-    """Ties go up. Adding the last bit shifted out cannot overflow, as adding a half could."""
+    """Shift right, and round ties up. This adds the last bit shifted out, since adding a half
+    before the shift could overflow.
+    """
     last = select(count.eq(0), 0, arithmetic.right_shift(x, count - 1) & 1)
     return arithmetic.right_shift(x, count) + last
 
 
 def divide(a: Value, b: Value) -> Value:
-    """Toward zero. Zero for b = 0; the least value over -1 wraps."""
+    """Divide, rounding toward zero. Division by 0 gives 0, and the least value over -1 wraps."""
     special = b.eq(0) | b.eq(-1)
     divisor = select(special, 1, b)
     quotient = a / divisor
@@ -115,12 +117,12 @@ def table(x: Value, entries: Value) -> Value:
 
 
 def maximum(a: Value, b: Value, *, ignore_nan: bool) -> Value:
-    """Of two zeros, the first."""
+    """The larger operand. If both are zeros, of either sign, the result is `a`."""
     a, b = a.loose, b.loose
     return select((a < b) | is_nan(a if ignore_nan else b), b, a)
 
 
 def minimum(a: Value, b: Value, *, ignore_nan: bool) -> Value:
-    """Of two zeros, the second."""
+    """The smaller operand. If both are zeros, of either sign, the result is `b`."""
     a, b = a.loose, b.loose
     return select((a < b) | is_nan(b if ignore_nan else a), a, b)

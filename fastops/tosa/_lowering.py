@@ -23,7 +23,7 @@ _MAX_BYTES = 1 << 36
 class Lowered(NamedTuple):
     inputs: list[Tensor]
     steps: list[Step]
-    outputs: list[tuple[Tensor, Tensor]]  # each with the tensor that has its elements
+    outputs: list[tuple[Tensor, Tensor]]  # each output, and the tensor that holds its elements
 
 
 def lower(block: Block) -> Lowered:
@@ -62,7 +62,9 @@ def lower(block: Block) -> Lowered:
 
 
 def _in_order(block: Block, declared: dict[str, Declaration]) -> list[Operator]:
-    """Each operator after those that it reads from. Every name has one source."""
+    """The operators, each after those that it reads from. This also checks that every name is given
+    a value exactly once.
+    """
     require(block.outputs, "the graph has no outputs")
     sources: dict[str, Operator | None] = {}
 

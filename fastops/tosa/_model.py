@@ -20,7 +20,9 @@ _SHORT.maxstring, _SHORT.maxlist, _SHORT.maxtuple = 120, 16, 16
 
 
 def shown(item: object) -> str:
-    """For messages: a name or shape from a file may be huge, or hold control characters."""
+    """A short, escaped form of `item` for a message. A name or shape from a file may be huge, or
+    hold control characters.
+    """
     return _SHORT.repr(item)
 
 

@@ -37,7 +37,9 @@ def _check_shape(tensor: Tensor, shape: Sequence[int]) -> None:
 
 
 def _check_range(tensor: Tensor, low: float, high: float) -> None:
-    """Values that come at run time cannot be checked; the lanes give them a meaning."""
+    """Check the range of a constant. Values that come at run time cannot be checked, so `_lanes`
+    defines a result for all of them.
+    """
     if tensor.bounds:
         least, most = tensor.bounds
         wanted = f"{low}" if low == high else f"from {low} to {high}"
@@ -74,7 +76,7 @@ def _on_lanes(lanes: Callable[..., Value], format: Format | None = None) -> Comp
 
 
 def _plain(compute: Compute | None, formats: Sequence[Format], gives: Format | None = None) -> Rule:
-    """Operands of one type, which broadcast."""
+    """The rule of an operator whose operands have one type and broadcast together."""
 
     def rule(result: Tensor, *operands: Tensor) -> Step:
         _check_type(operands[0], *formats)

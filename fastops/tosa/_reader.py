@@ -47,9 +47,10 @@ def read(data: bytes, supported: Collection[str]) -> Block:
     regions = list(graph.tables(1))
     blocks = [block for region in regions for block in region.tables(1)]
     for named in (*regions, *blocks):
-        named.string(0)  # unused, but a file may end with one, and may have been cut short there
+        # The name is unused. Reading it detects a file that was cut short within a final name.
+        named.string(0)
     require(blocks, "the file holds no graph")
-    # Later blocks are the bodies of control flow. What they use is worth naming too.
+    # Later blocks are the bodies of control flow. The error names their operators too.
     used = {_name_of(operator) for block in blocks for operator in block.tables(1)}
     if missing := sorted(used.difference(supported)):
         raise FastopsValueError(
