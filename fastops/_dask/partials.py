@@ -137,7 +137,7 @@ def _round(*arguments: Any) -> tuple[Traced, ...]:
     result, ledger = _run_rule(call, operands)
     if not wanted:
         return (result,)
-    del trace.faults[faults:]  # one chunk may well be all NaN
+    del trace.faults[faults:]  # a single chunk may be all NaN, which is no error
     return tuple(ledger.asked[place][1] for place in wanted)
 
 

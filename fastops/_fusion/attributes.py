@@ -25,7 +25,7 @@ _ForCall = Callable[[Tape, Any], Any]
 
 _MISSING: Any = object()
 _LAYOUT = ("shape", "dtype", "ndim", "size", "strides", "itemsize", "nbytes", "__class__")
-# Getting one of these from a class runs no Python code.
+# Descriptors from these modules run no Python code when an attribute is read.
 _PLAIN_DESCRIPTORS = (
     "builtins",
     "collections",

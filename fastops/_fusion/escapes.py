@@ -9,7 +9,8 @@ from typing import Any
 
 from fastops._fusion.containers import Replacer
 
-_MAX_DEPTH = 4  # of nested tuples, each level of which takes a search of the whole heap
+# The deepest nesting of tuples to follow. Each level takes a search of the whole heap.
+_MAX_DEPTH = 4
 
 
 class Escapes:
@@ -24,7 +25,9 @@ class Escapes:
         return bool(self._places)
 
     def note(self, holder: Any, kind: str = "whole", key: Any = None) -> None:
-        """`kind` is "attribute", "item", or "whole" if the place is not known."""
+        """Note a store into `holder`. `kind` is "attribute", "item", or "whole" for an unknown
+        place.
+        """
         self._holders[id(holder)] = holder
         self._places.setdefault(id(holder), set()).add((kind, key))
 

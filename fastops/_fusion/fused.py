@@ -34,7 +34,7 @@ class _Shortcuts:
     def __init__(self) -> None:
         self.recent: shortcuts.Shortcut = no_shortcut
         self.all: tuple[shortcuts.Shortcut, ...] = ()
-        self.misses = -1  # a function that is called only once needs none
+        self.misses = -1  # a function that is called only once needs no shortcut
 
     def is_worth_watching(self) -> bool:
         self.misses = misses = self.misses + 1
@@ -46,7 +46,7 @@ class Fused:
     """A fused function. Call it as the plain one, with `out` and `backend` as further keywords."""
 
     _dispatched = True
-    _instance: tuple[Any, ...] = ()  # of a bound method
+    _instance: tuple[Any, ...] = ()  # the instance, if this is a bound method
     __name__: str
     __qualname__: str
     __wrapped__: Callable[..., Any]
@@ -56,7 +56,8 @@ class Fused:
         functools.update_wrapper(self, function, updated=())
         self._function, self._strict, self._shortcuts = function, strict, _Shortcuts()
         self._is_generator = inspect.isgeneratorfunction(function)
-        # Any other function may be an attribute of a class without taking its instance.
+        # Only a function whose first parameter is `self` or `cls` is bound as a method. Any other
+        # may be an attribute of a class without taking its instance.
         code = getattr(inspect.unwrap(function), "__code__", None)
         first = code.co_varnames[: min(code.co_argcount, 1)] if code else ()
         self._is_method = first in (("self",), ("cls",)) and not inspect.ismethod(function)
@@ -94,7 +95,7 @@ class Fused:
     def _record(self, tape: Tape, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         try:
             box = [self._run(tape, args, kwargs)]  # so that `_finish` can hold the only reference
-            if tape.refused:  # the function has caught it
+            if tape.refused:  # the function caught the refusal
                 raise tape.refused
             results.check_selections(tape)
         except Exception as error:
@@ -189,7 +190,8 @@ class Fused:
             owner, name = function.__self__, function.__name__
             if isinstance(getattr(type(owner), name, None), Fused):
                 return getattr, (owner, name)
-        # By name, as functions are, if that finds it. Workers cannot import a script's names.
+        # Pickle by name, as functions are, if the name finds this object. A script's names do not
+        # count, since workers cannot import them.
         module: Any = sys.modules.get(self.__module__)
         path = self.__qualname__.split(".")
         if functools.reduce(lambda at, name: getattr(at, name, None), path, module) is self:

@@ -70,7 +70,7 @@ def _package(given: Any) -> str:
 
 
 def adopted(given: Any) -> tuple[Any, Any]:
-    """The operand with the values of `given`, and what its lazy array is `like`, or None."""
+    """The operand that holds the values of `given`, and the `like` for its lazy array, or None."""
     kind = type(given)
     if not is_array_type(kind):
         raise Unrecordable(f"a {kind.__name__} is no array")
@@ -110,7 +110,9 @@ def fact_of(x: Lazy, name: str) -> Any:
 
 
 def comparable_dtypes(a: Any, b: Any) -> tuple[Any, Any]:
-    """A lazy tensor has NumPy's dtype, which must equal PyTorch's where the two are compared."""
+    """Make two dtypes comparable. A lazy tensor reports NumPy's dtype, which must equal
+    PyTorch's.
+    """
     if "torch" not in sys.modules or not (isinstance(a, np.dtype) or isinstance(b, np.dtype)):
         return a, b
 
@@ -137,7 +139,7 @@ def with_torch_dtypes(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple
 
 
 class _Size(int):
-    """NumPy's `size`, which can also be called as a tensor's is."""
+    """An integer that serves as NumPy's `size`, and can be called like a tensor's `size()`."""
 
     lengths: tuple[int, ...]
 
@@ -238,7 +240,7 @@ def _differs(function: Any, like: Any, args: Sequence[Any], kwargs: dict[str, An
 
 
 def like_of(function: Any, arrays: list[Lazy], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """What the step's result is `like`. This raises if the step is the library's to run."""
+    """The `like` of the step's result. This raises if the library must run the step itself."""
     likes = [x.like for x in arrays if x.like is not None]
     if not likes:
         return None

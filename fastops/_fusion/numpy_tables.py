@@ -115,7 +115,9 @@ def _searchsorted(tape: Tape, a: Any, v: Any, side: str = "left") -> Any:
 
 
 def _rising(tape: Tape, given: Any) -> Any:
-    """A row of points for a binary search, which gives NumPy's answers only if they do not fall."""
+    """Check the points of a binary search, which gives NumPy's answers only if they are one row
+    that never decreases.
+    """
     points: Any = as_recorded(tape, given)
     if points.ndim != 1 or not points.shape[0]:
         raise FastopsValueError("the points must be one row")
@@ -156,7 +158,9 @@ def _is_small(shape: tuple[int, ...]) -> bool:
 
 
 def _weights(tape: Tape, given: Any) -> Any:
-    """A captured matrix stays real, so that its elements become numbers rather than arrays."""
+    """The matrix of a product. A captured one stays real, so that its elements become numbers
+    rather than arrays.
+    """
     is_known = not isinstance(given, Lazy) and type(given) in (np.ndarray, list, tuple)
     try:
         return values_of(tape, given) if is_known else as_recorded(tape, given)
@@ -166,7 +170,7 @@ def _weights(tape: Tape, given: Any) -> Any:
 
 @stands_for(operator.matmul, np.matmul)
 def _matmul(tape: Tape, first: Any, second: Any) -> Any:
-    """A product with a short vector or a small matrix, as colours are mixed, written out."""
+    """Write out a product with a short vector or a small matrix, such as one that mixes colours."""
     a, b = as_recorded(tape, first), as_recorded(tape, second)
     left, right = a.shape, b.shape
     on_right = len(right) <= 2 and _is_small(right)

@@ -39,7 +39,7 @@ _STANDARD = ("builtins", "collections", "itertools")
 _INERT_METHODS = {"init", "new", "call", "post_init", "setattr", "delattr", "init_subclass"}
 _INERT_METHODS |= {"repr", "eq", "hash", "replace", "getstate", "setstate", "annotate_func"}
 _INERT_METHODS |= {"getattribute", "reduce", "lt", "le", "gt", "ge", "ne"}
-MARK = "rewritten by fastops"  # the last constant of such code
+MARK = "rewritten by fastops"  # the last constant of rewritten code
 
 
 def is_rewritten(code: Any) -> bool:
@@ -70,7 +70,7 @@ def is_container(kind: type[Any]) -> bool:
 
 
 def expose(tape: Tape, value: Any) -> None:
-    """Built-in code is about to compare or show `value`, and all that it holds."""
+    """Tell the tape that built-in code is about to compare or show `value`, and all it holds."""
     if tape.reads:
         tape.reads.pin(value)
     found = []
@@ -88,7 +88,9 @@ def expose(tape: Tape, value: Any) -> None:
 
 
 def note_change(tape: Tape, target: Any) -> None:
-    """The function is about to change an object that is no array."""
+    """Note that the function is about to change an object that is not an array. If the object comes
+    from outside, the call gets no shortcut.
+    """
     if tape.reads and (id(target) in tape.reads.names or isinstance(target, type | ModuleType)):
         tape.has_effect()
 
@@ -160,7 +162,7 @@ def _used_key(tape: Tape, array: Any, key: Any) -> Any:
 
 
 def get_item(tape: Tape, owner: Any, key: Any, followed: _Function) -> Any:
-    """`followed(owner, name)` gives a special method that can be rewritten, or else None."""
+    """`owner[key]`. `followed(owner, name)` gives a rewritten special method, or else None."""
     if (view := usual_slice(tape, owner, key)) is not None:
         return view
     kind = type(owner)
@@ -242,7 +244,7 @@ def is_same(tape: Tape, a: Any, b: Any) -> bool:
         tape.reads.pin([x for x in (a, b) if type(x) is float])
         are_outside = id(a) in tape.reads.names and id(b) in tape.reads.names
         if are_outside and a is not b and not (is_inert(type(a)) or is_atom(type(a))):
-            tape.has_effect()  # a shortcut does not check that two arrays or lists are not one
+            tape.has_effect()  # a shortcut does not check that two arrays or lists stay distinct
     return a is b
 
 
@@ -260,7 +262,9 @@ def contains(tape: Tape, item: Any, owner: Any) -> bool:
 
 
 def tested(tape: Tape, value: Any) -> Any:
-    """Python is about to take the truth of `value`, which may also be the result of `a or b`."""
+    """The hook that runs before Python takes the truth of `value`, which may also become the result
+    of `a or b`.
+    """
     kind = type(value)
     if kind is float and tape.reads:
         tape.reads.note_arithmetic(bool, (value,), bool(value))
@@ -276,7 +280,7 @@ def shown(tape: Tape, value: Any) -> Any:
 
 
 def opened(tape: Tape, value: Any) -> Any:
-    """Python is about to take the items out of `value`, as for `**value`."""
+    """The hook that runs before Python unpacks `value`, as for `**value`."""
     return value if is_container(type(value)) else shown(tape, value)
 
 

@@ -160,7 +160,9 @@ ITERATORS = [x.__code__ for x in (_items_of_array, _items_of_iterator, _items_af
 
 
 def in_place_step(function: _Function, x: Any, y: Any) -> Any:
-    """`x += y` and its kin. Scalars, and dask's and JAX's arrays, are replaced and not changed."""
+    """Record `x += y` or the like. Scalars, and dask's and JAX's arrays, are replaced rather than
+    changed.
+    """
     like = x.like if isinstance(x, Lazy) else x
     is_array = isinstance(x, Lazy) or libraries.is_array_type(type(x))
     if not is_array or type(x) is RecordedScalar or libraries.is_immutable(like):
@@ -178,7 +180,9 @@ def _reading(function: _Function, reason: str) -> _Function:
 
 
 def _number(function: _Function, reason: str) -> _Function:
-    """A method that needs the array's only value. NumPy's error for a longer array needs none."""
+    """A method that needs the array's only value. For a longer array, NumPy's error is raised
+    without computing anything.
+    """
 
     def read(x: Lazy, *args: Any) -> Any:
         if isinstance(x, Recorded) and x.like is None and math.prod(x.shape) > 1:
@@ -327,7 +331,9 @@ def _install() -> None:
 
 
 def _described(x: Lazy) -> str:
-    """A debugger or a traceback may ask for this, so it computes nothing where it must not."""
+    """The `repr` of a lazy array. A debugger or a traceback may ask for it, so it computes values
+    only where a break is allowed.
+    """
     if recording.tape is x.tape and x.tape.can_break and not x.tape.depth:
         return run_plain(repr, (x,), {}, "the array's values become text")  # type: ignore[no-any-return]
     if all(type(part.memory.array) is np.ndarray for part in x.parts()) and not x.tape.written:

@@ -26,11 +26,12 @@ class Memory:
     """The memory of one array of the plain function, which all views of that array share."""
 
     array: Any = None  # the real array that holds this memory, or None until it is computed
-    given: Any = None  # that operand as the function's caller knows it, such as a tensor
-    node: int | None = None  # its present values; None until the graph reads `array`
-    position: int | None = None  # of `array` among the graph's operands
+    given: Any = None  # `array` as the function's caller knows it, such as a tensor
+    # The node of the present values, or None until the graph reads `array`.
+    node: int | None = None
+    position: int | None = None  # the position of `array` among the graph's operands
     order: tuple[int, ...] | None = None  # for `layouts.dense_strides`, until it is computed
-    is_written = False  # whether `node` has values that `array` has yet to get
+    is_written = False  # whether `node` has values that are not yet written to `array`
 
     def __init__(self, dtype: np.dtype[Any], shape: Shape, is_derived: bool) -> None:
         self.dtype, self.shape = dtype, shape
@@ -57,7 +58,7 @@ class Lazy(Tracer):
         def __array__(self) -> np.ndarray[Any, Any]: ...
 
     def parts(self) -> tuple[Recorded, ...]:
-        """The arrays that its values follow from."""
+        """The recorded arrays that this array's values are computed from."""
         raise NotImplementedError
 
     def values(self) -> Any:
@@ -65,12 +66,14 @@ class Lazy(Tracer):
         raise NotImplementedError
 
     def plain_type(self) -> type[Any]:
-        """Its type in the plain function, as far as that is NumPy's."""
+        """This array's type in the plain function, if that type is NumPy's."""
         return np.ndarray
 
     @property  # type: ignore[misc]
     def __class__(self) -> type[Any]:
-        """For `match`, `singledispatch`, and `isinstance` in code that is not rewritten."""
+        """Pose as the plain type to `match`, `singledispatch` and `isinstance` in code that is not
+        rewritten.
+        """
         module = str(sys._getframe(1).f_globals.get("__name__"))
         return type(self) if module.startswith("fastops.") else self.plain_type()
 
@@ -78,7 +81,7 @@ class Lazy(Tracer):
 class Recorded(Lazy):
     """An array or a NumPy scalar whose shape is known: the end of a `path` of views of `memory`."""
 
-    real_array: Any = None  # what `values` has given
+    real_array: Any = None  # the real array that this one stands for, once there is one
     is_usual = False  # whether it is known to have axes in C's order, and the machine's byte order
 
     def __init__(

@@ -20,8 +20,10 @@ _END = "the function has returned"
 
 
 def _detach_views(tape: Tape, live: list[Recorded]) -> None:
-    """Give a view memory of its own if nothing else needs its base, or if its base may not be a
-    NumPy array, of which the view could be taken afterwards.
+    """Give a view memory of its own if nothing else needs its base.
+
+    A view is also detached if its base may not be a NumPy array, since then the view could not be
+    taken after the launch.
     """
     views = [x for x in live if x.path]
     if views:
@@ -131,7 +133,8 @@ def with_real_arrays(returned: Any) -> Any:
     return Replacer(exported)(returned)
 
 
-# With `out`, and in a plan, the results are a flat list of new arrays.
+# With `out`, and in a plan, the results are a flat list of new arrays. These types remember the
+# containers that held them.
 
 
 class _Nesting(NamedTuple):
@@ -255,7 +258,9 @@ def into_out(tape: Tape, nesting: Any, results: list[Recorded], out: Any) -> Any
 
 
 def intercept(tape: Tape, nesting: Any, results: list[Recorded], out: Any) -> NoReturn:
-    """Raise the request to `plan` or `validate`. Operands that are not arguments stay fixed."""
+    """Hand the call to `plan` or `validate` by raising `Intercepted`. Operands that are not
+    arguments stay fixed.
+    """
     if not all(x.dtype.isnative for x in results) and out is None:
         raise tape.refusal("the results of a plan are in the machine's byte order")
     for x in tape.arguments:

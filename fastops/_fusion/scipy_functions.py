@@ -17,7 +17,7 @@ _MODULE = "scipy.special._ufuncs"
 
 
 def _times(logarithm: _Function) -> _Function:
-    """`x * logarithm(y)`, but 0 where `x` is 0 and `y` is a number."""
+    """`x * logarithm(y)`, but 0 where `x` is 0 and `y` is not NaN."""
     return lambda x, y: ops.where((x == 0) & ~ops.isnan(y), 0, x * logarithm(y))
 
 

@@ -28,7 +28,8 @@ from fastops._interop import autograd, tensors
 
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any], Any, Any], Any]
 
-_MAX_CONSTANT_BYTES = 1 << 20  # the most that a shortcut keeps of arrays made without arguments
+# The most bytes that a shortcut keeps of arrays that do not come from outside.
+_MAX_CONSTANT_BYTES = 1 << 20
 
 
 class _NoShortcut(Exception):  # noqa: N818 - not an error

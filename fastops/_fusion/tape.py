@@ -46,7 +46,7 @@ _MAX_OVERLAP_WORK = 1000
 
 
 class _Recording(threading.local):
-    tape: Tape | None = None  # that of the fused function which this thread is recording
+    tape: Tape | None = None  # the tape of the fused function that this thread is recording
 
 
 recording = _Recording()
@@ -79,7 +79,7 @@ def _operation_of(
 
 
 class Tape:
-    # Most calls leave these as they are.
+    # These are class-level defaults, since most calls never change them.
     depth = 0  # how many steps are being recorded, one inside another
     is_deriving = False  # whether the step that is being recorded has an argument among its inputs
     is_resident = False  # whether any operand is not a NumPy array, such as one on a device
@@ -93,7 +93,8 @@ class Tape:
     indexings = 0  # how often the function has indexed an array
     lengths: frozenset[int] = frozenset()  # the longest axis of each shape the function has read
     refused: FastopsError | None = None
-    reads: Reads | None = None  # what the call reads from outside, while a shortcut may follow
+    # What the call reads from outside, or None if it will get no shortcut.
+    reads: Reads | None = None
     log: Log | None = None  # for `explain`
 
     def __init__(self, name: str, backend: Any, strict: bool) -> None:
@@ -102,7 +103,7 @@ class Tape:
             self.is_planning = self.is_valueless = True
         self.arrays: list[weakref.ref[Recorded]] = []
         self.deferred: list[weakref.ref[Lazy]] = []  # arrays whose shapes depend on values
-        self.known: dict[int, weakref.ref[Recorded]] = {}  # by the `id` of their real arrays
+        self.known: dict[int, weakref.ref[Recorded]] = {}  # lazy arrays by their real arrays' `id`
         self.arguments: list[Recorded] = []
         self.sequences: dict[int, Any] = {}  # by `id`, the arguments that are lists of numbers
         self.planned_sequences: dict[int, Recorded] = {}  # by `id`, each list's array in a plan
@@ -138,7 +139,7 @@ class Tape:
         self.lifted.clear()
 
     def note_lengths(self) -> None:
-        """Note that the call might go otherwise for arrays of other lengths."""
+        """Note that the call might take other steps for arrays of other lengths."""
         if self.reads:
             self.reads.needs_lengths = True
 
@@ -206,7 +207,9 @@ class Tape:
         return x
 
     def add_planned(self, x: Recorded) -> None:
-        """A plan takes the array arguments in order, whether or not the function reads them."""
+        """Make `x` an operand now. A plan takes the array arguments in order, whether or not the
+        function reads them.
+        """
         with suppress(FastopsTypeError):  # the step that reads it will name its type
             self.read(x.memory)
 
@@ -304,7 +307,8 @@ class Tape:
             memory.position = len(self.graph.operands)
             self.graph.operand(memory.array)
             new, written = [x for x in new if x is not memory], [*written, memory]
-        # A dask array has no memory to write to. Its own assignment makes it stand for new values.
+        # A dask array has no memory to write to, so its new values are computed as a new array and
+        # then given to dask's own assignment.
         rebound = [x for x in written if operands.is_lazy(x.array)] if self.is_resident else []
         results = self.results_for(new + rebound, [x for x in written if x not in rebound])
         found = self.launch(results, cause, out, registry.HOST if alone else None)

@@ -25,7 +25,7 @@ class Array:
     inputs: tuple[Any, ...]
 
     def __post_init__(self) -> None:
-        # Those of this call alone, for choices that affect only speed.
+        # The shape and size in this call alone, for choices that affect only speed.
         self.concrete_shape: Shape = tuple(map(value_of, self.shape))
         self.size: int = math.prod(self.concrete_shape)
 
@@ -79,7 +79,7 @@ class Whole(Computed):
 
 
 class Reshaped(Array):
-    """A reshape of its one input that merges axes, which no index map can say."""
+    """A reshape of its one input that merges axes, which no index map can express."""
 
 
 @dataclass(eq=False, repr=False)

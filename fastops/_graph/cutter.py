@@ -43,10 +43,11 @@ _MAX_NUMBERS = 2 * MAX_ARRAYS
 # steps, it is cut anywhere.
 _LONG_KERNEL, _LONGEST_KERNEL = 200, 400
 _MAX_REDUCTIONS = 8
-# The cells into which one loop may be cut. Cells that read one array share a kernel.
+# The most cells that one loop may be cut into. The limit is higher if all the cells read one array,
+# since they then share a kernel.
 _MAX_CELLS, _MAX_CELLS_ALIKE = 9, 27
 _MAX_DEMANDS = 64
-_SMALL_WINDOW = 16  # an update of less than one element in so many is made in place
+_SMALL_WINDOW = 16  # An update of less than 1 / _SMALL_WINDOW of an array is made in place.
 
 
 @dataclass(eq=False)
@@ -144,7 +145,9 @@ class Cutter:
             self._store(array, top + 1)
 
     def _store(self, array: Array, level: int, readers: Sequence[_Demand] = ()) -> None:
-        """`readers` are the demands of the same level, which compute the array themselves."""
+        """Store an array at `level`. `readers` are the demands of that same level, which compute
+        the array themselves.
+        """
         self.levels[array] = level
         root = _Demand(level, maps.identity(array.concrete_shape), set(), is_root=True)
         if isinstance(array, Reshaped):  # its input is written to a view of it
@@ -184,7 +187,8 @@ class Cutter:
             return False
         if costs.repays_broadcast(array, computed):
             return True
-        for demand in demands:  # a much larger call must be planned again
+        # `size_class` adds a guard, so that a much larger call is planned again.
+        for demand in demands:
             for kernel in demand.kernels:
                 size_class(math.prod(kernel.root.shape), 3)
         return False

@@ -369,7 +369,9 @@ _BY_NAME: dict[str, Callable[[Step], Gradients]] = {
 
 
 def gradients_of_inputs(y: Term, g: Any, inputs: list[Any], wanted: list[bool]) -> Gradients:
-    """For a node that applies an operation. Each gradient broadcasts to its input's shape."""
+    """The gradients of the inputs of a node that applies an operation. Each broadcasts to its
+    input's shape.
+    """
     step = Step(y.graph.nodes[y.node], y, g, inputs, wanted)
     operation = step.node.operation
     if isinstance(operation, Take):

@@ -51,7 +51,7 @@ class Lowering:
         self._level, self._levels = level, levels
         self.steps: list[Step] = []
         self.operands: list[Any] = []
-        self.whole_steps: set[int] = set()  # the steps that must not be computed by two kernels
+        self.whole_steps: set[int] = set()  # The steps that must not be computed by two kernels.
         self._numbers: dict[Any, int] = {}  # each step's index in `steps`
         self._positions: dict[Any, int] = {}  # each operand's index in `operands`
         self._lowered: dict[Any, tuple[IndexMap, _Lowered]] = {}

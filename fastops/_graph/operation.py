@@ -26,9 +26,10 @@ _MAX_NODES_OF_ANY_LENGTH = 600
 
 
 class GraphOperation(Operation):
-    """Its operands are the graph's, and it returns the results that are new arrays.
+    """A graph as an operation. It takes the graph's operands, and returns the results that are new
+    arrays.
 
-    It may be given one option: a hashable function that makes its return value from their list.
+    It may be given one option: a hashable function that makes the return value from their list.
     """
 
     def __init__(self, name: str, nodes: tuple[Node, ...], results: tuple[Result, ...]) -> None:
@@ -81,12 +82,15 @@ class GraphOperation(Operation):
 
 
 class _IndexCheck:
-    """Checks the indices of a graph's look-ups on the host, by a graph that finds the farthest."""
+    """Checks the indices of a graph's look-ups on the host, by running a second graph that finds
+    the farthest index of each.
+    """
 
     def __init__(self, operation: GraphOperation, lookups: list[Node], count: int) -> None:
         self._count = count  # the number of operands; derived numbers may follow them in a call
         self._names = [node.name for node in lookups]
-        # That graph needs no check itself. Its look-ups clamp, and the earliest error is raised.
+        # The second graph needs no check itself: its look-ups clamp, and the error of the earliest
+        # look-up is raised.
         nodes = [
             node._replace(operation=take.TAKE_UNCHECKED) if node.operation is take.TAKE else node
             for node in operation.nodes

@@ -22,7 +22,9 @@ class Part(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """A map reads several parts. Along its `axis` they meet at `edges`, which rise."""
+    """The result of `locate` if a map reads several parts. They meet along the map's `axis`, at
+    `edges` in increasing order.
+    """
 
     axis: int
     edges: list[int]
@@ -61,7 +63,9 @@ class Patchwork(Array):
 
 @dataclass(eq=False, repr=False)
 class Joined(Patchwork):
-    """Its inputs, none of them empty, end to end along `axis`. They have these `lengths` there."""
+    """The concatenation of its inputs along `axis`, where they have these `lengths`. No input is
+    empty.
+    """
 
     axis: int
     lengths: list[int]

@@ -23,8 +23,8 @@ from fastops._trace.trace import Derived, Source, Traced, plain_axes
 
 @dataclass(frozen=True, eq=False)
 class Coded(Derived):
-    """An array of shape `shape_from(shape of extent)`, whose codes run along the negative
-    `axis`.
+    """An array that is packed or unpacked. Its codes run along `axis`, which is negative, and
+    `shape_from` gives its shape from that of `extent`.
     """
 
     depth: int

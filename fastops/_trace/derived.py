@@ -27,7 +27,7 @@ Length = int | tuple[Extent, int]
 
 
 class Position(NamedTuple):
-    """The origin of each element's index along one axis."""
+    """The `origin` of a `Source` that gives each element's index along one axis."""
 
     extent: Extent
     axis: int
@@ -35,9 +35,10 @@ class Position(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Reduced(Derived):
-    """`axes` maps each axis that is reduced to the length of its blocks, or to None for all of it.
+    """The result of a reduction.
 
-    An axis that has blocks always stays, and its last block may be short.
+    `axes` maps each reduced axis to the length of its blocks, or to None for the whole axis. An
+    axis that has blocks always stays, and its last block may be short.
     """
 
     depth: int  # the longest chain of reductions that comes before this one

@@ -34,7 +34,8 @@ def entries(table: Traced, indices: Traced) -> Value:
     stored = table if table.origin is not None else reshaped(table, [-1])
     ((source, port),) = inputs_of(stored.value)
     whole, index = read(Port(port.lane, "table"), Source(source.origin, table=True)), indices.value
-    if port.lane == index.lane == U8:  # such a table is padded, so this needs no clamp
+    # A table of bytes that is indexed by bytes is padded, so the index needs no clamp.
+    if port.lane == index.lane == U8:
         found = either("pick", look_up(whole, index), look_up(whole, index.to(I32)))
     else:
         found = look_up(whole, _position(indices, length_of(table)))

@@ -113,7 +113,7 @@ class Trace:
         return Traced(self, format, value, frozenset([origin]), ndim, operand)
 
     def constant(self, scalar: Any) -> Traced:
-        """A NumPy scalar that is compiled in. Its origin serves the checks of values."""
+        """A NumPy scalar that is compiled in. Its `origin` lets the checks of values read it."""
         array = np.asarray(scalar)
         format = format_of(array.dtype)
         raw = const(array.view(f"u{array.itemsize}").item(), stored_lane(format))
@@ -294,7 +294,9 @@ def float32_bits(number: float) -> int:
 
 
 def _odd_float32_bits(number: float) -> int:
-    """Round to the neighbour with an odd code, so that a second rounding acts like the first."""
+    """The number as float32 bits, rounded to odd if it is inexact. Rounding that to a narrower
+    format gives the same result as rounding the number once.
+    """
     bits = float32_bits(number)
     (near,) = struct.unpack("<f", bits.to_bytes(4, "little"))
     if near == number or bits & 1 or math.isnan(near):
