@@ -36,7 +36,7 @@ class AutoLaunch(Launch):
         host: Backend,
         launch_for: Callable[[Request], tuple[Launch, Sizes]],
     ) -> None:
-        # This call adds the guard that keeps other classes of sizes out.
+        # `size_class` adds the guard that limits this launch to calls of a similar size.
         size_class(schedule.traffic, 3)
         reason = "host arrays: the CPU has not been slower than the trip to a GPU"
         super().__init__(schedule, formulas, {}, host, reason)

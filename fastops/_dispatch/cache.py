@@ -49,8 +49,9 @@ def _with_layouts(key: Key, operands: Sequence[Any]) -> Key:
 
 
 class LaunchCache:
-    """The launches by key. There is no lock: each step is atomic, and a lost entry costs
-    only time.
+    """The launches by key.
+
+    There is no lock: each step is atomic, and a lost entry costs only time.
     """
 
     def __init__(self, limit: int) -> None:

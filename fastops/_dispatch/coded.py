@@ -45,7 +45,9 @@ def in_structs(view: View, port: Port, axis: int = -1) -> View:
 
 
 def without_gaps(schedule: Schedule, view: View, port: Port) -> View:
-    """A kernel reads a struct whole, so bytes that lie apart are first copied together."""
+    """The view as `port` reads it. A kernel reads a struct whole, so bytes that lie apart are first
+    copied together.
+    """
     if port.role == "struct" and has_gaps(view):
         copy = schedule.temporary(view.dtype, view.shape)
         schedule.map(copy_of_bytes(), view.shape, [view, copy])
@@ -175,8 +177,8 @@ class _Packing:
         return readings if len(readings) == len(found) else None
 
     def _store(self, number: int, term: Term) -> None:
-        """Store a term with the packer's axis innermost, without the axes that it does not vary
-        along.
+        """Store a term in a temporary, with the packer's axis innermost. Other axes that the term
+        does not vary along get length 1.
         """
         program, rank = _storing(self._x, term, term.value), len(self._shape)
         shape, order = self._shape, None

@@ -100,7 +100,9 @@ def seeded_for_pytorch(
 
 
 def as_given(out: Any, result: Any) -> Any:
-    """Hand back the caller's own `out` objects, not their adopted views, and tell PyTorch."""
+    """Mark the `out` arrays as written for PyTorch, and return the caller's own objects in place of
+    their adopted views.
+    """
     for array in out if isinstance(out, tuple) else (out,):
         mark_written(array)
     if not isinstance(out, tuple):

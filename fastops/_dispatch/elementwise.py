@@ -107,7 +107,9 @@ def lift(trace: Trace, given: Any) -> Traced | Scalar | None:
 
 
 class Elementwise(Operation):
-    """`rule(*operands, *options)` gives the traced result. Operands past `required` may be None."""
+    """An operation that `rule(*operands, *options)` defines on traced values. Operands after the
+    first `required` may be None.
+    """
 
     def __init__(self, name: str, rule: Callable[..., Any], required: int = 1) -> None:
         super().__init__(name)

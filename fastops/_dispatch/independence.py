@@ -22,8 +22,8 @@ def is_independent(
     cut: set[Hashable] = set(arguments)
 
     def follows(value: Value, extent: Extent) -> bool:
-        """Whether the cut arrays span the value's leading axes, and no other array varies
-        on them.
+        """Whether the cut arrays span the value's leading axes, and no other array varies along
+        those axes.
         """
         rank = len(sources.shape_of(extent))
         leading = plain_axes(rank)[:count] if cut & extent else ()

@@ -42,7 +42,7 @@ from fastops._trace.trace import Derived, Traced, plain_axes
 
 
 class _Output(NamedTuple):
-    value: Value  # as it is stored
+    value: Value  # the value in the form in which it is stored
     view: View
 
 
@@ -333,7 +333,7 @@ class _Scheduler:
         self._stored.update(arrays)
 
     def _reduce_apart(self, group: Sequence[Reduced]) -> None:
-        """Reduce in as many passes as it takes, with no other reduction in them."""
+        """Compute these reductions in loops of their own, in as many passes as they need."""
         self._moved.update(range(len(self._schedule.arguments)))
         group = tuple(x for x in group if x not in self._stored)
         shape = self._sources.shape_of(group[0].extent)
@@ -368,8 +368,8 @@ class _Scheduler:
     def _place_terms(
         self, group: Sequence[Reduced], shape: Shape, ordered: bool
     ) -> tuple[Space, tuple[int, ...]] | None:
-        """The space and the steps of the first pass's terms, or None if they must be stored
-        first.
+        """Place the terms of the first pass, and return the space and their steps. The result is
+        None if the terms must be stored first.
         """
         excluded: set[Derived] = {*self._reductions}
         while True:

@@ -139,7 +139,7 @@ def adopt_values(given: Any, linked: bool = False) -> Any:
         kind = FastopsValueError if isinstance(error, ValueError) else FastopsTypeError
         raise kind(f"NumPy makes no array of this {type(given).__name__}: {error}") from None
     if array is not given:
-        check_meaning(array)  # a netCDF variable, for one, gives a masked array
+        check_meaning(array)  # a netCDF variable, for example, gives a masked array
     return np.asarray(array)
 
 

@@ -53,8 +53,8 @@ class Operation:
         return given
 
     def only(self, results: Sequence[int], args: Arguments) -> tuple[Operation, Arguments]:
-        """The call that gives only these results. The arguments that it does not read
-        become None.
+        """The call that gives only these results. Any argument that this new call does not read
+        becomes None.
         """
         return self, args
 

@@ -15,7 +15,8 @@ from fastops._ir.reductions import lead_port, runs_across
 # A row is cut into runs, whose totals are reduced in turn, if the rows alone are too few to keep
 # a machine busy. A run's length is a power of two, so that a sum pairs the same elements.
 _RUN, _ENOUGH_ROWS, _LONGEST_ROW = 8192, 256, 1 << 30
-# Rows that lie side by side share vectors, so it takes many more of them.
+# The thresholds for rows that lie side by side. Such rows share vectors, so many more of them are
+# needed to keep a machine busy.
 _RUN_ACROSS, _ENOUGH_ROWS_ACROSS, _SMALL_ACROSS = 128, 1 << 19, 1 << 14
 # Below `_LARGE_ACROSS` elements, runs are short, since long ones would leave a GPU underused.
 _SHORT_RUN_ACROSS, _LARGE_ACROSS = 32, 1 << 23
@@ -43,8 +44,8 @@ def _lead(views: Sequence[View]) -> int:
 
 
 def _merged(axes: list[_Axis], ports: int, lead: int, ordered: bool = False) -> list[_Axis]:
-    """Merge axes into as few as possible, but at least one. Unless `ordered`, sort them by
-    `lead`.
+    """Merge axes into as few as possible, but at least one. Unless `ordered`, sort them first by
+    the strides of the view `lead`.
     """
     axes = [axis for axis in axes if axis[0] > 1]
     if not ordered:

@@ -64,10 +64,12 @@ class Step(NamedTuple):
 
 
 def finest(axes: Iterable[Axis]) -> list[Axis]:
+    """These axes, with each one that has been cut replaced by its smallest parts."""
     return [part for axis in axes for part in (finest(axis.parts) if axis.parts else [axis])]
 
 
 def flat(placement: Placement) -> list[Axis]:
+    """All the loop's axes in a placement, as one list of their smallest parts."""
     return finest(axis for axes in placement for axis in axes)
 
 
@@ -210,7 +212,7 @@ class Space:
             return None
         used, count = flat(placement), math.prod(lengths)
         row = [axis for axis in finest(self._axes) if axis not in used]
-        if not self.fused and not row:  # the loop's results have no row, so it gets one
+        if not self.fused and not row:  # the loop's results have no row axis, so the loop gains one
             row = [Axis(count)] if count > 1 else []
             self._axes += row
         if (self.fused and row != self.row) or size_of(row) != count:

@@ -102,8 +102,8 @@ class Schedule:
         return sum(loop.traffic for loop in self.loops)
 
     def footprints(self) -> list[Footprint]:
-        """The byte ranges to check for overlap at each call. Empty if the call writes only new
-        arrays.
+        """The byte ranges to check for overlap at each call. The list is empty if the call writes
+        only to new arrays.
         """
         if self.outs is None and not self.written:
             return []

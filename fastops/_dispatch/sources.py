@@ -18,10 +18,13 @@ from fastops._trace.swept import Swept
 from fastops._trace.tables import Length
 from fastops._trace.trace import Derived, Extent, HostValue, Source, plain_axes
 
-_BYTE = np.dtype(np.uint8)  # a counter's "bytes" are its numbers
+# A counter is a view of bytes, whose offsets are the numbers that it counts.
+_BYTE = np.dtype(np.uint8)
 
 
 class Sources:
+    """The views and shapes, in one call, of the arrays that a trace reads."""
+
     def __init__(self, schedule: Schedule, arguments: Arguments) -> None:
         self.schedule, self._arguments = schedule, arguments
         self._views: dict[Hashable, View] = {}
@@ -30,8 +33,8 @@ class Sources:
         self.homes: dict[Derived, View] = {}  # where derived arrays are stored, if they are
 
     def view(self, origin: Any) -> View:
-        """An origin's view. A derived array without a home has a temporary's layout, but no
-        slot.
+        """An origin's view. For a derived array without a home, the view has a temporary's layout
+        but no slot.
         """
         if origin not in self._views:
             self._views[origin] = self._new_view(origin)

@@ -36,7 +36,8 @@ from fastops._trace.trace import plain_axes
 
 # Rows are cut into runs if they are too few to keep a machine busy. That takes a second pass.
 _RUN, _ENOUGH_ROWS = 16384, 256
-# Rows that lie side by side share vectors, so it takes more of them.
+# The thresholds for rows that lie side by side. Such rows share vectors, so more of them are needed
+# to keep a machine busy.
 _RUN_ACROSS, _ENOUGH_ROWS_ACROSS = 256, 2048
 # With fewer elements than this, one pass is quicker than sharing the rows out in runs.
 _LEAST_SHARED = 1 << 17
@@ -85,7 +86,9 @@ def _blocks_in_gap(window: int) -> int:
 
 
 def window_period(window: int) -> int:
-    """How far a row may be shifted for each window to be added up in the same order."""
+    """The period of a window's order of additions: shifting a row by a multiple of it leaves that
+    order the same.
+    """
     return BLOCK * window_period(blocks) if (blocks := _blocks_in_gap(window)) else BLOCK
 
 
@@ -129,7 +132,7 @@ class SweepPlanner:
         self._order = [*kept, *x.axes]
 
     def fill(self, targets: Sequence[View]) -> None:
-        """The targets have one array for each output."""
+        """Add the loops that fill `targets`, which has one array for each output."""
         x, rank = self._x, len(self._shape)
         inputs = [source for v in (*self._terms, *self._outputs) for source, _ in inputs_of(v)]
         views: dict[Any, View] = {_Number(i): _number(n) for i, n in enumerate(x.numbers)}
@@ -158,7 +161,9 @@ class SweepPlanner:
         return tuple(outputs)
 
     def _program(self, kind: Kind, rows: _Rows, run: int, carries: bool, last: bool) -> Sweep:
-        """Only the `last` loop gives the outputs. The others store their states."""
+        """The program of one loop. Only the `last` loop gives the outputs, and the others store
+        their states.
+        """
         x, key = self._x, (kind, rows.terms, run, carries, self._outputs if last else None)
         if key not in x.programs:
             monoid = x.monoid if rows.terms else x.monoid.of_states()

@@ -93,6 +93,7 @@ def _module_of(function: FunctionType) -> str:
 
 
 def _is_followed(function: Any) -> bool:
+    """Whether this is a Python function whose code is rewritten when it is called."""
     if type(function) is not FunctionType:
         return False
     module = _module_of(function)
@@ -113,6 +114,7 @@ def special_method(tape: Tape, owner: Any, name: str) -> Any:
 
 
 def _opaque(tape: Tape, callee: Any, is_library: bool, /, *args: Any, **kwargs: Any) -> Any:
+    """Call code that is not rewritten, on real arrays."""
     tape.has_effect()
     given, kwargs = list(map(tape.use, args)), {name: tape.use(x) for name, x in kwargs.items()}
     is_function = isinstance(callee, FunctionType | type | np.ufunc)

@@ -72,6 +72,8 @@ def _full_like(
 
 
 def _maker(value: int) -> Rule:
+    """The rule of a function like `np.zeros`, which fills a shape with `value`."""
+
     def make(tape: Tape, shape: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
         return _full(tape, shape, value, np.dtype(dtype), *args, **kwargs)
 
@@ -79,6 +81,7 @@ def _maker(value: int) -> Rule:
 
 
 def _imitator(value: int) -> Rule:
+    """The rule of a function like `np.zeros_like`, which fills with `value`."""
     return Rule(
         lambda tape, a, *args, **more: _full_like(tape, a, value, *args, **more), Gives.MOVED
     )

@@ -48,6 +48,7 @@ def is_rewritten(code: Any) -> bool:
 
 @cached_by_type
 def is_inert(kind: type[Any]) -> bool:
+    """Whether the type has no special methods beyond those in `_INERT_METHODS`."""
     if kind in (FunctionType, BuiltinFunctionType, MethodType, ModuleType, partial):
         return True
     special = (
@@ -274,6 +275,7 @@ def tested(tape: Tape, value: Any) -> Any:
 
 
 def shown(tape: Tape, value: Any) -> Any:
+    """The hook that runs before Python formats, compares or otherwise reads `value`."""
     value = tape.use(value)
     expose(tape, value)
     return value
@@ -321,6 +323,7 @@ class _Manager:
 
 
 def entered(tape: Tape, manager: Any) -> Any:
+    """The context manager that a `with` statement uses in place of `manager`."""
     kind = type(manager)
     if kind is np.errstate or not hasattr(kind, "__exit__"):
         return manager

@@ -125,6 +125,7 @@ def abandon(tape: Tape) -> None:
 
 
 def _survivors(tape: Tape) -> list[Lazy]:
+    """The lazy arrays that something still refers to."""
     references: list[Any] = [*tape.arrays, *tape.deferred]
     return [x for reference in references if (x := reference()) is not None]
 

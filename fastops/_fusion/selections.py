@@ -30,6 +30,8 @@ def snapshot(x: Recorded) -> Recorded:
 
 
 class _Deferred(Lazy):
+    """A lazy array whose length depends on the values of `mask`."""
+
     mask: Recorded
     _values: Any = None
 

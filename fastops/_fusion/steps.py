@@ -70,6 +70,8 @@ def attribute(name: str) -> libraries.Property:
 
 
 def stands_for(*functions: Any, gives: Gives = Gives.NEW) -> Callable[[_Handler], _Handler]:
+    """Register the decorated handler as the rule for these functions."""
+
     def enter(handler: _Handler) -> _Handler:
         RULES.update(dict.fromkeys(functions, Rule(handler, gives)))
         return handler

@@ -52,6 +52,8 @@ def _cut_at(map: IndexMap, source_axis: int, edges: list[int]) -> Cut | None:
 
 
 class Patchwork(Array):
+    """An array that is put together from parts: a join or an update."""
+
     def locate(self, map: IndexMap) -> Part | Cut | None:
         """The part that a map reads, or how to cut the map so that it reads fewer."""
         raise NotImplementedError

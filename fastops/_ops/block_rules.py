@@ -58,7 +58,9 @@ def parts_along(codec: Codec, shape: Shape, axis: int) -> list[Part]:
 
 
 class Form(NamedTuple):
-    """What a `BlockQuantized`'s shape needs beyond its data's shape, so one launch serves all."""
+    """What the data's shape does not tell about a `BlockQuantized`. It holds no lengths, so that
+    one launch serves all shapes.
+    """
 
     format: str
     axis: int
@@ -178,7 +180,8 @@ def round_trip_rule(*arguments: Any) -> Traced:
     format = result.format
     if format.max_exponent >= FLOAT32.max_exponent:
         return result
-    # The level nearest to a large element may lie just past the range of its type, as past 65,504.
+    # The level nearest to a large element may lie just beyond the range of the element's type, such
+    # as float16's 65,504, so the result saturates.
     return combine(format, encode(decode(result.value, format), format, saturate=True), result)
 
 

@@ -56,7 +56,7 @@ def signbit(operands: Sequence[Operand], dtype: Format | None) -> Traced:
 
 
 def copysign(operands: Sequence[Operand], dtype: Format | None) -> Traced:
-    """In float32 and float64 a NaN takes the sign too."""
+    """The rule of `copysign`. In float32 and float64, a NaN takes the sign too."""
     format = _float_format(operands, dtype)
     a, b = (lanes_of(x, format) for x in operands)
     if format.bits < 32:
@@ -81,7 +81,8 @@ def ldexp(operands: Sequence[Operand], dtype: Format | None) -> Traced:
             f"the exponent must fit int64, and cannot be {promote([n])}; cast it"
         )
     if isinstance(x, Scalar) and x.kind is int and isinstance(n, Traced) and n.format is not BOOL:
-        format = _float_format([x], dtype or FLOAT16)  # as in NumPy, whose first loop fits
+        # NumPy takes its first ufunc loop that fits, which is float16's.
+        format = _float_format([x], dtype or FLOAT16)
     else:
         format = _float_format([x], dtype)
     if isinstance(n, Scalar):
@@ -96,7 +97,7 @@ def _next(a: Value, b: Value, format: Format) -> Value:
     stepped = float_parts.nextafter(a, b)
     if format.bits >= 32:
         return finish(stepped, format)
-    # From float32's next value, a directed rounding goes on to the format's.
+    # Rounding float32's next value in the same direction gives the narrow format's next value.
     up, down = (from_float(stepped, format, False, Rounding(mode)) for mode in ("ceil", "floor"))
     return select(b > a, up, down)
 

@@ -22,7 +22,9 @@ def over_groups(
 
 
 def reaches(x: Traced, grouping: Grouping, symmetric: bool) -> list[Traced]:
-    """Each group's largest finite magnitude or, unless `symmetric`, its reach on each side of 0."""
+    """Each group's *reach*: its largest finite magnitude or, unless `symmetric`, the largest on
+    each side of 0.
+    """
     format = FLOAT64 if x.format is FLOAT64 else FLOAT32
 
     def largest(ranking: reductions.Ranking) -> Traced:

@@ -115,7 +115,9 @@ class Over:
     def product(
         self, found: Accumulation, finish: Callable[[State], Value], format: Format
     ) -> Traced:
-        """Multiply the terms and apply `finish`. Reducers only add or take maxima, so it sweeps."""
+        """Multiply the terms and apply `finish`. This is a sweep, since reducers only add or take
+        maxima.
+        """
         terms = scan_rules.only_where(found, self.wanted).terms
         if not self.axes:
             return combine(format, finish(terms), self.x)

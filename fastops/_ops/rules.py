@@ -50,8 +50,8 @@ def _rounded_in_range(number: float, format: Format) -> float:
 
 
 def float_number(x: Scalar, format: Format, of: Callable[[Any], float] = lambda x: x) -> Value:
-    """A Python number as an operand of arrays of a float format, in that format's computing
-    lane.
+    """A Python number as an operand beside arrays of a float format, in the lane that the format
+    computes in.
     """
     if format is FLOAT64:
         return x.bits(F64, lambda number: float64_bits(of(number)))

@@ -24,9 +24,11 @@ def _both(*factors: float) -> _Factors:
 
 
 def _rounds(target: Format, symmetric: bool) -> list[_Factors]:
-    """The first round scales the group's range, and the second the winner of the first."""
+    """The factors to try in each round. The first round scales the group's range, and the second
+    scales the first round's winner.
+    """
     if target.is_float:
-        # A float type gains little by clipping, but its levels may fit better further down.
+        # A float type gains little by clipping, but a larger scale may fit its levels better.
         step = 2.0 ** -(min(target.fraction, 3) + 2)
         few = target.bits >= 8
         return [_both(*(1 + step * k for k in ((1, 2, 3) if few else (-1, 1, 2, 3, 4, 6))))]
@@ -45,7 +47,7 @@ class _Best(NamedTuple):
     error: Value
     scale: Value
     zero: Value
-    above: Value  # the factors that gave these
+    above: Value  # the factors that gave this scale and zero point
     below: Value
 
 

@@ -15,7 +15,7 @@ from fastops._ops.options import flag
 from fastops._ops.rules import convert, lanes_of
 from fastops._trace.trace import Traced, combine
 
-MOST_SATURATED = 1 << 32  # terms of 32 bits or more that are summed exactly
+MOST_SATURATED = 1 << 32  # The most terms of 32 bits or more that a saturated sum adds exactly.
 
 
 class Accumulation(NamedTuple):

@@ -109,7 +109,7 @@ def _merged(result: Traced, mask: Operand | None, old: Traced | None = None) -> 
     if mask is None or (isinstance(mask, Traced) and mask.format is not BOOL):
         shown = mask if mask is None else mask.format
         raise FastopsTypeError(f"where must be a bool mask, not {shown}; compare it with 0")
-    if old is None or old.format is not result.format:  # such an `out` is refused later
+    if old is None or old.format is not result.format:  # an `out` of another type is refused later
         zero = cast(const(False, MASK), BOOL, result.format)
         return combine(result.format, select(truth(mask), result.value, zero), result, mask)
     return combine(result.format, select(truth(mask), result.value, old.value), result, mask, old)
