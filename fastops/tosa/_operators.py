@@ -203,7 +203,9 @@ def _rescale(
     input_unsigned: bool,
     output_unsigned: bool,
 ) -> Step:
-    modes = ["SINGLE_ROUND", "INEXACT_ROUND"] + ["DOUBLE_ROUND"] * scale32
+    modes = ["SINGLE_ROUND", "INEXACT_ROUND"]
+    if scale32:
+        modes.append("DOUBLE_ROUND")
     require(
         rounding_mode in modes,
         f"rounding_mode is {rounding_mode or 'unknown'}, but with scale32={scale32} must be"
