@@ -106,6 +106,10 @@ def _distinct(given: Any, seen: set[int]) -> Any:
 def lazy_arguments(
     tape: Tape, args: tuple[Any, ...], kwargs: dict[str, Any], is_inner: bool = False
 ) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments to pass to the function, with lazy arrays in place of real ones.
+
+    `is_inner` means that the caller is another fused function, which records on the same tape.
+    """
     if tape.is_planning and not is_inner:
         args, kwargs = _distinct((args, kwargs), set())
     for given in (*args, *kwargs.values()):

@@ -45,7 +45,7 @@ class _Shortcuts:
 class Fused:
     """A fused function. Call it as the plain one, with `out` and `backend` as further keywords."""
 
-    _dispatched = True
+    _dispatched = True  # marks a function of fastops, which `plan` and `validate` accept
     _instance: tuple[Any, ...] = ()  # the instance, if this is a bound method
     __name__: str
     __qualname__: str

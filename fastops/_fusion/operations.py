@@ -190,7 +190,10 @@ def get_item(tape: Tape, owner: Any, key: Any, followed: _Function) -> Any:
 
 
 def stored(value: Any) -> Any:
-    """What to store for `value`: its real array if it has one, to leave little to replace."""
+    """What to store for `value`: the real array that it stands for, where that is possible.
+
+    Each lazy array that is stored must be found and replaced by a real one when the call ends.
+    """
     if not isinstance(value, Recorded) or value.path or value.successor is not None:
         return value
     is_lifted = value.real_array is not None and value.real_array is value.memory.given

@@ -1,6 +1,7 @@
 """The statistics of a moving window. Each skips NaN, and needs `min_count` other elements.
 
-Sums are kept in float64 whatever the elements are, since a block is added up in sequence.
+Sums are kept in float64 whatever the elements are. The sweep cuts a row into blocks and adds each
+block's elements one after another, so rounding errors would build up in a narrower type.
 """
 
 import math

@@ -17,7 +17,9 @@ from fastops._ir.reductions import runs_across
 from fastops._ir.sizes import ceil_div
 from fastops._ir.values import U64
 
-_LEVELS = (5, 8, 32)  # the depths of a sum's tree of turns that kernels are built for
+# A team reads a long row in parts, called turns, and adds their sums in a binary tree. Kernels are
+# built for trees of these depths.
+_LEVELS = (5, 8, 32)
 _WARP = 32
 # A team that holds its row has the least of these numbers of warps that covers the row, since a
 # warp without elements still takes up registers.
@@ -45,7 +47,8 @@ def default_row_tuning(loop: Loop, device: Device) -> Tuning:
     program, length, varying = loop.program, loop.shape[-1], _varying(loop)
     if device.is_cpu:
         return Tuning(16, 1, 1 if length >= 1024 else min(64, device.max_local))
-    if program.group > 1:  # a vector shares the work on its block's scales
+    if program.group > 1:
+        # In a block format, the lanes of a wide vector share the work of reading a block's scales.
         team = _power_of_two(ceil_div(length, 32), 256)
         return Tuning(16, _power_of_two(length // 16, 2), min(max(team, 128), device.max_local))
     # A GPU moves up to 16 bytes a work-item in one instruction, and only reads may take two.
@@ -67,7 +70,8 @@ def default_row_tuning(loop: Loop, device: Device) -> Tuning:
         # cache at once.
         items, largest = 2, _LARGEST_TEAM
     elif not writes and any(x.lane == U64 for x in program.reductions):
-        # An index takes long to total over a team, so a small team reads the row again instead.
+        # A 64-bit reduction, such as the index of argmax, is slow to combine across a team. So the
+        # team is small, and reads the row again for each pass instead of holding it in registers.
         team = _power_of_two(length // (8 * width), _LARGEST_TEAM)
         return Tuning(width, 1, min(max(team, 64), device.max_local))
     else:

@@ -49,7 +49,8 @@ class Checkpoint:
     index: tuple[str, Json] | None = None  # its file's name, and its contents
     shards: dict[Path, Metadata] = field(default_factory=dict)
     tensors: dict[str, Tensor] = field(default_factory=dict)
-    # The files of a folder that exists only as a view of something else, by name.
+    # When a GGUF file is presented as a model folder, this holds the text of each tokenizer file
+    # that was made from its metadata, by file name. Those files are not on disk.
     generated: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # about what was not read or carried over
 

@@ -25,7 +25,8 @@ _LEFT = {
 _WITH_CONV1D = ("gpt2", "openai-gpt", "imagegpt", "decision_transformer")
 _CONV1D = "Conv1D, which the loaders take only as floats"
 _PROJECTION = re.compile(r"proj|fc|dense|lin|query|key|value|\.w[\w]?$")
-# Where the facts lack a layer, it is taken for a linear one only under one of these names.
+# A layer that `_architectures/facts.json` does not describe counts as a linear layer only if it
+# has one of these names.
 _USUAL = re.compile(
     r"\.((q|k|v|o|qkv|out|gate|up|down|gate_up|q_a|q_b|kv_b)_proj|kv_a_proj_with_mqa|fc[12]"
     r"|w[123]|query|key|value|dense|query_key_value|dense_h_to_4h|dense_4h_to_h)$"

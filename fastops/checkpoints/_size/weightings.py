@@ -45,7 +45,8 @@ def _cost_of_head(checkpoint: Checkpoint, head: Tensor) -> float:
     if norm is None or not (squares := np.square(norm.read_all(), dtype=np.float64)).any():
         return _COSTS[_HEAD]
     energy = squares.size * (squares * squares).sum() / squares.sum()
-    # The divergence is half the variance of the logits' errors, and this overstates it twofold.
+    # The divergence is half the variance of the logits' errors. `energy * mean_square(head)` is
+    # about twice that variance, so it is divided by 4.
     cost = float(energy * mean_square(head) / 4)
     return max(cost, _COSTS[_HEAD]) if math.isfinite(cost) else _COSTS[_HEAD]
 
