@@ -1,4 +1,8 @@
-"""Affine quantization, on float32 or float64 lanes."""
+"""Affine quantization, on float32 or float64 lanes.
+
+A `reach` is the range of a group's finite values. It holds either their largest magnitude, or how
+far they extend above zero and how far below it.
+"""
 
 import math
 
@@ -85,7 +89,7 @@ def overflows(parameters: Parameters, reach: list[Value], source: Format, target
 def affine_parameters(
     reach: list[Value], source: Format, target: Format, stored: Format | None
 ) -> Parameters:
-    """The scale and zero point that cover the largest of `reductions.reaches`.
+    """The scale and zero point that cover the range `reach`.
 
     The scale is positive, and is made smaller where it `overflows`.
     """

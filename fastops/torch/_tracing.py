@@ -62,7 +62,8 @@ def _outcome(
         types = call.result_types()
     backward, saved = "none", [False] * len(tensors)
     if torch.is_grad_enabled() and any(torch.func.debug_unwrap(x).requires_grad for x in tensors):
-        # A fused function may take other steps at another call, so it always leaves a token.
+        # A token is a small tensor by which the backward pass finds the recorded call. A fused
+        # function, whose key has a dot, always needs one: its steps may differ from call to call.
         is_fixed = "." not in key and _passes_gradient_on(recording, len(tensors))
         backward = "same" if is_fixed else "token"
         reads = call.reads_again([tensors[i].is_floating_point() for i in inputs])

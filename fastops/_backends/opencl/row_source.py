@@ -15,7 +15,9 @@ _WARP = 32
 
 
 class _RowOperand(Operand):
-    """A port's part, which is found by its row's position and its index along that row."""
+    """The C that moves one part of a port. A part is one of the vectors that a work-item takes at
+    a time, and is found by its row's position and its index along that row.
+    """
 
     def __init__(
         self, index: int, program: Program, variant: Variant, rows: Rows, part: int, device: Device

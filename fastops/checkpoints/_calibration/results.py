@@ -9,7 +9,8 @@ from fastops.checkpoints._containers.tensor import Array
 class Sensitivity(NamedTuple):
     """Errors `e` in matrix `m` of a tensor add about `outputs[m] @ e**2 @ inputs[m] / 2` to the KL.
 
-    The errors are those of rounding to the nearest; what feedback will gain is allowed for.
+    `e` holds the errors of plain rounding to the nearest. The estimate is already scaled down by
+    the share of the cost that rounding with error feedback is expected to remove.
     """
 
     inputs: Array  # matrices by inputs

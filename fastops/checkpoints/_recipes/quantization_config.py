@@ -65,8 +65,9 @@ def _groups(model: Model, names: dict[str, set[str]], fp8_first: bool) -> list[J
         heads = {name for name in names[main] if name.endswith("lm_head")}
         groups[main] = ["Linear", *by_name(main, heads)]
     groups |= {key: by_name(key, names[key]) for key in names if key != main}
-    # transformers decodes all that it rearranges by the first group whose patterns mention
-    # experts. Under a packed scheme, that step drops the tensors that were left as floats.
+    # transformers rearranges some tensors as it loads them, and decodes all of those with the
+    # scheme of the first group whose patterns mention experts. If that scheme is a packed one, it
+    # drops the ones that were left as floats. So `fp8_first` makes that group an fp8 one.
     if fp8_first:
         fp8 = schemes.group_config(schemes.layout_of("fp8", np.dtype("f4"), 0, False), False)
         targets = groups.pop(key := json.dumps(fp8), [])

@@ -82,7 +82,8 @@ class SweepKernel:
         raise NotImplementedError
 
     def _place(self, port: int, where: Where) -> Place:
-        # A port with one element for each run is indexed by run, so its elements have no groups.
+        # A sweep cuts a long row into runs. For a port with one element for each run, `where`
+        # already counts runs, so the port's group is set to 1.
         frame, own = self.frame, self.sweep.ports[port]._replace(group=1)
         # A constant address lets LLVM hoist the load out of every loop.
         if port in self.variant.fixed:
