@@ -37,7 +37,8 @@ class Request(NamedTuple):
     outs: tuple[Any, ...] | None
     backend: Backend | None
     settings: Settings
-    scalars: frozenset[int] = frozenset()  # the array arguments that a plan fixes
+    # The indexes of the array arguments whose values `plan` keeps. A call of the plan omits them.
+    scalars: frozenset[int] = frozenset()
 
     @property
     def backend_name(self) -> Backend:

@@ -93,6 +93,7 @@ def window_period(window: int) -> int:
 
 
 def _number(number: int) -> View:
+    """The view that passes `number` to a kernel through a "counter" port, which reads offsets."""
     return View(np.dtype(np.uint8), (), (), offset=number)
 
 

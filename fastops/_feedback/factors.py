@@ -3,6 +3,9 @@
 An error `e` in a row of weights costs `e @ moments @ e`. With `moments = C @ C.T` for an upper
 triangular `C`, that is the squared length of `e @ C`, whose entry j depends only on the errors in
 columns up to j. So each column can be rounded toward the value that makes its own entry zero.
+
+Some formats round several neighbouring columns at once. Such a run of `together` columns is called
+a vector here.
 """
 
 import numpy as np

@@ -117,7 +117,8 @@ def quantize_with_feedback(
         For a scalar type, the float type of the scale. By default float32.
     damping
         How far to distrust the correlations in `moments`, relative to its diagonal. Use more where
-        `x` has few rows. A large value leads to the search with `importance`.
+        `x` has few rows. A large value turns the feedback off, which leaves only a search for
+        scales like the one that `quantize_blocks` makes with `importance`.
     sweeps
         How often each block is searched and rounded again. Each sweep takes about as long as the
         first pass, or up to twice that. There are none where a row has one scale.

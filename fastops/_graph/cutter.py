@@ -61,7 +61,7 @@ class _Kernel:
     volume: int = 0  # the most elements that one of its steps has
     reductions: int = 0
     row: Any = None  # the shape and the axes that its reductions run over
-    has_whole: bool = False
+    has_whole: bool = False  # whether a step cannot be computed in parts, as a reduction cannot
     takes_passes: bool = False  # whether one of its reductions needs separate loops
     is_full: bool = False
     tables: set[Array] = field(default_factory=set)

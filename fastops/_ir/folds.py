@@ -1,4 +1,7 @@
-"""The IR's counted loop, which keeps a search small. Unrolled, a search compiles for seconds."""
+"""The IR's counted loop, `fold`.
+
+It keeps the code of a search for a block's scale small. Unrolled, that takes seconds to compile.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple

@@ -45,7 +45,8 @@ def interleaves_rows(loop: Loop) -> bool:
 
 def runs_across(loop: Loop) -> bool:
     """Whether a vector should hold one element of several rows, which lie side by side."""
-    if loop.program.reductions and loop.program.group > 1:  # codes run along the row
+    # Lanes that share a packed byte or a block are neighbours in a row, so vectors lie along it.
+    if loop.program.reductions and loop.program.group > 1:
         return False
     return loop.shape[-2] >= _FEW_ROWS and (loop.shape[-1] == 1 or interleaves_rows(loop))
 
@@ -71,7 +72,9 @@ def _outside(step: Instruction) -> Iterator[Instruction]:
 
 
 def _operands(step: Instruction) -> Iterator[Instruction]:
-    """The values that a step needs. An array stands for its items, since each use writes it out."""
+    """The values that a step needs. An "array" that a fold visits is replaced by its items, since
+    each pass that uses the array builds it anew.
+    """
     for arg in _outside(step):
         yield from (x for x in (arg.args if arg.op == "array" else [arg]) if x.op != "const")
 

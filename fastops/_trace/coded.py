@@ -41,7 +41,8 @@ class Coded(Derived):
 class Unpacked(Coded):
     """A decoded array. `value` has an element's bits, and reads codes that several lanes share.
 
-    Arithmetic reads a float32 array through a port of floats, and then gets the cheaper `loose`.
+    `loose` is a cheaper form of the element that may differ in which NaN it is. Arithmetic on a
+    float32 array reads it through a port of floats, and such a port gets `loose`, not `value`.
     """
 
     loose: Value
@@ -90,8 +91,8 @@ class Output(NamedTuple):
 
 
 def _read(x: Traced, origin: Coded, ndim: int) -> Traced:
-    """Read a coded array. Its floats need no masking, so a result can be the stored array
-    itself.
+    """Read a coded array. The unused bits of its narrow floats are zero already, so they are not
+    cleared. A result that only reads the array can then be the stored array itself.
     """
     traced = read_derived(x, origin, ndim)
     if not origin.format.is_float:
