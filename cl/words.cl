@@ -4,6 +4,8 @@
 #define WORDS_IN(T, n) ((int)((n) * sizeof(T) / 4))
 #define VECTOR_AS_WORDS(T, n) union { JOIN(T, n) all; T lane[n]; uint word[WORDS_IN(T, n)]; }
 
+// In nvidia.cl, KEEP_WHOLE stops the compiler from splitting a word into its narrow lanes early.
+// On other devices it does nothing.
 #ifndef KEEP_WHOLE
 #define KEEP_WHOLE(word)
 #endif

@@ -1,4 +1,8 @@
-"""Reductions of dask arrays: each chunk gives its totals, and those are combined in a tree."""
+"""Reductions of dask arrays: each chunk gives its totals, and those are combined in a tree.
+
+A round is one pass over the chunks. A total that needs an earlier one, as a variance needs the
+mean, is computed in a later round.
+"""
 
 import math
 from collections.abc import Callable, Sequence

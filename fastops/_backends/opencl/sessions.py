@@ -38,6 +38,7 @@ class Session:
         # This allocator touches each buffer, so that a lack of memory shows at once.
         self._allocate = pyopencl.tools.ImmediateAllocator(queue)
         self._pool = pyopencl.tools.MemoryPool(self._allocate)
+        # On an out-of-order queue, the next call waits for these events of the latest call.
         self.latest: list[cl.Event] = []
         # OpenCL lets threads share a queue, but NVIDIA's driver crashes or hangs when they do.
         self.lock = threading.RLock()

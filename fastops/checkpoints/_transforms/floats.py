@@ -17,7 +17,9 @@ from fastops.checkpoints._layouts.layout import Arrays, Layer, Rows, ceil_divide
 from fastops.checkpoints._layouts.recognition import find_layers
 from fastops.checkpoints._transforms import experts
 
-_LAYERS_IN_HAND = 4  # layers whose whole parts are cached: one for each of the writer's threads
+# Some parts of a layer are read whole, not by rows. They are cached for this many layers: one for
+# each of the writer's threads.
+_LAYERS_IN_HAND = 4
 # Rounding may put a level this far past the largest float16, though the weight was within it.
 _FLOAT16_REACH = 1.5 * 65504
 # Quantizers give each expert of these models linear layers of its own. The float model stacks
@@ -40,7 +42,7 @@ def _decode(layer: Layer, rows: Rows, whole: Arrays, dtype: np.dtype[Any]) -> Ar
 
 
 def cast_all(checkpoint: Checkpoint, dtype: np.dtype[Any]) -> None:
-    """Give every tensor of a view this type."""
+    """Make each tensor of `checkpoint` convert to `dtype` as it is read. No file is changed."""
     for name, tensor in checkpoint.tensors.items():
         if tensor.dtype != dtype:
             checkpoint.tensors[name] = views.mapped(
