@@ -198,7 +198,9 @@ class _Scheduler:
                 return self._plan_first(1, outputs) if len(outputs) > 1 else None
             axes = [*nest.space.kept, *nest.space.row]
             if nest.space.fused and len(nest.space.row) != 1:
-                axes = []  # a row of several axes would be merged, as if it had no codes
+                # A row's several axes are merged into one without regard to packed codes, so this
+                # loop has no axis along which it could unpack them.
+                axes = []
             if misfits := coded.misfits(self._sources, nest.space, axes):
                 # In passes of their own, the reductions may be able to unpack what this loop
                 # cannot.
