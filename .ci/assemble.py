@@ -88,7 +88,8 @@ if __name__ == "__main__":
     every.append([Case(fastops.fuse(lambda x: x - x.max(-1, keepdims=True)), (odd_rows,), {})])
     every.append([Case(fastops.abs, (odd_rows,), {})])
     for shorts in (np.ones(64, np.int16), np.ones(64, np.uint16)):
-        every.append([Case(fastops.clip, (shorts, 1, 2), {})])
+        pair = shorts, shorts.copy()
+        every += [[Case(function, pair, {})] for function in (fastops.minimum, fastops.maximum)]
     check_helpers_are_defined(every)
     check_nvidia(every)
     x = np.zeros(64, np.float32)

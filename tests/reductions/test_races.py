@@ -41,7 +41,8 @@ def every_shape():
             check(standardized, spread(shape), spread(shape[1]))
         check(standardized, np.asfortranarray(spread((37, 11))), spread(11))
         check(in_place, spread((3, 601)))
-    rows = [built.args[2].rows for built in sources.call_args_list]
+    # The `argmin` of three elements is unrolled, so its kernel has no rows.
+    rows = [built.args[2].rows for built in sources.call_args_list if built.args[2].rows]
     assert {(x.across, x.team > 1, x.held) for x in rows} >= {
         (False, False, True),
         (False, True, True),
