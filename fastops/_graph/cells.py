@@ -47,7 +47,8 @@ def in_stages(lowering: Lowering, cells: Sequence[Cell]) -> list[list[Cell]]:
     """Put together the cells of one shape that read the same elements, or fill one output.
 
     Borders stay apart, since each then has the same steps as the rest, and so the same kernel.
-    Cells that share a reduction or a random draw come together, whatever their shapes.
+    Cells that share a reduction or a random draw come together, whatever their shapes. So do
+    cells that each reduce, and that read the same elements.
     """
     if len(cells) < 2:
         return [[cell] for cell in cells]
@@ -67,7 +68,10 @@ def in_stages(lowering: Lowering, cells: Sequence[Cell]) -> list[list[Cell]]:
         shared: list[Hashable] = [*steps & lowering.whole_steps]
         if not is_border:
             shared.append(("output", cell.output, shape))
-            shared += ((step, shape) for step in steps if _is_read_of_array(lowering, step))
+            reads = [step for step in steps if _is_read_of_array(lowering, step)]
+            shared += ((step, shape) for step in reads)
+            if steps & lowering.whole_steps:
+                shared += (("reduced", step) for step in reads)
         for key in shared:
             leaders[leader(i)] = leader(first_with.setdefault(key, i))
     stages: dict[int, list[Cell]] = {}

@@ -188,3 +188,12 @@ def test_a_gpu_divides_a_row_by_one_number_exactly():
     with altered(is_cpu=False), np.errstate(all="ignore"):
         assert "divide_all(v" in fastops.plan(fused, x, d, backend="opencl").source
         assert_matches(fused(x, d, backend="opencl"), x / d)
+
+
+def test_separate_reductions_of_the_same_rows_share_a_kernel():
+    fused = fastops.fuse(lambda x: (x - x.min(1, keepdims=True), x.argmax(1)))
+    x = np.random.default_rng(0).standard_normal((64, 256), np.float32)
+    plan = fastops.plan(fused, x, backend="cpu")
+    assert plan.source.count("define void") == 1
+    for found, expected in zip(plan(x), fused.__wrapped__(x), strict=True):
+        assert_same_bits(found, expected)
