@@ -1,4 +1,4 @@
-"""Repeats a call on one library's CUDA arrays, in about the time of PyTorch's own operators."""
+"""Repeats a call on one library's CUDA arrays, without the dispatcher's work for a new one."""
 
 from collections.abc import Callable
 from operator import is_
