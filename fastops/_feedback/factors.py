@@ -17,35 +17,46 @@ _PANEL = 256
 _LEAST_SQUARE = 1e-8
 
 
-def damped(moments: Array, damping: float) -> Array:
-    """A float32 copy, in units of the mean square, with a larger diagonal.
+class Damped:
+    """Moments in units of their mean square, with a larger diagonal. They are read in parts, since
+    a copy of them would be the largest array of a calibration.
 
     Each input gains `damping` times the mean of its own square and the median input's. Damping by
     the mean square of all inputs, as GPTQ does, would let one huge input switch the feedback off.
     """
-    squares = np.diagonal(moments).astype(np.float64)
-    unit = squares.mean() or 1.0
-    result: Array = (moments / moments.dtype.type(unit)).astype(np.float32, copy=False)
-    squares = squares / unit
-    np.fill_diagonal(result, squares + damping * (squares + np.median(squares)) / 2 + _LEAST_SQUARE)
-    return result
+
+    def __init__(self, moments: Array, damping: float) -> None:
+        self._moments = moments
+        squares = np.diagonal(moments).astype(np.float64)
+        self.unit = float(squares.mean()) or 1.0
+        squares /= self.unit
+        self.squares = squares + damping * (squares + np.median(squares)) / 2 + _LEAST_SQUARE
+
+    def part(self, rows: Array, columns: Array) -> Array:
+        """A float32 copy of some rows and columns. Each of `rows` must be among `columns`."""
+        result: Array = self._moments[rows].take(columns, 1)
+        result /= result.dtype.type(self.unit)
+        places = np.empty(len(self.squares), np.intp)
+        places[columns] = np.arange(len(columns))
+        result[np.arange(len(rows)), places[rows]] = self.squares[rows]
+        return result.astype(np.float32, copy=False)
 
 
-def upper_factor(moments: Array, order: Array) -> Array:
+def upper_factor(moments: Damped, order: Array) -> Array:
     """The factor `C` for the inputs in `order`. Indefinite moments raise `LinAlgError`.
 
     NumPy's own Cholesky works in float64 on a copy, in twice the time and four times the memory.
-    So it gets only the panels on the diagonal, and matrix products do the rest in place.
+    So it gets only the panels on the diagonal, and matrix products do the rest.
     """
-    factor = moments.take(order, 0).take(order, 1)
+    transposed = np.zeros((len(order), len(order)), np.float32)
     for stop in range(len(order), 0, -_PANEL):
         start = max(stop - _PANEL, 0)
-        panel = factor[:stop, start:stop] - factor[:stop, stop:] @ factor[start:stop, stop:].T
-        corner = np.linalg.cholesky(panel[start:][::-1, ::-1])[::-1, ::-1]
-        factor[:start, start:stop] = panel[:start] @ inverse(corner).T
-        factor[start:stop, start:stop] = corner
-        factor[stop:, start:stop] = 0
-    return factor
+        panel = moments.part(order[start:stop], order[:stop])
+        panel -= transposed[stop:, start:stop].T @ transposed[stop:, :stop]
+        corner = np.linalg.cholesky(panel[:, start:][::-1, ::-1])[::-1, ::-1]
+        np.matmul(inverse(corner), panel[:, :start], out=transposed[start:stop, :start])
+        transposed[start:stop, start:stop] = corner.T
+    return transposed.T
 
 
 def inverse(factor: Array) -> Array:

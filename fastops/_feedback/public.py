@@ -90,7 +90,7 @@ def quantize_with_feedback(
     block_size: int | None = None,
     scale_dtype: Any = None,
     damping: float = 0.1,
-    sweeps: int = 1,
+    sweeps: int = 0,
     backend: Backend | None = None,
 ) -> Any:
     """Quantize a linear layer's weight for the least error in the layer's outputs.
@@ -120,8 +120,9 @@ def quantize_with_feedback(
         `x` has few rows. A large value turns the feedback off, which leaves only a search for
         scales like the one that `quantize_blocks` makes with `importance`.
     sweeps
-        How often each block is searched and rounded again. Each sweep takes about as long as the
-        first pass, or up to twice that. There are none where a row has one scale.
+        How often each block is searched and rounded again. The first sweep takes 1 to 2% off the
+        error of a real layer, in up to twice the time of the first pass. There are none where a
+        row has one scale.
     backend
         "cpu", "opencl" or "auto". None takes the one set by `config`.
     """

@@ -1,8 +1,11 @@
 """Rounds a matrix with error feedback, joined with the search for its scales.
 
-A first pass rounds every column in turn. A sweep then takes up each block again: it finds the
-values that would be best there with all the others fixed, searches scales for those, rounds them,
-and keeps the outcome in the rows where it is better.
+A first pass rounds every block in turn. A search finds scales that happen to fit the very weights
+that it is shown, so each block's scales are searched just before it is rounded, after feedback has
+moved its weights. That gains more than rounding the columns of all blocks in the best order would.
+
+A sweep takes up each block again: it finds the values that would be best there with all the others
+fixed, searches scales for those, rounds them, and keeps the outcome in the rows where it is better.
 
 The arrays here are transposed, inputs by outputs, so that a column of the weight is contiguous.
 """
@@ -19,10 +22,6 @@ from fastops._ops.casts import cast
 from fastops._ops.feedback import round_tile, tile_width
 
 _PANEL = 256  # columns whose feedback from all earlier ones is one large matrix product
-# In blocks this small, a search finds scales that happen to fit the very weights that it is shown.
-# So each block's scales are searched just before it is rounded, after feedback has moved its
-# weights. That gains more than rounding the columns of different blocks in any order would.
-_SMALL_BLOCK = 32
 
 # Takes a run of columns, their targets and their part of the factor, and returns rounded values.
 _RoundRun = Callable[[slice, Array, Array], Array]
@@ -63,15 +62,13 @@ class Feedback:
     It raises `np.linalg.LinAlgError` if the damping is too weak to make the moments definite.
     """
 
-    def __init__(self, moments: Array, grid: Grid, damping: float, sweeps: int = 1) -> None:
+    def __init__(self, moments: Array, grid: Grid, damping: float, sweeps: int = 0) -> None:
         self._grid, self._together = grid, columns_together(grid.format)
         self._sweeps = sweeps if grid.block else 0
-        self._moments = factors.damped(moments, damping)
-        # Feedback moves the weights of a code book's format so far that early scales do not fit.
-        late = 0 < grid.block <= _SMALL_BLOCK or self._together > 1
-        self._span = grid.block if late else len(moments)  # columns whose scales are found at once
-        self._order = factors.largest_first(np.diagonal(self._moments), self._span, self._together)
-        self._factor = factors.upper_factor(self._moments, self._order)
+        self._span = grid.block or len(moments)  # the columns whose scales are found at once
+        self.moments = factors.Damped(moments, damping)
+        self.order = factors.largest_first(self.moments.squares, self._span, self._together)
+        self.factor = factors.upper_factor(self.moments, self.order)
 
     def round(self, weight: Array) -> Rounded:
         """`weight` is outputs by inputs."""
@@ -105,7 +102,7 @@ class Feedback:
 
     def _first_pass(self, original: Array) -> tuple[Array, list[Array]]:
         """The values, and the stored scales of each block."""
-        span, order = self._span, self._order
+        span, order = self._span, self.order
         scales: dict[int, Array] = {}
 
         def round_panel(panel: slice, targets: Array, factor: Array) -> Array:
@@ -118,24 +115,22 @@ class Feedback:
 
         values = np.empty_like(original)
         panel = span * max(_PANEL // span, 1)
-        values[order] = _in_runs(original[order], self._factor, panel, round_panel)
-        stored = np.hstack([scales[first] for first in sorted(scales)])
-        return values, np.hsplit(stored, len(order) // (self._grid.block or len(order)))
+        values[order] = _in_runs(original[order], self.factor, panel, round_panel)
+        return values, [scales[first] for first in sorted(scales)]
 
     def _sweep(self, original: Array, values: Array, scales: list[Array]) -> None:
         """Improve `values` and `scales` in place."""
-        block, errors = self._grid.block, original - values
-        order = factors.largest_first(np.diagonal(self._moments), block, self._together)
+        block, order, errors = self._span, self.order, original - values
         width = block * max(_PANEL // block, 1)
         for panel in np.split(order, range(width, len(order), width)):
-            rows = self._moments[panel]
+            rows = self.moments.part(panel, np.arange(len(order)))
             slopes, within = rows @ errors, rows[:, panel]
             changes = np.empty_like(slopes)
             for start in range(0, len(panel), block):
                 run = slice(start, start + block)
                 columns, moments = panel[run], within[run, run]
                 slope = slopes[run] - within[run, :start] @ changes[:start]
-                factor = factors.upper_factor(moments, np.arange(block))
+                factor = factors.upper_factor(self.moments, columns)
                 undo, old = factors.inverse(factor), values[columns]
                 new, stored = self._round_span(old + (undo.T @ undo) @ slope, factor, columns)
                 change = new - old

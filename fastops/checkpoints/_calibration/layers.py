@@ -6,6 +6,7 @@ importance, the run is rounded again with far more damping and no correction. If
 the layout's own rounding is kept.
 """
 
+import math
 from collections.abc import Iterator
 from functools import cache, partial
 from typing import NamedTuple
@@ -13,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from fastops._feedback import factors
 from fastops._feedback.grids import Array, Grid
 from fastops._feedback.rounding import Feedback
 from fastops.checkpoints._calibration.grids import grid_of
@@ -30,8 +30,8 @@ FALLBACKS = (MORE_DAMPING, IMPORTANCE, UNREACHED)
 # Only this share of the correction that is best for the held-out tokens is applied, since other
 # texts differ more from the sample than those tokens do.
 _STEP = 0.85
-_RIDGE = 1.0  # times the usual damping, for the regression of the drift on the inputs
-_CAUTION = 10  # times the usual damping, for a second try
+_LONGEST_STEP = 2.0  # Damping shortens a correction, so the best step is often more than 1.
+_CAUTION = 5  # times the usual damping, for a second try
 
 
 class Outcome(NamedTuple):
@@ -53,17 +53,27 @@ def _outcome(
     return Outcome(rows, parts, torch.from_numpy(values).to(device), fallback)
 
 
-def _damping(width: int, tokens: int) -> float:
+def damping_for(width: int, tokens: int) -> float:
     """With few tokens for each input, most of the correlations between inputs are chance."""
-    return 0.08 + width / tokens
+    return 0.15 + 2 * width / tokens
+
+
+def _regression(feedback: Feedback, cross: torch.Tensor) -> torch.Tensor:
+    """Ridge regression of the drift on the inputs, with the factor that `feedback` already has."""
+    factor = torch.from_numpy(feedback.factor).to(cross.device)
+    order = torch.from_numpy(feedback.order).to(cross.device)
+    solved = cross[order].div_(feedback.moments.unit)
+    solved = torch.linalg.solve_triangular(factor, solved, upper=True)
+    cross[order] = torch.linalg.solve_triangular(factor.T, solved, upper=False)
+    return cross.T
 
 
 class Layer:
     """Rounds the matrices that have the inputs which `statistics` describe."""
 
     def __init__(self, statistics: Statistics, damping: float = 0.0) -> None:
-        """`damping` is added to the amount that `_damping` chooses."""
-        moments, cross, self._held_out = statistics.finish()
+        """`damping` is added to the amount that `damping_for` chooses."""
+        moments, self._cross, self._held_out = statistics.finish()
         self._has_residual = statistics.has_residual
         self._moments: Array | None = None
         self._importance: Array | None = None
@@ -72,24 +82,9 @@ class Layer:
         if moments is None or not moments.isfinite().all() or not moments.diagonal().any():
             return
         self._moments = moments.cpu().numpy()
-        self._damping = damping + _damping(len(moments), statistics.tokens)
+        self._damping = damping + damping_for(len(moments), statistics.tokens)
         squares = moments.diagonal()
         self._importance = (squares / squares.mean()).cpu().numpy()
-        if cross is not None and self._held_out:
-            self._slopes = self._regression(cross.div_(squares.mean()))
-
-    def _regression(self, cross: torch.Tensor) -> torch.Tensor | None:
-        """Ridge regression of the drift on the inputs. `cross` is in the units of `damped`."""
-        assert self._moments is not None
-        ridge = torch.from_numpy(factors.damped(self._moments, _RIDGE * self._damping)).to(cross)
-        factor, failed = torch.linalg.cholesky_ex(ridge)
-        if failed:
-            return None
-        del ridge
-        # `cholesky_solve` would copy the factor, which is the largest array of a calibration.
-        halfway = torch.linalg.solve_triangular(factor, cross, upper=False)
-        slopes: torch.Tensor = torch.linalg.solve_triangular(factor.T, halfway, upper=True)
-        return slopes.T
 
     def _corrected(
         self, weight: torch.Tensor, places: torch.Tensor
@@ -99,23 +94,16 @@ class Layer:
             return weight, None
         inputs, drift = self._held_out
         assert drift is not None
-        both = [places, places + drift.shape[1] // 2]
-        missed = drift[:, both[0]] + drift[:, both[1]] if self._has_residual else drift @ weight.T
+        missed = drift[:, places] - inputs @ weight.T if self._has_residual else drift @ weight.T
         if self._slopes is None:
             return weight, missed
-        changes = [self._slopes[x] for x in both] if self._has_residual else [weight @ self._slopes]
-        # Least squares finds how much of each change carries over to tokens that it never saw.
-        effects = torch.stack([(inputs @ change.T).flatten() for change in changes])
-        gram, along = (
-            (effects @ effects.T).cpu().double(),
-            (effects @ missed.flatten()).cpu().double(),
-        )
-        if not gram.isfinite().all() or not along.isfinite().all():
+        change = self._slopes[places] if self._has_residual else weight @ self._slopes
+        # Least squares finds how much of the change carries over to tokens that it never saw.
+        effect = inputs @ change.T
+        best = float((effect * missed).sum() / effect.square().sum())
+        if not 0 < best < math.inf:
             return weight, missed
-        steps = (torch.linalg.pinv(gram, 1e-6) @ along).clamp(0, 1.25) * _STEP
-        for step, change in zip(steps.tolist(), changes, strict=True):
-            weight = weight + step * change
-        return weight, missed
+        return weight + min(best, _LONGEST_STEP) * _STEP * change, missed
 
     def round(
         self, matrix: torch.Tensor, link: Link, layout: WritableLayout, constants: Arrays
@@ -123,6 +111,10 @@ class Layer:
         """Round `link`'s rows of `matrix`, in the same runs that the writer will ask for."""
         shape, grid = link.tensor.shape, grid_of(layout, constants)
         feedback = cache(partial(self._feedback, grid))
+        if self._cross is not None and self._held_out and (usual := feedback(1)):
+            if self._has_residual:
+                self._cross.addmm_(torch.from_numpy(self._moments).to(matrix), matrix.T, alpha=-1)
+            self._slopes, self._cross = _regression(usual, self._cross), None
         for run in runs_of_rows(shape[-2:], layout.band(shape)):
             rows, places = Rows(shape, link.matrix, *run[2:]), link.rows[run.first : run.last]
             weight = matrix[places]
@@ -142,7 +134,8 @@ class Layer:
             yield best
 
     def _feedback(self, grid: Grid, caution: float) -> Feedback | None:
-        assert self._moments is not None
+        if self._moments is None:
+            return None
         try:
             return Feedback(self._moments, grid, caution * self._damping)
         except np.linalg.LinAlgError:

@@ -18,7 +18,6 @@ from torch import nn
 from tqdm import tqdm
 
 from fastops._errors import FastopsError, FastopsMemoryError, FastopsValueError
-from fastops._settings import config, current
 from fastops.checkpoints._calibration import weights
 from fastops.checkpoints._containers.checkpoint import Checkpoint
 from fastops.checkpoints._containers.folder import CONFIG
@@ -26,7 +25,6 @@ from fastops.checkpoints._containers.gguf_file import GGUF
 from fastops.checkpoints._gguf_models.to_folder import as_folder
 from fastops.checkpoints._transforms.floats import as_floats
 
-_RECYCLED_BYTES = 128 << 20  # A block's results come in many sizes, which would fill a larger pool.
 OUTER = -1  # stands for the parts of a model that are in no block, such as its embedding
 # No code in a model's folder is run, and nothing is downloaded.
 _LOCAL: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
@@ -48,8 +46,7 @@ def running() -> Iterator[None]:
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     try:
-        recycled = config(recycle=min(current().recycle, _RECYCLED_BYTES))
-        with recycled, torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             yield
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, FastopsError) or not _is_out_of_memory(error):

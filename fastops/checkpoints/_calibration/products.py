@@ -40,6 +40,14 @@ def as_rows(x: torch.Tensor) -> torch.Tensor:
     return x.reshape(-1, x.shape[-1])
 
 
+def _without_terms(name: str, args: Any) -> Any:
+    """The arguments of a product with no inputs. Its outputs have their shape, at no cost."""
+    first = _PRODUCTS.get(name, 0)
+    inputs, weights = args[first : first + 2]
+    weights = weights[..., :0] if name == "linear" else weights[..., :0, :]
+    return (*args[:first], inputs[..., :0], weights, *args[first + 2 :])
+
+
 class Watcher(TorchFunctionMode):
     """Calls its hooks `before`, `after` and `added` for each product with a known matrix.
 
@@ -49,6 +57,7 @@ class Watcher(TorchFunctionMode):
     def __init__(self, matrices: Mapping[Identity, Matrix]) -> None:
         super().__init__()
         self._matrices = matrices
+        self.left_out: Matrix | None = None  # a matrix whose product gives only its bias
         self._latest: tuple[Product, int] | None = None  # with the version of its outputs
 
     def before(self, matrix: Matrix, inputs: torch.Tensor) -> None:
@@ -94,6 +103,8 @@ class Watcher(TorchFunctionMode):
             self._check_sum(*args)
         for matrix, inputs in factors:
             self.before(matrix, inputs)
+        if [matrix for matrix, _ in factors] == [self.left_out]:
+            args = _without_terms(name, args)
         result = func(*args, **(kwargs or {}))
         for matrix, inputs in factors:
             self._latest = Product(matrix, inputs, result), result._version

@@ -5,19 +5,23 @@ the rounded ones. Each layer is rounded for the inputs that it will really get, 
 that the original model has.
 """
 
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import torch
+from torch import nn
 
+from fastops._settings import config, current
 from fastops.checkpoints._calibration import layers
 from fastops.checkpoints._calibration.divergence import divergence
 from fastops.checkpoints._calibration.layers import Layer
 from fastops.checkpoints._calibration.matrices import Finder, Matrix
 from fastops.checkpoints._calibration.memory import on_disk, release_freed
+from fastops.checkpoints._calibration.memos import Memo
 from fastops.checkpoints._calibration.model import OUTER, Model, size_of
 from fastops.checkpoints._calibration.options import SampleOptions
 from fastops.checkpoints._calibration.products import by_identity
@@ -33,11 +37,13 @@ from fastops.checkpoints._recipes.recipe import Choice
 from fastops.checkpoints._rounding import Nearest
 
 NOT_FOUND = "not found in the running model"
+_RECYCLED_BYTES = 128 << 20  # A block's results come in many sizes, which would fill a larger pool.
 _HELD_OUT = 16  # one sequence in this many is held out of the fit, to evaluate the rounding
 # A head that is also the embedding must stay close to its own values too.
 _TIED_DAMPING = 0.2
-_BATCHES_PER_RELEASE = 4
-_TOKENS_PER_INPUT = 8  # enough for the moments of a tied head, which cost a pass of their own
+_TIED_TOKENS = 4096  # enough for the moments of a tied head, which cost a pass of their own
+
+Modules = Sequence[nn.Module]
 
 
 class _Part:
@@ -83,12 +89,14 @@ def floats_needed(model: Model, tokens: int) -> int:
     """Estimate how many floats a calibration holds in memory at once.
 
     It counts two copies of a block or of the outer weights, the streams, and the moments of the
-    widest layer.
+    widest layer with their factor. A GPU also holds what the CPU leaves on the disk.
     """
     outer, block = size_of(model.network) - size_of(model.blocks), max(map(size_of, model.blocks))
     width = max(max(x.shape[-2:], default=1) for x in model.blocks.parameters())
-    weights = outer + block if model.device.type == "cuda" else max(outer, block)
-    return 2 * weights + 6 * tokens * model.width + 4 * min(width**2, block)
+    weights, vectors = max(outer, block), 2 * model.width
+    if model.device.type == "cuda":
+        weights, vectors = outer + block, 6 * model.width + min(width, block // model.width)
+    return 2 * weights + tokens * vectors + 3 * min(width**2, block)
 
 
 class Calibrated(Nearest):
@@ -110,8 +118,11 @@ class Calibrated(Nearest):
     def calibrate(
         self, model: Model, sample: torch.Tensor, options: SampleOptions, progress: bool
     ) -> Calibration:
-        run = _Run(self, model, sample)
-        held_out = run.round_all(progress)
+        new_file = partial(tempfile.TemporaryFile, "w+b", dir=self.scratch)
+        recycled = config(recycle=min(current().recycle, _RECYCLED_BYTES))
+        with recycled, new_file() as original, new_file() as rounded:
+            run = _Run(self, model, sample, Memo(original), Memo(rounded))
+            held_out = run.round_all(progress)
         fallbacks = {name: fallback for name, fallback in run.fallbacks.items() if fallback}
         text, device = str(options.text) if options.text else None, model.device.type
         return Calibration(text, sample.numel(), options.seed, device, held_out, fallbacks)
@@ -120,8 +131,11 @@ class Calibrated(Nearest):
 class _Run:
     """The state of a calibration. The first batches of its streams are the held-out ones."""
 
-    def __init__(self, rounder: Calibrated, model: Model, sample: torch.Tensor) -> None:
+    def __init__(
+        self, rounder: Calibrated, model: Model, sample: torch.Tensor, *memos: Memo
+    ) -> None:
         self._rounder, self._model = rounder, model
+        self._original_memo, self._rounded_memo = memos
         self._finder = Finder((x.tensor for x in rounder.choices.values()), rounder.left)
         self.fallbacks = dict.fromkeys(rounder.choices, NOT_FOUND)  # each weight's worst fallback
         self._held_out = max(len(sample) // _HELD_OUT, 1)
@@ -144,13 +158,19 @@ class _Run:
                 model.unload(block)
                 bar.update()
             if head:
-                self._round_stage(DenseStage(head, has_residual=False), outer)
+                self._round_stage(DenseStage(head, has_residual=False), outer, {}, corrects=True)
         held_out = range(self._held_out)
-        return divergence((self._original.run(i), self._run_rounded(outer, i)) for i in held_out)
+        return divergence((self._original.run(i), self._run_rounded(i, outer)) for i in held_out)
 
-    def _run_rounded(self, part: _Part, batch: int, **memory: Any) -> Any:
-        with _quantized(self._outer, part):
-            return self._rounded.run(batch, **memory)
+    def _run_original(self, batch: int, final: Modules, others: Modules = ()) -> Any:
+        with self._original_memo.running(batch, final, others):
+            return self._original.run(batch)
+
+    def _run_rounded(
+        self, batch: int, part: _Part, final: Modules = (), others: Modules = ()
+    ) -> Any:
+        with _quantized(self._outer, part), self._rounded_memo.running(batch, final, others):
+            return self._rounded.run(batch)
 
     def _round_embeddings(self) -> Matrix | None:
         """Round the matrices outside the blocks, except an untied head, which is returned."""
@@ -171,7 +191,7 @@ class _Run:
         The embedding is needed before any block is rounded, so the head's inputs come from the
         original model.
         """
-        batches, wanted = [], _TOKENS_PER_INPUT * self._outer.original[matrix.name].shape[1]
+        batches, wanted = [], _TIED_TOKENS
         for position, batch in enumerate(self._original.batches):
             if wanted > 0:
                 batches.append(batch)
@@ -193,25 +213,44 @@ class _Run:
             inside = set(map(id, module.parameters()))
             if matrices := {x for x in part.matrices if id(part.parameters[x.name]) in inside}:
                 waiting[module] = matrices
-        for stage in stages_of(part.matrices, part.known, partial(self._original.run, 0)):
-            self._round_stage(stage, part, list(waiting), [x for x in waiting if not waiting[x]])
+        stages = stages_of(part.matrices, part.known, partial(self._original.run, 0))
+        # The layers that add to the residual undo most of the drift that can be undone. Where a
+        # block has one, correcting its other layers too would gain 2% in a tenth more time.
+        corrects_all = not any(stage.has_residual for stage in stages)
+        for stage in stages:
+            self._round_stage(stage, part, waiting, corrects_all or stage.has_residual)
             for matrices in waiting.values():
                 matrices.difference_update(stage.matrices)
-        self._original.advance(recall=waiting)
-        with _quantized(self._outer, part):
-            self._rounded.advance(recall=waiting)
+        self._original.advance(partial(self._run_original, final=list(waiting)))
+        self._rounded.advance(partial(self._run_rounded, part=part, final=list(waiting)))
+        self._original_memo.clear()
+        self._rounded_memo.clear()
         release_freed()
 
-    def _round_stage(self, stage: Stage, part: _Part, modules: Any = (), final: Any = ()) -> None:
-        for batch in range(len(self._original.batches)):
-            quantized = partial(self._run_rounded, part, batch, remember=final, recall=final)
-            original = partial(self._original.run, batch, remember=modules, recall=final)
-            stage.observe(part.known, quantized, original, batch < self._held_out)
-            if batch % _BATCHES_PER_RELEASE == 0:
-                release_freed()
+    def _round_stage(
+        self, stage: Stage, part: _Part, waiting: Mapping[nn.Module, set[Matrix]], corrects: bool
+    ) -> None:
+        final = [module for module in waiting if not waiting[module]]
+        others = [module for module in waiting if waiting[module]]
+        # A module that ends in this stage's product need not run again once that is rounded.
+        ending = []
+        if stage.has_residual:
+            ending = [module for module in others if waiting[module] == set(stage.matrices)]
+        batches = range(len(self._original.batches))
+        for batch in batches:
+            quantized = partial(self._run_rounded, batch, part, final, ending)
+            original = partial(self._run_original, batch, final, others) if corrects else None
+            product = stage.observe(part.known, quantized, original, batch < self._held_out)
+            for module in ending:
+                self._rounded_memo.put_off(batch, module, product)
         release_freed()
         for matrices, statistics in stage.groups():
             self._round(part, matrices, Layer(statistics))
+        for module in ending:
+            (matrix,) = stage.matrices
+            weight = matrix.within(part.rounded[matrix.name])
+            for batch in batches:
+                self._rounded_memo.complete(batch, module, weight)
 
     def _round(self, part: _Part, matrices: list[Matrix], layer: Layer, expected: str = "") -> None:
         """Round and store `matrices`. `expected` is a fallback that is not worth reporting."""

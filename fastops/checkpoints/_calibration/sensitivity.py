@@ -4,6 +4,9 @@ With labels drawn from the model itself, twice the divergence is the mean square
 first-order change (the Fisher information). At a token with inputs `x` and output gradients `g`,
 independent errors `e` add `sum(g[i]**2 * x[j]**2 * e[i, j]**2)` to it. The mean of that over the
 tokens is kept as the product of one vector for the outputs and one for the inputs.
+
+Error feedback cancels the part of an error that the other inputs predict. That is most of it in
+some layers and little in others, so `x` counts only with the part that they do not predict.
 """
 
 import math
@@ -15,6 +18,7 @@ import numpy as np
 import torch
 from torch.utils.checkpoint import checkpoint
 
+from fastops.checkpoints._calibration.layers import damping_for
 from fastops.checkpoints._calibration.matrices import Finder, Matrix
 from fastops.checkpoints._calibration.model import OUTER, Model, replacing_forward
 from fastops.checkpoints._calibration.products import (
@@ -30,9 +34,32 @@ from fastops.checkpoints._calibration.sample import drawn, progress_bar
 from fastops.checkpoints._containers.tensor import Tensor
 
 _TOKENS, _BATCH_TOKENS = 4096, 512
-# Feedback leaves about this much of the cost of rounding a product's weights to the nearest. An
-# embedding's rows are looked up, and gain nothing.
-_AFTER_FEEDBACK = 0.45
+# A whole sample predicts better than one batch does, and later layers undo some errors. Together
+# they leave about this much of a product's cost. An embedding's rows are only looked up, and gain
+# nothing.
+_AFTER_FEEDBACK = 0.6
+
+
+def _unpredicted(x: torch.Tensor) -> torch.Tensor:
+    """What is left of each input after a ridge regression on half of the others.
+
+    `x` has a token in each row. Each half of the tokens is predicted by a fit to the other half,
+    since tokens of one sequence predict each other too well. The fit goes by the tokens' Gram
+    matrix, which is far smaller than the inputs' moments.
+    """
+    squares = x.square().sum(0)
+    scaled = x / ((squares + squares.median()) / 2).sqrt().clamp(min=1e-20)
+    columns = slice(0, None, 2), slice(1, None, 2)
+    tokens = slice(len(x) // 2), slice(len(x) // 2, None)
+    result = x.clone()
+    for known, wanted in (columns, columns[::-1]):
+        predictors = scaled[:, known].contiguous()
+        gram = predictors @ predictors.T
+        gram.diagonal().add_(damping_for(predictors.shape[1], max(len(x), 1)))
+        for seen, unseen in (tokens, tokens[::-1]):
+            shares = torch.linalg.solve_ex(gram[seen, seen], gram[seen, unseen]).result
+            result[unseen, wanted] -= shares.T @ x[seen, wanted]
+    return result
 
 
 class _Sums(NamedTuple):
@@ -55,7 +82,7 @@ class _Gradients(Watcher):
     def _add(self, matrix: Matrix, inputs: torch.Tensor, gradient: torch.Tensor) -> None:
         if gradient.ndim > inputs.ndim:  # one call served a stack of experts
             gradient = gradient[matrix.index]
-        x, g = as_rows(inputs).square(), as_rows(gradient).square()
+        x, g = _unpredicted(as_rows(inputs)).square(), as_rows(gradient).square()
         self._sums[matrix].inputs.addmv_(x.T, g.sum(1), alpha=_AFTER_FEEDBACK)
         self._sums[matrix].outputs.addmv_(g.T, x.sum(1), alpha=_AFTER_FEEDBACK)
 

@@ -20,6 +20,9 @@ from fastops.checkpoints._calibration.streams import Stop
 
 Known = Mapping[Identity, Matrix]
 Run = Callable[[], Any]  # runs the block on one batch
+# A layer's inputs predict the drift of the residual less well than that of its own outputs, so the
+# correction is fitted to only this share of it.
+_SHARE_OF_RESIDUAL = 0.7
 
 
 class _Trace(Watcher):
@@ -64,31 +67,38 @@ class DenseStage:
 
     def __init__(self, matrix: Matrix, has_residual: bool) -> None:
         self.matrices, self._statistics = [matrix], Statistics(has_residual)
+        self.has_residual = has_residual
 
-    def _seen(self, known: Known, run: Run) -> list[torch.Tensor]:
-        watcher = _Until(known, self.matrices[0], self._statistics.has_residual)
+    def _seen(self, known: Known, run: Run, left_out: Matrix | None = None) -> list[torch.Tensor]:
+        watcher = _Until(known, self.matrices[0], self.has_residual)
+        watcher.left_out = left_out
         with suppress(Stop), watcher:
             run()
         return watcher.found
 
-    def observe(self, known: Known, quantized: Run, original: Run | None, held_out: bool) -> None:
-        own = self._seen(known, quantized)
+    def observe(
+        self, known: Known, quantized: Run, original: Run | None, held_out: bool
+    ) -> list[torch.Tensor]:
+        """Add a batch to the statistics. The result is what `_Until` found in `quantized`."""
         exact = self._seen(known, original) if original else []
-        if not own:
-            return
-        if exact and exact[0].shape != own[0].shape:
-            return  # a router chose the tokens after all, so they cannot be paired
+        # The product with the unrounded weight is left out. `Layer` subtracts it from the sums
+        # instead, which costs far less than computing it for each token.
+        own = self._seen(known, quantized, self.matrices[0] if self.has_residual else None)
+        # Where the counts differ, a router chose the tokens after all, so they cannot be paired.
+        if not own or (exact and len(exact[0]) != len(own[0])):
+            return own
         inputs, drift = own[0], None
-        if exact and not self._statistics.has_residual:
+        if exact and not self.has_residual:
             drift = exact[0] - inputs
         elif exact:
             # A norm comes next, so an error counts relative to its token's residual. A few tokens
             # have residuals a thousand times the usual, and would otherwise decide the whole fit.
             sizes = (exact[1] + exact[2]).norm(dim=1, keepdim=True)
             weights = sizes.clamp(min=sizes.median().item() / 4 or 1).reciprocal()
-            inputs = inputs * weights
-            drift = torch.cat([exact[1] - own[1], exact[2] - own[2]], 1).mul_(weights)
+            inputs, share = inputs * weights, 1 if held_out else _SHARE_OF_RESIDUAL
+            drift = (exact[1] - own[1]).add_(exact[2] - own[2], alpha=share).mul_(weights)
         self._statistics.add(Observation(inputs, drift), held_out)
+        return own
 
     def groups(self) -> list[tuple[list[Matrix], Statistics]]:
         return [(self.matrices, self._statistics)]
@@ -113,13 +123,18 @@ class _Collector(Watcher):
 class RoutedStage:
     """Matrices that each have inputs of their own, such as experts."""
 
+    has_residual = False
+
     def __init__(self, matrices: list[Matrix]) -> None:
         self.matrices = matrices
         self._statistics = {matrix: Statistics() for matrix in matrices}
 
-    def observe(self, known: Known, quantized: Run, original: Run | None, held_out: bool) -> None:
+    def observe(
+        self, known: Known, quantized: Run, original: Run | None, held_out: bool
+    ) -> list[torch.Tensor]:
         with _Collector(known, self._statistics, held_out):
             quantized()
+        return []
 
     def groups(self) -> list[tuple[list[Matrix], Statistics]]:
         return [([matrix], statistics) for matrix, statistics in self._statistics.items()]

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import torch
 
-_STRIP = 256  # columns of the moments in one product. Only the lower triangle is computed.
+_STRIP = 192  # columns of the moments in one product. Only the lower triangle is computed.
 
 
 class Observation(NamedTuple):
     """Some tokens at a layer of the quantized model, one in each row.
 
     `drift` is what the original model has there, less what the quantized one has. For a layer whose
-    outputs are added to a residual, it is the drift of the outputs and then that of the residual.
-    For any other it is the drift of the inputs. An expert has none, since the two models send it
-    different tokens.
+    outputs are added to a residual, it is the drift of that sum while the layer's weights are
+    zeros. For any other it is the drift of the inputs. An expert has none, since the two models
+    send it different tokens.
     """
 
     inputs: torch.Tensor

@@ -5,12 +5,11 @@ the earlier blocks are replaced by the latest one's outputs, and the pass stops 
 nothing here depends on the architecture.
 """
 
-from collections.abc import Callable, Collection, MutableMapping, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import nn
 from torch.utils._pytree import tree_map_only
 
 from fastops._errors import FastopsValueError
@@ -37,7 +36,6 @@ class Stream:
         self._calls: dict[int, _Call] = {}
         # A few models pass a dictionary from block to block, such as of shared keys and values.
         self._shared: list[dict[str, Any]] = [{} for _ in batches]
-        self._remembered: dict[tuple[int, nn.Module], Any] = {}
         model.load(OUTER)
 
     def _from_the_start(self, batch: int) -> Any:
@@ -67,40 +65,19 @@ class Stream:
                 self._from_the_start(batch)
         return self._calls[batch]
 
-    def run(
-        self, batch: int, remember: Collection[nn.Module] = (), recall: Collection[nn.Module] = ()
-    ) -> Any:
-        """The current block's outputs, or the logits after the last block.
-
-        The outputs of the modules in `remember` are kept, and those of the modules in `recall` are
-        taken from an earlier run where there was one. So a block's attention need not run again
-        while the layers after it are rounded.
-        """
+    def run(self, batch: int) -> Any:
+        """The current block's outputs, or the logits after the last block."""
         if self.block == len(self._model.blocks):
             return self._from_the_start(batch)
-        modules, (args, kwargs) = list({*remember, *recall}), self.call(batch)
-
-        def once(position: int, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            key = batch, (module := modules[position])
-            if module in recall and key in self._remembered:
-                return _copied(self._remembered[key])
-            result = forward(*args, **kwargs)
-            if module in remember:
-                self._remembered[key] = _copied(result)
-            return result
-
+        args, kwargs = self.call(batch)
         self._model.load(self.block)
-        with replacing_forward(modules, once):
-            return self._model.blocks[self.block](*_copied(args[:1]), *args[1:], **kwargs)
+        return self._model.blocks[self.block](*_copied(args[:1]), *args[1:], **kwargs)
 
-    def advance(self, recall: Collection[nn.Module] = ()) -> None:
-        """Run the current block on every batch, and go on to the next."""
+    def advance(self, run: Callable[[int], Any] | None = None) -> None:
+        """Run the current block on every batch, and go on to the next. `run` wraps `self.run`."""
         for batch in range(len(self.batches)):
-            self.outputs[batch] = self.run(batch, recall=recall)
+            self.outputs[batch] = (run or self.run)(batch)
             del self._calls[batch]
-            for module in recall:
-                self._remembered.pop((batch, module), None)
-        self._remembered.clear()
         self.block += 1
 
     def run_to_the_head(self, tick: Callable[[], Any] = lambda: None) -> None:

@@ -11,10 +11,14 @@ import torch
 from transformers import conversion_mapping, core_model_loading
 
 import fastops
+from fastops._backends.cpu import recycling
 from fastops.checkpoints._containers.checkpoint import Checkpoint
 from fastops.checkpoints._containers.gguf_file import GGUF, value_of
 from fastops.checkpoints._containers.tensor import FLOATS, Tensor
 
+# While a model writes, all its weights are read for each token. So they are cast in pieces that
+# stay in the cache, into memory that the block before has given back.
+_PIECE = 1 << 20
 # Each loader is listed under one of the parameters that it gives, and reads them when called.
 Loaders = dict[str, Callable[[], Mapping[str, torch.Tensor]]]
 
@@ -24,10 +28,14 @@ def read(tensor: Tensor) -> torch.Tensor:
 
     CPUs multiply float32 fastest, and it is precise enough to show the error of quantization.
     """
-    values = tensor.read_all()
-    if tensor.type in FLOATS and values.dtype != np.float32:
-        values = fastops.cast(values, np.float32, backend="cpu")
-    return torch.from_numpy(np.require(values, requirements="W"))
+    if tensor.type not in FLOATS or tensor.dtype == np.float32:
+        return torch.from_numpy(np.require(tensor.read_all(), requirements="W"))
+    values = recycling.allocate(np.dtype(np.float32), (tensor.size,), (4,), is_recycled=True)
+    step = max(_PIECE // tensor.grain, 1) * tensor.grain
+    for first in range(0, tensor.size, step):
+        piece = tensor.read(first, min(first + step, tensor.size))
+        fastops.cast(piece, np.float32, out=values[first : first + step], backend="cpu")
+    return torch.from_numpy(values.reshape(tensor.shape))
 
 
 def _as_it_is(name: str, tensor: Tensor) -> dict[str, torch.Tensor]:

@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -173,12 +174,34 @@ def test_a_seed_repeats_and_the_report_tells_of_the_run():
     assert a == b != c
 
 
-def test_the_reported_divergence_is_that_of_the_written_model():
-    tiny.save_model("in")
+def _random_biases(network):
+    for name, parameter in network.named_parameters():
+        if name.endswith("bias"):
+            parameter.normal_(0, 0.05)
+
+
+# These add a layer's outputs to the residual in different places, or scale or norm them first.
+@pytest.mark.parametrize("model_type", ["llama", "opt", "bloom", "gpt_neox", "gemma2", "granite"])
+def test_the_reported_divergence_is_that_of_the_written_model(model_type):
+    settings = {"bloom": {"max_position_embeddings": 64}, "granite": {"residual_multiplier": 0.5}}
+    tiny.save_model("in", model_type, _random_biases, **settings.get(model_type, {}))
     Path("sample.txt").write_text(Path("other.txt").read_text()[:64] * 16)
     Path("other.txt").write_text(Path("sample.txt").read_text())
     report = checkpoints.quantize("in", "out", "mxfp4", loader="transformers", **SHORT)
     assert report.calibration.held_out.kl == pytest.approx(divergence("in", "out"), rel=0.02)
+
+
+def test_each_stream_computes_each_product_once():
+    from torch.utils.flop_counter import FlopCounterMode
+
+    tiny.save_model("in", num_hidden_layers=1)
+    network, tokens = loaded("in"), 4096
+    layers = [x for x in network.model.layers.modules() if isinstance(x, torch.nn.Linear)]
+    with FlopCounterMode(display=False) as counter:
+        checkpoints.quantize("in", "out", "int4", **SHORT | {"tokens": tokens})
+    counts = counter.get_flop_counts()
+    in_the_layers = sum(sum(counts[x].values()) for x in counts if x.endswith("_proj"))
+    assert 1 < in_the_layers / (2 * tokens * sum(x.weight.numel() for x in layers)) < 2
 
 
 def test_hard_layers_fall_back_and_are_named():
@@ -290,10 +313,11 @@ def test_a_rounded_embedding_waits_on_the_disk_while_the_blocks_are_rounded(monk
     assert files and all(files)
 
 
-def test_sensitivity_predicts_the_divergence():
+def test_sensitivity_predicts_the_divergence(monkeypatch):
     from fastops.checkpoints._calibration import model, options, sample, sensitivity
     from fastops.checkpoints._containers.checkpoint import read_checkpoint
 
+    monkeypatch.setattr(sensitivity, "_unpredicted", lambda x: x)  # no feedback cancels this noise
     tiny.save_model("in", "qwen3_moe", num_experts_per_tok=4)
     source, network = read_checkpoint("in"), loaded("in", dtype=torch.float32)
     with model.running():
@@ -314,6 +338,35 @@ def test_sensitivity_predicts_the_divergence():
             predicted = outputs[0] @ noise.square().numpy() @ inputs[0] / 2
             gain = 1 if "embed" in name else sensitivity._AFTER_FEEDBACK
             assert predicted / gain == pytest.approx(measured.item(), rel=0.5), name
+
+
+def test_sensitivity_leaves_out_what_feedback_cancels():
+    def change(network):  # The inputs of o_proj then span only four directions.
+        attention = network.model.layers[0].self_attn
+        head = attention.v_proj.weight[:4].clone()
+        mixing = torch.randn(len(attention.v_proj.weight), 4) / 2
+        attention.v_proj.weight.copy_(mixing @ head)
+        attention.q_proj.weight.zero_()  # so that all heads attend alike
+
+    from fastops.checkpoints._calibration import model, options, sample, sensitivity
+    from fastops.checkpoints._containers.checkpoint import read_checkpoint
+
+    tiny.save_model("in", change=change, num_hidden_layers=1)
+    source = read_checkpoint("in")
+
+    def costs():
+        with model.running():
+            runner = model.Model(source)
+            tokens = sample.sample_of(runner, options.SampleOptions(None, 1024, 0), None, False)
+            matrices = [x for x in source.tensors.values() if len(x.shape) == 2]
+            found = sensitivity.sensitivities(runner, matrices, tokens, False)
+        layers = "self_attn.o_proj", "mlp.down_proj"
+        return np.array([found[f"model.layers.0.{x}.weight"].outputs.sum() for x in layers])
+
+    with_feedback = costs()
+    with mock.patch.object(sensitivity, "_unpredicted", lambda x: x):
+        of_few_directions, of_many = with_feedback / costs()
+    assert of_few_directions < 0.05 < 0.3 < of_many < 1.1
 
 
 def _remote_code():
