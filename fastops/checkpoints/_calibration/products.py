@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from fastops.checkpoints._calibration.matrices import Matrix
 
@@ -93,6 +94,15 @@ class Watcher(TorchFunctionMode):
                     self._latest = None
                     self.added(product, other)
 
+    def _check_other_use(self, args: Any, result: Any) -> None:
+        """Outputs that feed anything else are no branch of a residual, as in `x + x**3 / 22`."""
+        if not self._latest or not isinstance(result, torch.Tensor):
+            return
+        address = self._latest[0].outputs.data_ptr()
+        read = [x.data_ptr() for x in tree_leaves(args) if isinstance(x, torch.Tensor)]
+        if address in read and result.data_ptr() != address:
+            self._latest = None
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
@@ -106,6 +116,7 @@ class Watcher(TorchFunctionMode):
         if [matrix for matrix, _ in factors] == [self.left_out]:
             args = _without_terms(name, args)
         result = func(*args, **(kwargs or {}))
+        self._check_other_use((args, kwargs), result)
         for matrix, inputs in factors:
             self._latest = Product(matrix, inputs, result), result._version
             self.after(self._latest[0])

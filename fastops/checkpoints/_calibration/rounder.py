@@ -118,9 +118,12 @@ class Calibrated(Nearest):
     def calibrate(
         self, model: Model, sample: torch.Tensor, options: SampleOptions, progress: bool
     ) -> Calibration:
-        new_file = partial(tempfile.TemporaryFile, "w+b", dir=self.scratch)
         recycled = config(recycle=min(current().recycle, _RECYCLED_BYTES))
-        with recycled, new_file() as original, new_file() as rounded:
+        with (
+            recycled,
+            tempfile.TemporaryFile(dir=self.scratch) as original,
+            tempfile.TemporaryFile(dir=self.scratch) as rounded,
+        ):
             run = _Run(self, model, sample, Memo(original), Memo(rounded))
             held_out = run.round_all(progress)
         fallbacks = {name: fallback for name, fallback in run.fallbacks.items() if fallback}

@@ -191,6 +191,26 @@ def test_the_reported_divergence_is_that_of_the_written_model(model_type):
     assert report.calibration.held_out.kl == pytest.approx(divergence("in", "out"), rel=0.02)
 
 
+@pytest.mark.parametrize(
+    "model_type, expected",
+    [
+        ("llama", ["self_attn.o_proj", "mlp.down_proj"]),
+        ("gpt2", ["attn.c_proj", "mlp.c_proj"]),  # its GELU adds to the outputs of c_fc too
+        ("gemma2", []),
+    ],
+)
+def test_only_a_branch_of_the_residual_counts_as_one(model_type, expected, monkeypatch):
+    from fastops.checkpoints._calibration import rounder
+
+    tiny.save_model("in", model_type, num_hidden_layers=1)
+    stages, stages_of = [], rounder.stages_of
+    monkeypatch.setattr(rounder, "stages_of", lambda *x: stages.extend(stages_of(*x)) or stages)
+    target = ("out.gguf", "q4_0") if model_type == "gpt2" else ("out", "int4")
+    checkpoints.quantize("in", *target, **SHORT)
+    names = [stage.matrices[0].name for stage in stages if stage.has_residual]
+    assert [".".join(name.split(".")[-3:-1]) for name in names] == expected
+
+
 def test_each_stream_computes_each_product_once():
     from torch.utils.flop_counter import FlopCounterMode
 
