@@ -184,7 +184,8 @@ kernel void reduce(
 #else
     const int length = layout->length;
 #endif
-    // The teams of a group may meet at barriers in every turn, so short rows take as many turns.
+    // A turn is one pass of the loop below, over TURN elements of a row. All teams of a work-group
+    // must reach its barriers, so a team with a short row takes as many turns as the others.
     const int all_turns = ((int)layout->length + TURN - 1) / TURN;
 #if IN_RUNS && TEAM > 1 && !HELD
     // Each run is a subtree, so it has a power of two turns, unless the row ends within it.

@@ -101,13 +101,17 @@ class Study:
 
         return made(self.folder / f"imatrix-{self.sample_tokens}.gguf", make)
 
+    def calibrate(self, target, scheme=None, **options):
+        """What `--calibrate` does by default, without writing the sample again."""
+        with mock.patch.object(samples, "sample_of", return_value=self.sample()):
+            report = checkpoints.quantize(self.source, target, scheme, calibrate=True, **options)
+        print(report.calibration, flush=True)
+
     def quantize(self, scheme, method, target):
         """Returns the CPU seconds, and the peak memory of this process in GB."""
         sample, start = self.sample(), time.process_time()
         if method == "calibrate":
-            with mock.patch.object(samples, "sample_of", return_value=sample):
-                report = checkpoints.quantize(self.source, target, scheme, calibrate=True)
-            print(report.calibration, flush=True)
+            self.calibrate(target, scheme)
         elif method in llm_compressor.METHODS:
             observer = "" if method == "auto-round" else OBSERVERS[scheme]
             llm_compressor.quantize(self.source, target, scheme, method, sample, observer)

@@ -65,13 +65,13 @@ def _layer(size: int) -> Work:
     inputs *= random.lognormal(0, 0.5, width).astype(np.float32)
     moments = inputs.T @ inputs
 
-    def ours(sweeps: int) -> Contender:
-        options = {"block_size": _GROUP, "sweeps": sweeps, "backend": "cpu"}
+    def ours(**options: Any) -> Contender:
+        options |= {"block_size": _GROUP, "backend": "cpu"}
         return Contender(
             partial(fastops.quantize_with_feedback, weight, moments, "int4", **options)
         )
 
-    contenders = {"fastops": partial(ours, 1), "fastops:no-sweep": partial(ours, 0)}
+    contenders = {"fastops": ours, "fastops:sweep": partial(ours, sweeps=1)}
     return Work(contenders | {"llm-compressor": partial(_gptq, weight, moments)})
 
 

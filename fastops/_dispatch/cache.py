@@ -87,8 +87,7 @@ class LaunchCache:
         if not (found := self.find(key, operands)):
             return MISS
         (launch, caller.recent), sizes = found
-        if launch.backend == "cuda":
-            keep_for_cuda(caller, found[0])
+        keep_for_cuda(caller, found[0])
         return launch.run(sizes, *operands)
 
     def add(self, key: Key, operands: Sequence[Any], entry: Entry) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from fastops._dispatch.layout import View, dense
-from fastops._dispatch.placement import Axis, Space, finest
+from fastops._dispatch.placement import LoopAxis, Space, finest
 from fastops._dispatch.schedule import Schedule
 from fastops._dispatch.sources import Sources, check_ports, count_arrays_read
 from fastops._ir.loop import Shape
@@ -73,7 +73,7 @@ def _storing(x: Unpacked | Packed, key: Any, value: Value) -> Program:
     return x.programs[key]
 
 
-def misfits(sources: Sources, space: Space, inner: Sequence[Axis]) -> set[Unpacked]:
+def misfits(sources: Sources, space: Space, inner: Sequence[LoopAxis]) -> set[Unpacked]:
     """The coded arrays that a loop reads but cannot unpack, if its last axis is that of `inner`.
 
     The codes must lie without gaps along that axis, which must hold whole groups and vectors.

@@ -123,26 +123,34 @@ def loop_over_tiles(program: Program, shape: Shape, views: Sequence[View]) -> Lo
     )
 
 
+def _run_across_on_gpu(rows: int, length: int, element_bytes: int) -> int | None:
+    is_large = rows * length >= _LARGE_ON_GPU
+    enough = _ENOUGH_BYTES_IF_LARGE if is_large else _ENOUGH_BYTES_ACROSS
+    few = rows * element_bytes < enough or length > _LONGEST_ROW
+    if not (few and length > _ONE_GROUP_ACROSS):
+        return None
+    if length > _GPU_RUN_ACROSS * _ONE_GROUP_ACROSS:
+        return _LONG_GPU_RUN_ACROSS
+    return _GPU_RUN_ACROSS
+
+
+def _run_across(rows: int, length: int) -> int | None:
+    few = rows < _ENOUGH_ROWS_ACROSS or length > _LONGEST_ROW
+    long = length > 2 * _RUN_ACROSS and rows * length > _SMALL_ACROSS
+    if not (long and few):
+        return None
+    return _RUN_ACROSS if rows * length >= _LARGE_ACROSS else _SHORT_RUN_ACROSS
+
+
 def run_length(loop: Loop, on_gpu: bool) -> int | None:
     """The length of the runs that the loop's rows should be cut into, if any."""
     rows, length = math.prod(loop.shape[:-1]), loop.shape[-1]
     lead = lead_port(loop)
     size = loop.program.ports[lead].lane.size
     if on_gpu and runs_across(loop, on_gpu):
-        is_large = rows * length >= _LARGE_ON_GPU
-        enough = _ENOUGH_BYTES_IF_LARGE if is_large else _ENOUGH_BYTES_ACROSS
-        few = rows * size < enough or length > _LONGEST_ROW
-        if not (few and length > _ONE_GROUP_ACROSS):
-            return None
-        if length > _GPU_RUN_ACROSS * _ONE_GROUP_ACROSS:
-            return _LONG_GPU_RUN_ACROSS
-        return _GPU_RUN_ACROSS
+        return _run_across_on_gpu(rows, length, size)
     if runs_across(loop):
-        few = rows < _ENOUGH_ROWS_ACROSS or length > _LONGEST_ROW
-        long = length > 2 * _RUN_ACROSS and rows * length > _SMALL_ACROSS
-        if not (long and few):
-            return None
-        return _RUN_ACROSS if rows * length >= _LARGE_ACROSS else _SHORT_RUN_ACROSS
+        return _run_across(rows, length)
     if on_gpu and abs(loop.accesses[lead].strides[-1]) > size:
         # A GPU loads such elements one by one, so a work-group gets through far fewer of them.
         few = rows < _ENOUGH_ROWS or length > _LONGEST_ROW

@@ -20,16 +20,16 @@ from fastops._trace.derived import Reduced, Reshaped, ShapeOf
 from fastops._trace.trace import Derived, Source
 
 
-class Axis:
+class LoopAxis:
     """An axis of the loop, longer than 1. Once it is cut, its `parts` stand for it."""
 
     def __init__(self, length: int) -> None:
         self.length = length
-        self.parts: tuple[Axis, ...] = ()
+        self.parts: tuple[LoopAxis, ...] = ()
 
 
 # For each axis of an array, the loop's axes that make up its index, from the outermost.
-Placement = Sequence[Sequence[Axis]]
+Placement = Sequence[Sequence[LoopAxis]]
 
 
 class MisfitError(Exception):
@@ -63,17 +63,17 @@ class PlacedValue(NamedTuple):
     reduced: Reduced | None = None
 
 
-def finest(axes: Iterable[Axis]) -> list[Axis]:
+def finest(axes: Iterable[LoopAxis]) -> list[LoopAxis]:
     """These axes, with each one that has been cut replaced by its smallest parts."""
     return [part for axis in axes for part in (finest(axis.parts) if axis.parts else [axis])]
 
 
-def flat(placement: Placement) -> list[Axis]:
+def flat(placement: Placement) -> list[LoopAxis]:
     """All the loop's axes in a placement, as one list of their smallest parts."""
     return finest(axis for axes in placement for axis in axes)
 
 
-def size_of(axes: Iterable[Axis]) -> int:
+def size_of(axes: Iterable[LoopAxis]) -> int:
     return math.prod(axis.length for axis in axes)
 
 
@@ -86,19 +86,19 @@ def is_power_of_two(length: int) -> bool:
     return (1 << 48) % length == 0
 
 
-def regroup(axes: Iterable[Axis], shape: Shape) -> Placement:
+def regroup(axes: Iterable[LoopAxis], shape: Shape) -> Placement:
     """The placement of an array of `shape` that has the same C order as these axes."""
     pending, placement = finest(axes), []
     if size_of(pending) != math.prod(shape):
         raise MisfitError
     for length in reversed(shape):
-        own: list[Axis] = []
+        own: list[LoopAxis] = []
         while length > 1:
             axis = pending.pop()
             if axis.length == length:
                 length = 1
             elif axis.length > length and axis.length % length == 0:
-                axis.parts = Axis(axis.length // length), Axis(length)
+                axis.parts = LoopAxis(axis.length // length), LoopAxis(length)
                 pending += axis.parts
                 continue
             elif length % axis.length == 0:
@@ -115,7 +115,7 @@ def keeps_order(row: Placement) -> bool:
     return all(is_power_of_two(part.length) for axes in row for part in finest(axes)[1:])
 
 
-def view_over(view: View, placement: Placement, axes: Sequence[Axis], group: int = 1) -> View:
+def view_over(view: View, placement: Placement, axes: Sequence[LoopAxis], group: int = 1) -> View:
     """An array as the loop sees it. A number or a table has no placement, and keeps no shape.
 
     Along the loop's last axis, `group` steps share one element.
@@ -140,23 +140,23 @@ class Space:
         self, shape: Shape, shape_of: ShapeOf, shapes: Any, excluded: Collection[Derived]
     ) -> None:
         self._shape_of, self._shapes, self._excluded = shape_of, shapes, excluded
-        self.root: Placement = [[Axis(n)] if n > 1 else [] for n in shape]
+        self.root: Placement = [[LoopAxis(n)] if n > 1 else [] for n in shape]
         self._axes = flat(self.root)
-        self._row: list[Axis] = []
+        self._row: list[LoopAxis] = []
         self._known: dict[Any, list[tuple[Placement, int]]] = {}
         self.leaves: list[Leaf] = []
         self.steps: list[PlacedValue] = []
         # The reductions that the loop computes, each with the placement of its reduced axes.
         self.fused: list[tuple[Reduced, Placement]] = []
         # The arrays that it unpacks, each with the loop's axes that its codes run along.
-        self.unpacked: list[tuple[Unpacked, Sequence[Axis]]] = []
+        self.unpacked: list[tuple[Unpacked, Sequence[LoopAxis]]] = []
 
     @property
-    def row(self) -> list[Axis]:
+    def row(self) -> list[LoopAxis]:
         return finest(self._row)
 
     @property
-    def kept(self) -> list[Axis]:
+    def kept(self) -> list[LoopAxis]:
         row = self.row
         return [axis for axis in finest(self._axes) if axis not in row]
 
@@ -174,7 +174,7 @@ class Space:
 
     def _input(self, source: Source, port: Port, outer: Placement) -> int:
         origin = source.origin
-        placement: list[Sequence[Axis]] = []
+        placement: list[Sequence[LoopAxis]] = []
         for (axis, block), length in zip(source.axes, self._shapes(origin), strict=False):
             # Along one axis, a coded array's own length counts codes rather than elements.
             if port.is_coded:
@@ -213,7 +213,7 @@ class Space:
         used, count = flat(placement), math.prod(lengths)
         row = [axis for axis in finest(self._axes) if axis not in used]
         if not self.fused and not row:  # the loop's results have no row axis, so the loop gains one
-            row = [Axis(count)] if count > 1 else []
+            row = [LoopAxis(count)] if count > 1 else []
             self._axes += row
         if (self.fused and row != self.row) or size_of(row) != count:
             return None

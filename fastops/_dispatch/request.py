@@ -13,6 +13,8 @@ from fastops._ir.loop import span
 from fastops._ir.sizes import Formulas
 from fastops._settings import Backend, Settings, one_of
 
+_SENT_WHOLE = 1 << 20  # A host array of fewer bytes is never sent to a GPU in pieces.
+
 
 class _Unusable:
     """Replaces an option that cannot be part of a cache key, until validation refuses it."""
@@ -34,7 +36,7 @@ def _hashable(option: Any) -> Any:
 
 def _is_small(view: View) -> bool:
     low, high = span(view.shape, view.strides, view.dtype.itemsize)
-    return high - low < 1 << 20
+    return high - low < _SENT_WHOLE
 
 
 class Request(NamedTuple):

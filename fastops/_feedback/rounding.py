@@ -48,9 +48,10 @@ def _in_runs(targets: Array, factor: Array, width: int, round_run: _RoundRun) ->
         if start:
             shares, undo = factor[:start, run], factors.inverse(corner)
             if start < targets.shape[1]:  # of the two ways to multiply, this is then the cheaper
-                moved = moved + (shares @ undo).T @ errors[:start]
+                moved = (shares @ undo).T @ errors[:start]
             else:
-                moved = moved + undo.T @ (shares.T @ errors[:start])
+                moved = undo.T @ (shares.T @ errors[:start])
+            moved += targets[run]
         values[run] = round_run(run, moved, corner)
         np.subtract(targets[run], values[run], out=errors[run])
     return values

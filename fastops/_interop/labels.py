@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from fastops._errors import FastopsValueError
 
 
-class Axis(NamedTuple):
+class LabelledAxis(NamedTuple):
     name: Any  # xarray's dimension, or None
     length: int
     labels: Any  # a pandas Index, or None
 
-    def agrees(self, other: "Axis") -> bool:
+    def agrees(self, other: "LabelledAxis") -> bool:
         named = self.name is not None and other.name is not None
         labelled = self.labels is not None and other.labels is not None
         return (
@@ -23,14 +23,16 @@ class Axis(NamedTuple):
         )
 
 
-def axes_of(given: Any) -> list[Axis]:
+def axes_of(given: Any) -> list[LabelledAxis]:
     """The labelled axes of an operand. Empty for any plain array."""
     pandas, xarray = sys.modules.get("pandas"), sys.modules.get("xarray")
     if pandas and isinstance(given, pandas.Series | pandas.DataFrame):
-        return [Axis(None, len(labels), labels) for labels in given.axes]
+        return [LabelledAxis(None, len(labels), labels) for labels in given.axes]
     if xarray and isinstance(given, xarray.DataArray | xarray.Variable):
         indexes = getattr(given, "indexes", {})
-        return [Axis(name, length, indexes.get(name)) for name, length in given.sizes.items()]
+        return [
+            LabelledAxis(name, length, indexes.get(name)) for name, length in given.sizes.items()
+        ]
     return []
 
 
@@ -50,7 +52,7 @@ def check_labels(operands: Iterable[Any], vector_axis: int = -1) -> None:
                 raise FastopsValueError(_disagreement(a, b))
 
 
-def _disagreement(a: Axis, b: Axis) -> str:
+def _disagreement(a: LabelledAxis, b: LabelledAxis) -> str:
     if a.name is not None and b.name is not None and a.name != b.name:
         return (
             f"elements are paired by position, which would pair the dimensions {a.name!r} and"

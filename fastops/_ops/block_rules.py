@@ -19,7 +19,7 @@ from fastops._lowering.floats import decode, encode
 from fastops._lowering.memory import store, stored_lane
 from fastops._lowering.rounding import NEAREST, Rounding
 from fastops._ops.importance import checked_importance, rule_with_importance
-from fastops._ops.options import rounding_of
+from fastops._ops.rounding import rounding_of
 from fastops._ops.tensor_scale import given_tensor_scale, tensor_scale_of
 from fastops._settings import one_of
 from fastops._trace.coded import Output, Packer, Term, packed, unpacked

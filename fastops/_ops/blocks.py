@@ -28,8 +28,9 @@ from fastops._ops.block_rules import (
     parts_along,
     quantize_rule,
 )
-from fastops._ops.options import array_operand, seed_operand
+from fastops._ops.options import array_operand
 from fastops._ops.public import public
+from fastops._ops.rounding import seed_operand
 from fastops._settings import Backend
 
 

@@ -13,8 +13,10 @@ from fastops._errors import FastopsTypeError
 from fastops._formats.scalars import Format, format_of
 from fastops._lowering import casts
 from fastops._lowering.rounding import Mode
-from fastops._ops.options import axis_order, documented, flag, rounding_of, seed_operand
+from fastops._ops.docstrings import documented
+from fastops._ops.options import axis_order, flag
 from fastops._ops.public import public
+from fastops._ops.rounding import rounding_of, seed_operand
 from fastops._ops.signatures import Order, converter
 from fastops._settings import Backend
 from fastops._trace.trace import Scalar, Traced, combine

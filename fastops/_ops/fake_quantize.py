@@ -13,8 +13,9 @@ from fastops._lowering import casts, floats
 from fastops._lowering.rounding import NEAREST, Mode
 from fastops._ops.block_steps import ROUND_TRIP
 from fastops._ops.blocks import encoder_operands
-from fastops._ops.options import flag, rounding_of, seed_operand
+from fastops._ops.options import flag
 from fastops._ops.public import described
+from fastops._ops.rounding import rounding_of, seed_operand
 from fastops._settings import Backend
 from fastops._trace.trace import Scalar, Traced, combine
 

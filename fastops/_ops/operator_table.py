@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Never, TypeVar
 import numpy as np
 
 from fastops._dispatch.dispatcher import call
-from fastops._ops.options import documented
+from fastops._ops.docstrings import documented
 from fastops._ops.public import public
 from fastops._ops.rules import Lanes, Rule, Typing, computed, floating
 from fastops._ops.signatures import Binary, Pair, Unary

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from fastops._interop.dynamo import one_graph_break
-from fastops._ops.options import documented
+from fastops._ops.docstrings import documented
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -19,8 +19,8 @@ from fastops._lowering.memory import lane_of
 from fastops._lowering.rounding import NEAREST, Mode
 from fastops._ops.group_reductions import spread
 from fastops._ops.grouping import Grouping, check_quantized, grouping_of, whole_or_none
-from fastops._ops.options import rounding_of, seed_operand
 from fastops._ops.public import described
+from fastops._ops.rounding import rounding_of, seed_operand
 from fastops._ops.rules import lanes_of
 from fastops._ops.signatures import Gives, converter
 from fastops._settings import Backend

@@ -8,8 +8,9 @@ import numpy as np
 
 from fastops._dispatch.dispatcher import call
 from fastops._ops import reduction_rules
+from fastops._ops.docstrings import documented
 from fastops._ops.grouping import whole_or_none
-from fastops._ops.options import array_operand, documented
+from fastops._ops.options import array_operand
 from fastops._ops.public import public
 from fastops._ops.reduction_rules import Reduction
 from fastops._ops.signatures import Reducer

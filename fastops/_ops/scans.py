@@ -11,8 +11,9 @@ from fastops._dispatch.operation import Options
 from fastops._dispatch.schedule import Arguments, Schedule
 from fastops._formats.scalars import Format
 from fastops._ops import scan_rules
+from fastops._ops.docstrings import documented
 from fastops._ops.grouping import whole_or_none
-from fastops._ops.options import array_operand, documented
+from fastops._ops.options import array_operand
 from fastops._ops.public import public
 from fastops._ops.reduction_rules import Over, converted, one_axis
 from fastops._ops.scan_rules import Accumulation, skipping_nan

@@ -15,8 +15,9 @@ from fastops._ir.values import F32, F64, U64, Lane, Value, const
 from fastops._lowering import windows
 from fastops._lowering.floats import compute_type_of, encode
 from fastops._lowering.windows import Needs, Statistic
+from fastops._ops.docstrings import documented
 from fastops._ops.grouping import whole_or_none
-from fastops._ops.options import array_operand, documented
+from fastops._ops.options import array_operand
 from fastops._ops.public import public
 from fastops._ops.reduction_rules import checked_ddof, converted, one_axis
 from fastops._ops.rules import lanes_of

@@ -15,7 +15,7 @@ from fastops._interop.cuda import CudaArray
 from fastops._ir.loop import Shape
 from fastops._ops.transfers import to_device, to_host
 from fastops.tosa._lowering import Lowered
-from fastops.tosa._model import Tensor
+from fastops.tosa._model import TosaTensor
 
 # Copies its first operand to the device and the array library of its second operand.
 _COPY_BESIDE = Conversion("tosa", lambda constant, beside: constant)
@@ -36,7 +36,7 @@ class _Nodes:
             node = self.graph.apply(operation_of(compute), inputs, ()) if compute else inputs[0]
             self._nodes[result] = node
 
-    def node(self, tensor: Tensor, shape: Shape) -> int:
+    def node(self, tensor: TosaTensor, shape: Shape) -> int:
         """The tensor's elements in C order, in this shape."""
         graph = self.graph
         if tensor not in self._nodes:
@@ -49,7 +49,7 @@ class _Nodes:
         return node if graph.types[node].shape == shape else graph.reshape(node, shape)
 
 
-def _spec(tensor: Tensor) -> operands.Spec:
+def _spec(tensor: TosaTensor) -> operands.Spec:
     return operands.Spec(tensor.shape, tensor.format.dtype)
 
 

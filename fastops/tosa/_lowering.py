@@ -9,7 +9,15 @@ import numpy as np
 
 from fastops._errors import FastopsValueError
 from fastops._formats.scalars import INT64
-from fastops.tosa._model import Block, Computation, Declaration, Operator, Tensor, require, shown
+from fastops.tosa._model import (
+    Block,
+    Computation,
+    Declaration,
+    Operator,
+    TosaTensor,
+    require,
+    shown,
+)
 from fastops.tosa._operators import RULES
 from fastops.tosa._schema import TYPE_FORMATS
 
@@ -21,9 +29,10 @@ _MAX_BYTES = 1 << 36
 
 
 class Lowered(NamedTuple):
-    inputs: list[Tensor]
+    inputs: list[TosaTensor]
     steps: list[Computation]
-    outputs: list[tuple[Tensor, Tensor]]  # each output, and the tensor that holds its elements
+    # Each output, and the tensor that holds its elements.
+    outputs: list[tuple[TosaTensor, TosaTensor]]
 
 
 def lower(block: Block) -> Lowered:
@@ -34,7 +43,7 @@ def lower(block: Block) -> Lowered:
     operators = _in_order(block, declared)
     tensors = {name: _tensor(declared[name]) for name in block.inputs}
     steps: list[Computation] = []
-    holders: dict[Tensor, Tensor] = {}
+    holders: dict[TosaTensor, TosaTensor] = {}
     for operator in operators:
         (name,) = operator.outputs
         operands = [tensors[operand] for operand in operator.inputs]
@@ -103,7 +112,7 @@ def _in_order(block: Block, declared: dict[str, Declaration]) -> list[Operator]:
     return [operator for operator in ordered.values() if operator]
 
 
-def _tensor(declaration: Declaration) -> Tensor:
+def _tensor(declaration: Declaration) -> TosaTensor:
     name, kind, shape, _ = declaration
     is_shape = kind == "SHAPE"
     format = INT64 if is_shape else TYPE_FORMATS.get(kind)
@@ -113,7 +122,7 @@ def _tensor(declaration: Declaration) -> Tensor:
         )
     if shape is None:
         raise FastopsValueError(f"{shown(name)} has no rank; all shapes must be static")
-    tensor = Tensor(name, format, shape, is_shape=is_shape)
+    tensor = TosaTensor(name, format, shape, is_shape=is_shape)
     if is_shape:
         require(len(shape) == 1 and 0 <= shape[0] <= _MAX_RANK, f"{tensor} has an absurd rank")
         return tensor
@@ -126,7 +135,7 @@ def _tensor(declaration: Declaration) -> Tensor:
     return tensor
 
 
-def _constant(declaration: Declaration, is_shape: bool) -> Tensor:
+def _constant(declaration: Declaration, is_shape: bool) -> TosaTensor:
     tensor, data = _tensor(declaration), declaration.data
     require(tensor.is_shape == is_shape, f"{tensor} must be a {'shape' if is_shape else 'tensor'}")
     size = tensor.size * tensor.format.dtype.itemsize
@@ -141,7 +150,7 @@ def _constant(declaration: Declaration, is_shape: bool) -> Tensor:
     return replace(tensor, constant=values, bounds=bounds)
 
 
-def _step(operator: Operator, result: Tensor, operands: list[Tensor]) -> Computation:
+def _step(operator: Operator, result: TosaTensor, operands: list[TosaTensor]) -> Computation:
     count, rule = RULES[operator.name]
     require(len(operands) == count, f"it takes {count} operands, not {len(operands)}")
     for place, tensor in enumerate([result, *operands]):

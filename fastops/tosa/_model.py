@@ -55,7 +55,7 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class TosaTensor:
     name: str
     format: Format
     shape: Shape
@@ -76,7 +76,7 @@ class Tensor:
 class Read(NamedTuple):
     """An operand of a step: a tensor's elements in `shape`, with its axes then put in `order`."""
 
-    tensor: Tensor
+    tensor: TosaTensor
     shape: Shape
     order: tuple[int, ...] | None = None
 
@@ -84,6 +84,6 @@ class Read(NamedTuple):
 class Computation(NamedTuple):
     """`result` is `compute` of the operands, which broadcast, or else the one operand itself."""
 
-    result: Tensor
+    result: TosaTensor
     reads: Sequence[Read]
     compute: Callable[..., Traced] | None = None

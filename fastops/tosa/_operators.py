@@ -14,7 +14,7 @@ from fastops._ops.casts import cast
 from fastops._ops.rules import finish, lanes_of
 from fastops._trace.trace import Traced, combine
 from fastops.tosa import _lanes
-from fastops.tosa._model import Computation, Read, Tensor, require, shown
+from fastops.tosa._model import Computation, Read, TosaTensor, require, shown
 from fastops.tosa._schema import TYPE_FORMATS
 
 _INT16, _INT32 = FORMATS["int16"], FORMATS["int32"]
@@ -28,15 +28,15 @@ Compute = Callable[..., Traced]
 Rule = Callable[..., Computation]
 
 
-def _check_type(tensor: Tensor, *formats: Format) -> None:
+def _check_type(tensor: TosaTensor, *formats: Format) -> None:
     require(tensor.format in formats, f"{tensor} must be {' or '.join(map(str, formats))}")
 
 
-def _check_shape(tensor: Tensor, shape: Sequence[int]) -> None:
+def _check_shape(tensor: TosaTensor, shape: Sequence[int]) -> None:
     require(tensor.shape == tuple(shape), f"{tensor} must have the shape {list(shape)}")
 
 
-def _check_range(tensor: Tensor, low: float, high: float) -> None:
+def _check_range(tensor: TosaTensor, low: float, high: float) -> None:
     """Check the range of a constant. Values that come at run time cannot be checked, so `_lanes`
     defines a result for all of them.
     """
@@ -47,7 +47,7 @@ def _check_range(tensor: Tensor, low: float, high: float) -> None:
         require(low <= least and most <= high, f"{tensor} holds {wrong}, but must be {wanted}")
 
 
-def _broadcast(result: Tensor, *operands: Tensor) -> list[Read]:
+def _broadcast(result: TosaTensor, *operands: TosaTensor) -> list[Read]:
     shapes = [x.shape for x in operands]
     listed = " and ".join(map(str, operands))
     require(len(set(map(len, shapes))) == 1, f"{listed} must have the same rank")
@@ -57,7 +57,9 @@ def _broadcast(result: Tensor, *operands: Tensor) -> list[Read]:
     return [Read(x, x.shape) for x in operands]
 
 
-def _parameter(result: Tensor, tensor: Tensor, format: Format, per_channel: bool = False) -> Read:
+def _parameter(
+    result: TosaTensor, tensor: TosaTensor, format: Format, per_channel: bool = False
+) -> Read:
     """One value for the whole result, or one for each place along its last axis."""
     _check_type(tensor, format)
     _check_shape(tensor, result.shape[-1:] if per_channel else [1])
@@ -78,7 +80,7 @@ def _on_lanes(lanes: Callable[..., Value], format: Format | None = None) -> Comp
 def _plain(compute: Compute | None, formats: Sequence[Format], gives: Format | None = None) -> Rule:
     """The rule of an operator whose operands have one type and broadcast together."""
 
-    def rule(result: Tensor, *operands: Tensor) -> Computation:
+    def rule(result: TosaTensor, *operands: TosaTensor) -> Computation:
         _check_type(operands[0], *formats)
         _check_type(operands[-1], operands[0].format)
         _check_type(result, gives or operands[0].format)
@@ -87,13 +89,13 @@ def _plain(compute: Compute | None, formats: Sequence[Format], gives: Format | N
     return rule
 
 
-def _ignores_nan(x: Tensor, nan_mode: str | None) -> bool:
+def _ignores_nan(x: TosaTensor, nan_mode: str | None) -> bool:
     require(nan_mode or not x.format.is_float, "nan_mode must be PROPAGATE or IGNORE")
     return nan_mode == "IGNORE"
 
 
 def _extreme(on_floats: Callable[..., Value], on_integers: Compute) -> Rule:
-    def rule(result: Tensor, a: Tensor, b: Tensor, nan_mode: str | None) -> Computation:
+    def rule(result: TosaTensor, a: TosaTensor, b: TosaTensor, nan_mode: str | None) -> Computation:
         floats = _on_lanes(partial(on_floats, ignore_nan=_ignores_nan(a, nan_mode)))
         return _plain(floats if a.format.is_float else on_integers, _NUMBERS)(result, a, b)
 
@@ -101,7 +103,11 @@ def _extreme(on_floats: Callable[..., Value], on_integers: Compute) -> Rule:
 
 
 def _clamp(
-    result: Tensor, x: Tensor, min_val: memoryview, max_val: memoryview, nan_mode: str | None
+    result: TosaTensor,
+    x: TosaTensor,
+    min_val: memoryview,
+    max_val: memoryview,
+    nan_mode: str | None,
 ) -> Computation:
     dtype, ignore_nan = x.format.dtype, _ignores_nan(x, nan_mode)
     _check_type(x, *_NARROW, *_FLOATS)
@@ -123,12 +129,14 @@ def _clamp(
     return _plain(compute, _ANY)(result, x)
 
 
-def _arithmetic_right_shift(result: Tensor, a: Tensor, b: Tensor, rounded: bool) -> Computation:
+def _arithmetic_right_shift(
+    result: TosaTensor, a: TosaTensor, b: TosaTensor, rounded: bool
+) -> Computation:
     compute = _on_lanes(_lanes.rounding_right_shift) if rounded else ops.right_shift
     return _plain(compute, _INTEGERS)(result, a, b)
 
 
-def _select(result: Tensor, condition: Tensor, a: Tensor, b: Tensor) -> Computation:
+def _select(result: TosaTensor, condition: TosaTensor, a: TosaTensor, b: TosaTensor) -> Computation:
     _check_type(condition, BOOL)
     _check_type(a, BOOL, *_INTEGERS, *_FLOATS)
     _check_type(b, a.format)
@@ -136,7 +144,7 @@ def _select(result: Tensor, condition: Tensor, a: Tensor, b: Tensor) -> Computat
     return Computation(result, _broadcast(result, condition, a, b), ops.where)
 
 
-def _multiply(result: Tensor, a: Tensor, b: Tensor, shift: Tensor) -> Computation:
+def _multiply(result: TosaTensor, a: TosaTensor, b: TosaTensor, shift: TosaTensor) -> Computation:
     count = _parameter(result, shift, INT8)
     _check_type(a, *_INTEGERS, *_FLOATS)
     _check_range(shift, 0, 63 if a.format is _INT32 else 0)
@@ -148,7 +156,9 @@ def _multiply(result: Tensor, a: Tensor, b: Tensor, shift: Tensor) -> Computatio
     return step
 
 
-def _zero_point(result: Tensor, tensor: Tensor, format: Format, unsigned: bool = False) -> Read:
+def _zero_point(
+    result: TosaTensor, tensor: TosaTensor, format: Format, unsigned: bool = False
+) -> Read:
     read = _parameter(result, tensor, format)
     if format is _INT16 and unsigned:
         value = tensor.bounds[0] % 65536 if tensor.bounds else 0
@@ -158,7 +168,9 @@ def _zero_point(result: Tensor, tensor: Tensor, format: Format, unsigned: bool =
     return read
 
 
-def _negate(result: Tensor, x: Tensor, input_zp: Tensor, output_zp: Tensor) -> Computation:
+def _negate(
+    result: TosaTensor, x: TosaTensor, input_zp: TosaTensor, output_zp: TosaTensor
+) -> Computation:
     step = _plain(ops.negative, _INTEGERS + _FLOATS)(result, x)
     zeros = [_zero_point(result, zero, x.format) for zero in (input_zp, output_zp)]
     if x.format.is_float:
@@ -166,7 +178,7 @@ def _negate(result: Tensor, x: Tensor, input_zp: Tensor, output_zp: Tensor) -> C
     return Computation(result, [*step.reads, *zeros], _on_lanes(_lanes.negate))
 
 
-def _table(result: Tensor, x: Tensor, table: Tensor) -> Computation:
+def _table(result: TosaTensor, x: TosaTensor, table: TosaTensor) -> Computation:
     _check_type(x, *_NARROW)
     _check_type(table, x.format)
     _check_shape(table, [256 if x.format is INT8 else 513])
@@ -179,7 +191,7 @@ def _table(result: Tensor, x: Tensor, table: Tensor) -> Computation:
     return Computation(result, [*_broadcast(result, x), Read(table, table.shape)], compute)
 
 
-def _cast(result: Tensor, x: Tensor, input_unsigned: bool = False) -> Computation:
+def _cast(result: TosaTensor, x: TosaTensor, input_unsigned: bool = False) -> Computation:
     if input_unsigned:
         require(x.format in _INTEGERS, f"{x} must be an integer type to be read as unsigned")
     source, target = f"u{x.format}" if input_unsigned else x.format.name, result.format.name
@@ -191,12 +203,12 @@ def _cast(result: Tensor, x: Tensor, input_unsigned: bool = False) -> Computatio
 
 
 def _rescale(
-    result: Tensor,
-    x: Tensor,
-    multiplier: Tensor,
-    shift: Tensor,
-    input_zp: Tensor,
-    output_zp: Tensor,
+    result: TosaTensor,
+    x: TosaTensor,
+    multiplier: TosaTensor,
+    shift: TosaTensor,
+    input_zp: TosaTensor,
+    output_zp: TosaTensor,
     scale32: bool,
     rounding_mode: str | None,
     per_channel: bool,
@@ -237,7 +249,7 @@ def _rescale(
     return Computation(result, reads, _on_lanes(lanes, result.format))
 
 
-def _reshape(result: Tensor, x: Tensor, shape: Tensor) -> Computation:
+def _reshape(result: TosaTensor, x: TosaTensor, shape: TosaTensor) -> Computation:
     assert shape.constant is not None
     lengths = shape.constant.tolist()
     _check_type(result, x.format)
@@ -251,7 +263,7 @@ def _reshape(result: Tensor, x: Tensor, shape: Tensor) -> Computation:
     return Computation(result, [Read(x, result.shape)])
 
 
-def _transpose(result: Tensor, x: Tensor, perms: tuple[int, ...]) -> Computation:
+def _transpose(result: TosaTensor, x: TosaTensor, perms: tuple[int, ...]) -> Computation:
     require(
         sorted(perms) == list(range(len(x.shape))),
         f"perms is {shown(list(perms))}, but must list each axis of {x} once",

@@ -18,7 +18,13 @@ def files():
 
 def install_all_but(monkeypatch, absent):
     find = importlib.util.find_spec
-    spec = {"torch": True, "transformers": True, "psutil": True, absent: None}
+    spec = {
+        "torch": True,
+        "transformers": True,
+        "psutil": True,
+        "threadpoolctl": True,
+        absent: None,
+    }
     monkeypatch.setattr(
         importlib.util, "find_spec", lambda name, *x: spec[name] if name in spec else find(name, *x)
     )

@@ -76,7 +76,7 @@ def _uploaded_layout(layout: bytes, address: int, stream: int) -> bytes:
     return address.to_bytes(8, "little")
 
 
-class Step(NamedTuple):
+class SizedPiece(NamedTuple):
     """A piece, with all that follows from a call's sizes. `layout` lacks the host's values."""
 
     piece: Piece
@@ -86,11 +86,13 @@ class Step(NamedTuple):
     traffic: int
 
 
-def _steps(launchers: list[tuple[Piece, Callable[..., None]]], sizes: Sizes) -> list[Step]:
+def _steps(launchers: list[tuple[Piece, Callable[..., None]]], sizes: Sizes) -> list[SizedPiece]:
     steps = []
     for piece, launch in launchers:
         numbers, (traffic,) = piece.numbers(sizes), piece.traffic(sizes)
-        steps.append(Step(piece, launch, numbers, piece.kernel.bound.layout(numbers, {}), traffic))
+        steps.append(
+            SizedPiece(piece, launch, numbers, piece.kernel.bound.layout(numbers, {}), traffic)
+        )
     return steps
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastops._backends.cuda.launcher import Launcher, Step
+from fastops._backends.cuda.launcher import Launcher, SizedPiece
 from fastops._backends.cuda.straight_line import Structure, runner
 from fastops._backends.interface import MISS, CallPattern, Outline, Work
 from fastops._backends.opencl.geometry import LARGE_BYTES
@@ -93,13 +93,16 @@ class Replay:
         self.latest: tuple[Any, list[bytes]] = None, []
 
     def layouts_for(self, numbers: Sequence[Any]) -> list[bytes]:
-        """Each kernel's first parameter, with the host operands `numbers`. It checks them too."""
+        """Each kernel's first parameter, filled in with the host operands `numbers`.
+
+        A number that the operation does not accept raises here, as it would in a first call.
+        """
         known = self._arguments | dict(zip(self._host_slots, numbers, strict=True))
         known |= self._outline.host_values([*map(known.get, range(self._outline.arguments))])
         return [_layout(step, known) for step in self._steps]
 
 
-def _layout(step: Step, known: Any) -> bytes:
+def _layout(step: SizedPiece, known: Any) -> bytes:
     piece = step.piece
     if not piece.values:
         return step.layout

@@ -6,7 +6,7 @@ from functools import cache
 from fastops import _forks, _interrupts
 from fastops._backends.cuda import driver, ptx
 from fastops._backends.opencl.devices import Device, all_devices, describe
-from fastops._backends.opencl.programs import Kernel, kernel_name
+from fastops._backends.opencl.programs import BuiltKernel, kernel_name
 from fastops._errors import BackendError
 from fastops._profile import timed
 
@@ -33,12 +33,14 @@ def _opencl_device(ordinal: int) -> Device:
 
 
 @cache
-def _load(context: driver.Context, device: Device, source: str, name: str) -> Kernel:
+def _load(context: driver.Context, device: Device, source: str, name: str) -> BuiltKernel:
     with timed(name, "compile", "cuda"), _interrupts.deferred():
         code = ptx.compiled(device, source)
         with context.current():
             function = driver.Function(code, kernel_name(source).encode())
-    return Kernel(function, threading.Lock(), min(function.max_threads, device.max_local), source)
+    return BuiltKernel(
+        function, threading.Lock(), min(function.max_threads, device.max_local), source
+    )
 
 
 class Session:

@@ -17,7 +17,7 @@ from fastops._backends.opencl.geometry import (
     long_fields,
     with_divisors,
 )
-from fastops._backends.opencl.programs import Builder, Kernel
+from fastops._backends.opencl.programs import Builder, BuiltKernel
 from fastops._backends.opencl.skeletons import default_tuning, kernel_source, lay_out, private_bytes
 from fastops._backends.opencl.source import takes_buffer
 from fastops._errors import BackendError
@@ -34,8 +34,12 @@ _building = _forks.safe_lock()
 
 @lru_cache(1024)
 def _kernel(
-    program: Program, build: Callable[..., Kernel], context: Any, device: Device, variant: Variant
-) -> Kernel | None:
+    program: Program,
+    build: Callable[..., BuiltKernel],
+    context: Any,
+    device: Device,
+    variant: Variant,
+) -> BuiltKernel | None:
     """The built kernel, or None if the build fails and the device has a fallback to try."""
     try:
         source = kernel_source(program, device, variant)

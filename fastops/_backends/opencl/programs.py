@@ -18,7 +18,7 @@ from fastops._profile import timed
 _Built = TypeVar("_Built")
 
 
-class Kernel(NamedTuple):
+class BuiltKernel(NamedTuple):
     handle: Any
     lock: Any  # a kernel's arguments are shared state
     max_local: int
@@ -33,7 +33,7 @@ class Builder(Protocol):
     context: Any
 
     @property
-    def build(self) -> Callable[[Any, Device, str, str], Kernel]:
+    def build(self) -> Callable[[Any, Device, str, str], BuiltKernel]:
         """Takes the context, the device, the source, and a name for the profile."""
 
 
@@ -67,11 +67,11 @@ def build_program(
 
 @lru_cache(1024)
 @_interrupts.deferred()
-def build_kernel(context: cl.Context, device: Device, source: str, name: str) -> Kernel:
-    def extract(program: cl.Program) -> Kernel:
+def build_kernel(context: cl.Context, device: Device, source: str, name: str) -> BuiltKernel:
+    def extract(program: cl.Program) -> BuiltKernel:
         handle = cl.Kernel(program, kernel_name(source))
         limit = handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle)
-        return Kernel(handle, threading.Lock(), min(limit, device.max_local), source)
+        return BuiltKernel(handle, threading.Lock(), min(limit, device.max_local), source)
 
     with timed(name, "compile", "opencl"):
         return build_program(context, device, source, extract)

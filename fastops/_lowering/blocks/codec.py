@@ -21,7 +21,8 @@ from fastops._lowering.rounding import NEAREST, Rounding
 
 # The arrays that a format may store. A format has the first one, two or three of them.
 PART_NAMES = ("data", "scales", "tensor_scale")
-# Rounding may put a level this many times past the largest number of the type that was quantized.
+# A decoded value can be larger than the weight that it stands for, by up to this factor. So the
+# largest number of a type may decode to a value that the type cannot hold.
 LEVEL_REACH = 1.5
 
 

@@ -11,7 +11,7 @@ from fastops.checkpoints._containers.checkpoint import PathLike
 DEFAULT_TOKENS, LEAST_TOKENS = 16384, 1024
 _COMPARED_TOKENS = 8192
 _COMPARED_SEED = (1 << 63) - 1  # a model is not judged on the sample that it was calibrated on
-_EXTRA = ("torch", "transformers", "psutil")
+_EXTRA = ("torch", "transformers", "psutil", "threadpoolctl")
 
 
 class SampleOptions(NamedTuple):

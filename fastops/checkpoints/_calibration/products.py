@@ -116,7 +116,8 @@ class Watcher(TorchFunctionMode):
         if [matrix for matrix, _ in factors] == [self.left_out]:
             args = _without_terms(name, args)
         result = func(*args, **(kwargs or {}))
-        self._check_other_use((args, kwargs), result)
+        if name != "clone":  # On a GPU, a `Memo` copies a module's outputs before they are added.
+            self._check_other_use((args, kwargs), result)
         for matrix, inputs in factors:
             self._latest = Product(matrix, inputs, result), result._version
             self.after(self._latest[0])

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import nn
 
 from fastops._settings import config, current
@@ -42,6 +43,9 @@ _HELD_OUT = 16  # one sequence in this many is held out of the fit, to evaluate 
 # A head that is also the embedding must stay close to its own values too.
 _TIED_DAMPING = 0.2
 _TIED_TOKENS = 4096  # enough for the moments of a tied head, which cost a pass of their own
+# NumPy's threads spin for tens of milliseconds after a product, and PyTorch's then wait for cores.
+# That takes longer than rounding a matrix of this many weights on one thread.
+_SMALL_MATRIX = 1 << 21
 
 Modules = Sequence[nn.Module]
 
@@ -139,6 +143,7 @@ class _Run:
     ) -> None:
         self._rounder, self._model = rounder, model
         self._original_memo, self._rounded_memo = memos
+        self._openblas = ThreadpoolController().select(internal_api="openblas")
         self._finder = Finder((x.tensor for x in rounder.choices.values()), rounder.left)
         self.fallbacks = dict.fromkeys(rounder.choices, NOT_FOUND)  # each weight's worst fallback
         self._held_out = max(len(sample) // _HELD_OUT, 1)
@@ -248,7 +253,9 @@ class _Run:
                 self._rounded_memo.put_off(batch, module, product)
         release_freed()
         for matrices, statistics in stage.groups():
-            self._round(part, matrices, Layer(statistics))
+            size = max(x.within(part.original[x.name]).numel() for x in matrices)
+            with self._openblas.limit(limits=1 if size <= _SMALL_MATRIX else None):
+                self._round(part, matrices, Layer(statistics))
         for module in ending:
             (matrix,) = stage.matrices
             weight = matrix.within(part.rounded[matrix.name])
