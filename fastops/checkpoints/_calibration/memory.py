@@ -14,8 +14,7 @@ _HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 def release_freed() -> None:
     """Give freed tensors back to the system.
 
-    glibc keeps those of up to 32 MiB, and seldom reuses them for aligned ones. On a model of 1.7B
-    weights, they came to more than all the live ones.
+    glibc keeps those of up to 32 MiB in its heap, which then grows from block to block.
     """
     if _HAS_GLIBC:
         ctypes.CDLL(None).malloc_trim(0)

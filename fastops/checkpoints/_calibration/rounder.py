@@ -99,7 +99,7 @@ def floats_needed(model: Model, tokens: int) -> int:
     width = max(max(x.shape[-2:], default=1) for x in model.blocks.parameters())
     weights, vectors = max(outer, block), 2 * model.width
     if model.device.type == "cuda":
-        weights, vectors = outer + block, 6 * model.width + min(width, block // model.width)
+        weights, vectors = outer + block, 9 * model.width + min(width, block // model.width)
     return 2 * weights + tokens * vectors + 3 * min(width**2, block)
 
 
