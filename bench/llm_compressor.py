@@ -19,6 +19,7 @@ def quantize(
     from llmcompressor.modifiers.gptq import GPTQModifier
     from llmcompressor.modifiers.quantization import QuantizationModifier
     from llmcompressor.modifiers.transform import AWQModifier
+    from llmcompressor.pipelines.cache import IntermediatesCache
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     # Most CPUs multiply float32 far faster than bfloat16.
@@ -30,6 +31,9 @@ def quantize(
         preset.weights.observer = observer
     options = {"config_groups": {"weights": preset}, "ignore": ["lm_head"]}
     if method == "awq":
+        # AWQ pins memory for a GPU, which raises where there is none.
+        if not torch.accelerator.is_available():
+            IntermediatesCache.pin_memory = lambda self, batch: None
         recipe = [AWQModifier(), QuantizationModifier(**options)]
     else:
         recipe = [(GPTQModifier if method == "gptq" else AutoRoundModifier)(**options)]

@@ -223,7 +223,7 @@ class _Run:
                 waiting[module] = matrices
         stages = stages_of(part.matrices, part.known, partial(self._original.run, 0))
         # The layers that add to the residual undo most of the drift that can be undone. Where a
-        # block has one, correcting its other layers too would gain 2% in a tenth more time.
+        # block has one, correcting its other layers too gains little, in a tenth more time.
         corrects_all = not any(stage.has_residual for stage in stages)
         for stage in stages:
             self._round_stage(stage, part, waiting, corrects_all or stage.has_residual)

@@ -20,6 +20,7 @@ from torch.utils.checkpoint import checkpoint
 
 from fastops.checkpoints._calibration.layers import damping_for
 from fastops.checkpoints._calibration.matrices import Finder, Matrix
+from fastops.checkpoints._calibration.memory import release_freed
 from fastops.checkpoints._calibration.model import OUTER, Model, replacing_forward
 from fastops.checkpoints._calibration.products import (
     Identity,
@@ -126,6 +127,7 @@ class _Passes:
             with self._watcher(block):
                 result = forward(hidden.clone(), *args[1:], **kwargs)
             self._model.unload(block)
+            release_freed()
             return result
 
         return checkpoint(run, args[0], use_reentrant=True)
