@@ -33,13 +33,16 @@ def _appended(new: torch.Tensor, file: IO[bytes]) -> torch.Tensor:
 
 
 def _on_disk(values: torch.Tensor, file: IO[bytes]) -> torch.Tensor:
-    """Map `values` anew, which takes its pages out of memory. `file` holds its first positions."""
+    """Append the positions that `file` lacks, and map it anew, which frees the pages in memory."""
     written = file.seek(0, os.SEEK_END) // (values[:, :, 0].numel() * values.element_size())
     return _appended(values[:, :, written:], file)
 
 
 def _is_whole(values: torch.Tensor, layer: Any) -> bool:
-    """A sliding window that has begun to drop positions is small, and stays in memory."""
+    """Whether `values` holds every position that the cache's `layer` has seen.
+
+    A sliding window that has begun to drop positions does not. It is small, and stays in memory.
+    """
     return bool(values.shape[2] == layer.get_seq_length())
 
 

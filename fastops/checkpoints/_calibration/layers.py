@@ -54,7 +54,10 @@ def _outcome(
 
 
 def damping_for(width: int, tokens: int) -> float:
-    """With few tokens for each input, most of the correlations between inputs are chance."""
+    """The damping for the moments of `width` inputs over `tokens` tokens.
+
+    With few tokens for each input, most of the correlations between inputs are chance.
+    """
     return 0.15 + 2 * width / tokens
 
 

@@ -35,7 +35,7 @@ class _Shelf:
         self.entries[key] = leaves, structure
 
     def get(self, key: Hashable) -> Any:
-        """A new copy each time, because some modules write to their inputs."""
+        """Return a new copy of what `key` holds, because some modules write to their inputs."""
         kept, structure = self.entries[key]
         leaves = [x.clone() if isinstance(x, torch.Tensor) else x for x in kept]
         for position, array in (self._store.get(key) or {}).items():

@@ -42,7 +42,10 @@ def as_rows(x: torch.Tensor) -> torch.Tensor:
 
 
 def _without_terms(name: str, args: Any) -> Any:
-    """The arguments of a product with no inputs. Its outputs have their shape, at no cost."""
+    """Cut the axis that a product sums over to length 0.
+
+    The product then costs nothing, and its outputs have their usual shape but hold only the bias.
+    """
     first = _PRODUCTS.get(name, 0)
     inputs, weights = args[first : first + 2]
     weights = weights[..., :0] if name == "linear" else weights[..., :0, :]
@@ -95,7 +98,11 @@ class Watcher(TorchFunctionMode):
                     self.added(product, other)
 
     def _check_other_use(self, args: Any, result: Any) -> None:
-        """Outputs that feed anything else are no branch of a residual, as in `x + x**3 / 22`."""
+        """Forget the latest product if this call computed something else from its outputs.
+
+        A later sum with those outputs is then no residual. GPT-2's GELU has such a sum: it adds
+        a product's outputs to a multiple of their cube.
+        """
         if not self._latest or not isinstance(result, torch.Tensor):
             return
         address = self._latest[0].outputs.data_ptr()

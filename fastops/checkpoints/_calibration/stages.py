@@ -67,7 +67,10 @@ class DenseStage:
 
     def __init__(self, matrix: Matrix, has_residual: bool) -> None:
         self.matrices, self._statistics = [matrix], Statistics(has_residual)
-        self.has_residual = has_residual
+
+    @property
+    def has_residual(self) -> bool:
+        return self._statistics.has_residual
 
     def _seen(self, known: Known, run: Run, left_out: Matrix | None = None) -> list[torch.Tensor]:
         watcher = _Until(known, self.matrices[0], self.has_residual)
