@@ -307,7 +307,8 @@ def test_pickling():
 def test_nothing_is_allocated_but_the_results(into_out, backend):
     x, gain = np.ones((2048, 1024), np.float16), np.ones(1024, np.float32)
     out = np.empty(x.shape, np.float32) if into_out else None
-    affine(x, gain, 1.0, out=out, backend=backend)
+    for _ in range(2):  # The first call compiles the kernel, and the second compiles a shortcut.
+        affine(x, gain, 1.0, out=out, backend=backend)
     tracemalloc.start()
     result = affine(x, gain, 1.0, out=out, backend=backend)
     _, peak = tracemalloc.get_traced_memory()
