@@ -5,6 +5,29 @@ from typing import Any
 
 PRESETS = {"int4": "W4A16", "nvfp4": "NVFP4A16", "mxfp4": "MXFP4A16"}
 METHODS = ("gptq", "awq", "auto-round")
+_AUTO_ROUND_TYPES = {"nvfp4": "nv_fp", "mxfp4": "mx_fp"}
+
+
+def _auto_round(scheme: str, options: dict[str, Any]) -> Any:
+    """llm-compressor's modifier for auto-round, extended to 4-bit floats in the weights alone.
+
+    The modifier knows those formats only from presets that also quantize the activations, which
+    would make auto-round fit the weights for an error that is not measured here.
+    """
+    from llmcompressor.modifiers.autoround import AutoRoundModifier
+
+    class WeightsOnlyAutoRoundModifier(AutoRoundModifier):
+        def _quant_scheme_to_autoround_config(self, preset: Any) -> dict[str, Any]:
+            config = super()._quant_scheme_to_autoround_config(preset)
+            return config | {"data_type": _AUTO_ROUND_TYPES[scheme], "act_data_type": "float"}
+
+        def _postprocess_qparams(self, block: Any, registered: Any) -> None:
+            for layer in block.modules():
+                if scheme == "mxfp4" and hasattr(layer, "scale"):
+                    layer.scale = layer.scale.float().exp2()  # auto-round keeps the exponent
+            super()._postprocess_qparams(block, registered)
+
+    return (AutoRoundModifier if scheme == "int4" else WeightsOnlyAutoRoundModifier)(**options)
 
 
 def quantize(
@@ -15,7 +38,6 @@ def quantize(
     from compressed_tensors.quantization import preset_name_to_scheme
     from datasets import Dataset
     from llmcompressor import oneshot
-    from llmcompressor.modifiers.autoround import AutoRoundModifier
     from llmcompressor.modifiers.gptq import GPTQModifier
     from llmcompressor.modifiers.quantization import QuantizationModifier
     from llmcompressor.modifiers.transform import AWQModifier
@@ -35,8 +57,10 @@ def quantize(
         if not torch.accelerator.is_available():
             IntermediatesCache.pin_memory = lambda self, batch: None
         recipe = [AWQModifier(), QuantizationModifier(**options)]
+    elif method == "auto-round":
+        recipe = [_auto_round(scheme, options)]
     else:
-        recipe = [(GPTQModifier if method == "gptq" else AutoRoundModifier)(**options)]
+        recipe = [GPTQModifier(**options)]
     columns = {"input_ids": sample.tolist(), "attention_mask": torch.ones_like(sample).tolist()}
     oneshot(
         model=model,

@@ -168,6 +168,8 @@ class Study:
         target = self.folder / (f"{name}.gguf" if scheme[0] == "q" or scheme[:2] == "iq" else name)
 
         def run(path):
+            for kind in TEXTS:  # A text that is too short should fail before hours of rounding.
+                self.windows(kind)
             self.sample()
             if method in ("importance", "llama-quantize"):
                 self.importance()

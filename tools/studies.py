@@ -5,6 +5,8 @@ import inspect
 from pydoc_data.topics import topics
 
 _MODULES = ("heapq", "shutil", "textwrap", "calendar", "statistics", "ftplib", "tempfile", "pickle")
+# Docstrings are short, so the chats need more modules than the code does to reach 16,000 tokens.
+_MORE_FOR_CHATS = ("difflib", "functools", "logging", "random", "subprocess", "threading")
 
 
 def made(path, make):
@@ -23,7 +25,7 @@ def default_text(kind, tokenizer=None):
     if kind == "code":
         return "\n".join(map(inspect.getsource, modules))
     turns = []
-    for module in modules:
+    for module in [*modules, *map(importlib.import_module, _MORE_FOR_CHATS)]:
         for name in module.__all__:
             if callable(x := getattr(module, name)) and len(answer := inspect.getdoc(x) or "") > 80:
                 question = f"What does `{module.__name__}.{name}` do in Python?"
