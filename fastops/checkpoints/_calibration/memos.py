@@ -13,6 +13,7 @@ from torch import nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from fastops.checkpoints._calibration.model import replacing_forward
+from fastops.checkpoints._calibration.products import Seen, unwatched
 from fastops.checkpoints._calibration.store import Store
 
 
@@ -68,23 +69,26 @@ class Memo:
             if position < len(recall) and key in self._shelf.entries:
                 return self._shelf.get(key)
             result = forward(*args, **kwargs)
-            self._shelf.put(key, result)
+            # A watcher would take the copy for a use of the outputs, and then overlook their sum
+            # with the residual.
+            with unwatched():
+                self._shelf.put(key, result)
             return result
 
         with replacing_forward(modules, once):
             yield
 
-    def put_off(self, batch: int, module: nn.Module, product: list[torch.Tensor]) -> None:
+    def put_off(self, batch: int, module: nn.Module, product: Seen | None) -> None:
         """Keep the inputs of `module`'s last product, which was left out until it is rounded.
 
-        `product` holds its inputs and its outputs so far, or nothing if it was not seen. A module
-        that did not return those very outputs cannot be completed, and will have to run again.
+        `product` is None if it was not seen. A module that did not return that product's very
+        outputs cannot be completed, and will have to run again.
         """
         if (key := (batch, module)) not in self._shelf.entries:
             return
         first = tree_leaves(self._shelf.get(key))[0]
-        if product and torch.is_tensor(first) and first.flatten().equal(product[1].flatten()):
-            self._shelf.put((*key, "inputs"), product[0])
+        if product and torch.is_tensor(first) and first.flatten().equal(product.outputs.flatten()):
+            self._shelf.put((*key, "inputs"), product.inputs)
         else:
             del self._shelf.entries[key]
 

@@ -5,6 +5,7 @@ experts that are slices of one parameter alike.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
@@ -36,6 +37,18 @@ class Product(NamedTuple):
     outputs: torch.Tensor  # of the whole call, which may have served a stack of matrices
 
 
+class Seen(NamedTuple):
+    """What one batch gave at a matrix, with a token in each row.
+
+    Only a matrix whose outputs are added to a residual is watched beyond its inputs. For any other,
+    `outputs` and `residual` have no columns.
+    """
+
+    inputs: torch.Tensor
+    outputs: torch.Tensor
+    residual: torch.Tensor
+
+
 def as_rows(x: torch.Tensor) -> torch.Tensor:
     """Reshape `x` to a matrix with one row for each token."""
     return x.reshape(-1, x.shape[-1])
@@ -50,6 +63,11 @@ def _without_terms(name: str, args: Any) -> Any:
     inputs, weights = args[first : first + 2]
     weights = weights[..., :0] if name == "linear" else weights[..., :0, :]
     return (*args[:first], inputs[..., :0], weights, *args[first + 2 :])
+
+
+def unwatched() -> AbstractContextManager[None]:
+    """Within this context, no `Watcher` sees what is computed."""
+    return torch._C.DisableTorchFunction()
 
 
 class Watcher(TorchFunctionMode):
@@ -123,8 +141,7 @@ class Watcher(TorchFunctionMode):
         if [matrix for matrix, _ in factors] == [self.left_out]:
             args = _without_terms(name, args)
         result = func(*args, **(kwargs or {}))
-        if name != "clone":  # On a GPU, a `Memo` copies a module's outputs before they are added.
-            self._check_other_use((args, kwargs), result)
+        self._check_other_use((args, kwargs), result)
         for matrix, inputs in factors:
             self._latest = Product(matrix, inputs, result), result._version
             self.after(self._latest[0])

@@ -14,7 +14,14 @@ from typing import Any
 import torch
 
 from fastops.checkpoints._calibration.matrices import Matrix
-from fastops.checkpoints._calibration.products import Identity, Product, Watcher, as_rows, identity
+from fastops.checkpoints._calibration.products import (
+    Identity,
+    Product,
+    Seen,
+    Watcher,
+    as_rows,
+    identity,
+)
 from fastops.checkpoints._calibration.statistics import Observation, Statistics
 from fastops.checkpoints._calibration.streams import Stop
 
@@ -48,17 +55,18 @@ class _Until(Watcher):
     def __init__(self, known: Known, matrix: Matrix, has_residual: bool) -> None:
         super().__init__(known)
         self._matrix, self._has_residual = matrix, has_residual
-        self.found: list[torch.Tensor] = []
+        self.seen: Seen | None = None
 
     def before(self, matrix: Matrix, inputs: torch.Tensor) -> None:
         if matrix is self._matrix and not self._has_residual:
-            self.found = [as_rows(inputs)]
+            rows = as_rows(inputs)
+            self.seen = Seen(rows, rows[:, :0], rows[:, :0])
             raise Stop
 
     def added(self, product: Product, residual: torch.Tensor) -> None:
         if product.matrix is self._matrix:
             outputs = as_rows(product.outputs)
-            self.found = [as_rows(product.inputs), outputs, residual.reshape(outputs.shape)]
+            self.seen = Seen(as_rows(product.inputs), outputs, residual.reshape(outputs.shape))
             raise Stop
 
 
@@ -72,34 +80,35 @@ class DenseStage:
     def has_residual(self) -> bool:
         return self._statistics.has_residual
 
-    def _seen(self, known: Known, run: Run, left_out: Matrix | None = None) -> list[torch.Tensor]:
+    def _seen(self, known: Known, run: Run, left_out: Matrix | None = None) -> Seen | None:
         watcher = _Until(known, self.matrices[0], self.has_residual)
         watcher.left_out = left_out
         with suppress(Stop), watcher:
             run()
-        return watcher.found
+        return watcher.seen
 
     def observe(
         self, known: Known, quantized: Run, original: Run | None, held_out: bool
-    ) -> list[torch.Tensor]:
-        """Add a batch to the statistics. The result is what `_Until` found in `quantized`."""
-        exact = self._seen(known, original) if original else []
+    ) -> Seen | None:
+        """Add a batch to the statistics. The result is what the quantized model gave."""
+        exact = self._seen(known, original) if original else None
         # The product with the unrounded weight is left out. `Layer` subtracts it from the sums
         # instead, which costs far less than computing it for each token.
         own = self._seen(known, quantized, self.matrices[0] if self.has_residual else None)
         # Where the counts differ, a router chose the tokens after all, so they cannot be paired.
-        if not own or (exact and len(exact[0]) != len(own[0])):
+        if not own or (exact and len(exact.inputs) != len(own.inputs)):
             return own
-        inputs, drift = own[0], None
+        inputs, drift = own.inputs, None
         if exact and not self.has_residual:
-            drift = exact[0] - inputs
+            drift = exact.inputs - inputs
         elif exact:
             # A norm comes next, so an error counts relative to its token's residual. A few tokens
             # have residuals a thousand times the usual, and would otherwise decide the whole fit.
-            sizes = (exact[1] + exact[2]).norm(dim=1, keepdim=True)
+            sizes = (exact.outputs + exact.residual).norm(dim=1, keepdim=True)
             weights = sizes.clamp(min=sizes.median().item() / 4 or 1).reciprocal()
             inputs, share = inputs * weights, 1 if held_out else _SHARE_OF_RESIDUAL
-            drift = (exact[1] - own[1]).add_(exact[2] - own[2], alpha=share).mul_(weights)
+            drift = exact.outputs - own.outputs
+            drift.add_(exact.residual - own.residual, alpha=share).mul_(weights)
         self._statistics.add(Observation(inputs, drift), held_out)
         return own
 
@@ -134,10 +143,10 @@ class RoutedStage:
 
     def observe(
         self, known: Known, quantized: Run, original: Run | None, held_out: bool
-    ) -> list[torch.Tensor]:
+    ) -> Seen | None:
         with _Collector(known, self._statistics, held_out):
             quantized()
-        return []
+        return None
 
     def groups(self) -> list[tuple[list[Matrix], Statistics]]:
         return [([matrix], statistics) for matrix, statistics in self._statistics.items()]
