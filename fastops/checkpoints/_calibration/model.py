@@ -101,10 +101,20 @@ def size_of(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
 
 
+def _towers(network: Any) -> set[nn.Module]:
+    """The modules of the inner models that do not read tokens, such as an encoder of images."""
+    embedding, found = network.get_input_embeddings(), set[nn.Module]()
+    for module in network.modules():
+        if isinstance(module, transformers.PreTrainedModel) and embedding not in module.modules():
+            found.update(module.modules())
+    return found
+
+
 def _blocks(network: Any) -> nn.ModuleList:
     """The largest list of layers in the part of the model that reads text."""
+    towers = _towers(network)
     for part in (network.get_decoder(), network):
-        if lists := [x for x in part.modules() if isinstance(x, nn.ModuleList)]:
+        if lists := [x for x in part.modules() if isinstance(x, nn.ModuleList) and x not in towers]:
             return max(lists, key=size_of)
     raise ValueError("it has no list of blocks")
 

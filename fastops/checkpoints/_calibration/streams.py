@@ -63,6 +63,7 @@ class Stream:
         if batch not in self._calls:
             with suppress(Stop):
                 self._from_the_start(batch)
+                raise ValueError(f"its block {self.block} takes no part in reading text")
         return self._calls[batch]
 
     def run(self, batch: int) -> Any:

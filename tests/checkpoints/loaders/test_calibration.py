@@ -76,6 +76,16 @@ def test_other_families_gain_on_a_sample_of_their_own(model_type):
     assert divergence("in", "out") < 0.6 * divergence("in", "plain")
 
 
+def test_the_blocks_are_those_that_read_text_though_a_tower_is_larger():
+    tower = {"hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 4}
+    tower |= {"num_hidden_layers": 3, "image_size": 32}
+    tiny.save_model("in", "git", vision_config=tower)
+    checkpoints.quantize("in", "plain", "int4", loader="transformers")
+    report = checkpoints.quantize("in", "out", "int4", loader="transformers", **SHORT)
+    assert all("image_encoder" in x or "visual" in x for x in report.calibration.fallbacks)
+    assert divergence("in", "out") < 0.6 * divergence("in", "plain")
+
+
 GPT2 = {"n_embd": 256, "n_inner": 256}  # rows of 256 suit every GGUF format
 
 
