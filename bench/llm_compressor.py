@@ -44,8 +44,11 @@ def quantize(
     from llmcompressor.pipelines.cache import IntermediatesCache
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    # Most CPUs multiply float32 far faster than bfloat16.
-    model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    # Most CPUs multiply float32 far faster than bfloat16. AWQ spends nearly all its time in running
+    # the model, so it keeps the checkpoint's own dtype on a CPU that has bfloat16 instructions.
+    keeps_dtype = method == "awq" and torch.cpu.get_capabilities().get("avx512_bf16")
+    dtype = "auto" if keeps_dtype else torch.float32
+    model = AutoModelForCausalLM.from_pretrained(source, dtype=dtype)
     preset = preset_name_to_scheme(PRESETS[scheme], ["Linear"])
     if scheme == "int4" and model.config.hidden_size % 128:
         preset.weights.group_size = 64  # as fastops chooses
