@@ -44,9 +44,10 @@ def quantize(
     from llmcompressor.pipelines.cache import IntermediatesCache
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    # Most CPUs multiply float32 far faster than bfloat16. AWQ spends nearly all its time in running
-    # the model, so it keeps the checkpoint's own dtype on a CPU that has bfloat16 instructions.
-    keeps_dtype = method == "awq" and torch.cpu.get_capabilities().get("avx512_bf16")
+    # Most CPUs multiply float32 far faster than bfloat16. On a CPU with bfloat16 instructions, AWQ
+    # is faster in the checkpoint's own dtype. auto-round casts each block to bfloat16 on such a
+    # CPU, and the block then fails on the float32 inputs of a float32 model.
+    keeps_dtype = method != "gptq" and torch.cpu.get_capabilities().get("avx512_bf16")
     dtype = "auto" if keeps_dtype else torch.float32
     model = AutoModelForCausalLM.from_pretrained(source, dtype=dtype)
     preset = preset_name_to_scheme(PRESETS[scheme], ["Linear"])
