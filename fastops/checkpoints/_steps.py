@@ -49,9 +49,9 @@ def progress_bar(weights: int, shown: bool) -> "tqdm[Any]":
     return tqdm(total=weights, unit=" weights", unit_scale=True, leave=False, disable=hidden)
 
 
-def spans(tensor: Tensor) -> Iterator[tuple[int, int]]:
-    """The tensor's elements in ranges of about one task each."""
-    length = max(CHUNK // tensor.grain, 1) * tensor.grain
+def spans(tensor: Tensor, length: int = 0) -> Iterator[tuple[int, int]]:
+    """The tensor's elements in ranges of about `length`, or by default of about one task each."""
+    length = max((length or CHUNK) // tensor.grain, 1) * tensor.grain
     for first in range(0, tensor.size, length):
         yield first, min(first + length, tensor.size)
 

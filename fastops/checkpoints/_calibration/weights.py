@@ -15,6 +15,7 @@ from fastops._backends.cpu import recycling
 from fastops.checkpoints._containers.checkpoint import Checkpoint
 from fastops.checkpoints._containers.gguf_file import GGUF, value_of
 from fastops.checkpoints._containers.tensor import FLOATS, Tensor
+from fastops.checkpoints._steps import spans
 
 # While a model writes, all its weights are read for each token. So they are cast in pieces that
 # stay in the cache, into memory that the block before has given back.
@@ -31,10 +32,8 @@ def read(tensor: Tensor) -> torch.Tensor:
     if tensor.type not in FLOATS or tensor.dtype == np.float32:
         return torch.from_numpy(np.require(tensor.read_all(), requirements="W"))
     values = recycling.allocate(np.dtype(np.float32), (tensor.size,), (4,), is_recycled=True)
-    step = max(_PIECE // tensor.grain, 1) * tensor.grain
-    for first in range(0, tensor.size, step):
-        piece = tensor.read(first, min(first + step, tensor.size))
-        fastops.cast(piece, np.float32, out=values[first : first + step], backend="cpu")
+    for first, last in spans(tensor, _PIECE):
+        fastops.cast(tensor.read(first, last), np.float32, out=values[first:last], backend="cpu")
     return torch.from_numpy(values.reshape(tensor.shape))
 
 
