@@ -46,7 +46,7 @@ def quantize(
 
     # Most CPUs multiply float32 far faster than bfloat16. On a CPU with bfloat16 instructions, AWQ
     # is faster in the checkpoint's own dtype. auto-round casts each block to bfloat16 on such a
-    # CPU, and the block then fails on the float32 inputs of a float32 model.
+    # CPU, and an MXFP4 block then fails on the float32 inputs of a float32 model.
     keeps_dtype = method != "gptq" and torch.cpu.get_capabilities().get("avx512_bf16")
     dtype = "auto" if keeps_dtype else torch.float32
     model = AutoModelForCausalLM.from_pretrained(source, dtype=dtype)
