@@ -71,7 +71,7 @@ def _layer(size: int) -> Work:
             partial(fastops.quantize_with_feedback, weight, moments, "int4", **options)
         )
 
-    contenders = {"fastops": ours, "fastops:sweep": partial(ours, sweeps=1)}
+    contenders = {"fastops": ours, "fastops:sweeps": partial(ours, sweeps=12)}
     return Work(contenders | {"llm-compressor": partial(_gptq, weight, moments)})
 
 

@@ -26,7 +26,7 @@ class Damped:
     """
 
     def __init__(self, moments: Array, damping: float) -> None:
-        self._moments = moments
+        self.undamped = moments
         squares = np.diagonal(moments).astype(np.float64)
         self.unit = float(squares.mean()) or 1.0
         squares /= self.unit
@@ -34,7 +34,7 @@ class Damped:
 
     def part(self, rows: Array, columns: Array) -> Array:
         """A float32 copy of some rows and columns. Each of `rows` must be among `columns`."""
-        result: Array = self._moments[rows].take(columns, 1)
+        result: Array = self.undamped[rows].take(columns, 1)
         result /= result.dtype.type(self.unit)
         places = np.empty(len(self.squares), np.intp)
         places[columns] = np.arange(len(columns))
@@ -67,6 +67,29 @@ def inverse(factor: Array) -> Array:
     result[:half, :half] = first = inverse(factor[:half, :half])
     result[half:, half:] = last = inverse(factor[half:, half:])
     result[:half, half:] = -first @ factor[:half, half:] @ last
+    return result
+
+
+def shifted_inverse(moments: Damped, shift: Array) -> Array:
+    """The inverse of the moments, after `shift` has been added to their diagonal.
+
+    The inverse grows by one panel of rows and columns at a time, so no second matrix is needed.
+    """
+    inputs = np.arange(len(shift))
+    result = np.empty((len(shift), len(shift)), np.float32)
+    for start in range(0, len(shift), _PANEL):
+        new = slice(start, min(start + _PANEL, len(shift)))
+        panel = moments.part(inputs[new], inputs[: new.stop])
+        border, corner = panel[:, :start], panel[:, start:] + np.diag(shift[new])
+        solved = border @ result[:start, :start]
+        root = inverse(np.linalg.cholesky(corner - solved @ border.T).T)
+        solved = root.T @ solved
+        result[new, new] = root @ root.T
+        result[new, :start] = -root @ solved
+        result[:start, new] = result[new, :start].T
+        for first in range(0, start, _PANEL):
+            strip = slice(first, first + _PANEL)
+            result[strip, :start] += solved[:, strip].T @ solved
     return result
 
 

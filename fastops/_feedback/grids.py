@@ -1,17 +1,26 @@
 """Grids: the values that a format offers each weight, once its scales are chosen."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastops._formats.blocks import StructFormat
+from fastops._formats.scalars import FORMATS, format_of
 from fastops._lowering.blocks import codec_of
+from fastops._lowering.feedback import columns_together
 from fastops._ops.block_steps import round_like, scales_of
 from fastops._ops.blocks import BlockQuantized, quantize_blocks
+from fastops._ops.casts import cast
 from fastops._ops.scales import choose_scale
 from fastops._settings import Backend
 
 Array = np.ndarray[Any, Any]
+
+
+class Rounded(NamedTuple):
+    values: Array  # float32, outputs by inputs
+    scales: Array  # as `Grid.search` gives them
 
 
 class Grid(ABC):
@@ -23,6 +32,18 @@ class Grid(ABC):
     block: int
     group: int  # the columns under one scale; 0 for all of them
     backend: Backend | None = None
+    has_free_scales = False  # whether each scale is a float of its own, of 16 bits or more
+
+    @property
+    def bits(self) -> int:
+        """The bits that name one level."""
+        if self.format in FORMATS:
+            return FORMATS[self.format].bits
+        return (len(codec_of(self.format).levels) - 1).bit_length()
+
+    @property
+    def together(self) -> int:
+        return columns_together(self.format)
 
     @abstractmethod
     def search(self, x: Array, importance: Array) -> Array:
@@ -32,6 +53,11 @@ class Grid(ABC):
     def expand(self, stored: Array) -> tuple[Array, Array | None]:
         """The float32 scale and offset of each group of each row."""
 
+    def rescaled(self, stored: Array, scale: Array) -> Array:
+        """A copy of `stored` with the float32 `scale`, rounded. The grid must have free scales."""
+        result: Array = cast(scale, stored.dtype, saturate=True, backend=self.backend)
+        return result
+
 
 class NumberGrid(Grid):
     """The multiples of a scale by the numbers of a scalar type, as `quantize` has them."""
@@ -40,6 +66,7 @@ class NumberGrid(Grid):
         self.format, self.block, self.group, self.backend = format, block, block, backend
         self.grouping: dict[str, Any] = {"block_size": block} if block else {"axis": 0}
         self._scale_dtype = scale_dtype
+        self.has_free_scales = scale_dtype is None or format_of(scale_dtype).bits >= 16
 
     def search(self, x: Array, importance: Array) -> Array:
         options = {"scale_dtype": self._scale_dtype, "backend": self.backend, **self.grouping}
@@ -57,6 +84,8 @@ class BlockGrid(Grid):
         codec = codec_of(format)
         self.format, self.backend = format, backend
         self.block, self.group = codec.format.block, codec.sub_block
+        self._struct = codec.format
+        self.has_free_scales = codec.format.family in ("plain", "iq4_nl")
         self._tensor_scale = tensor_scale
         self._one_block = self._searched(np.zeros((1, self.block), np.float32), None)
 
@@ -85,6 +114,13 @@ class BlockGrid(Grid):
     def expand(self, stored: Array) -> tuple[Array, Array | None]:
         scale, offset = scales_of(self._blocks(stored), backend=self.backend)
         return scale, offset
+
+    def rescaled(self, stored: Array, scale: Array) -> Array:
+        assert isinstance(self._struct, StructFormat)
+        halves = cast(scale, np.float16, saturate=True, backend=self.backend)
+        result, place = stored.copy(), slice(self._struct.d, self._struct.d + 2)
+        result.reshape(*scale.shape, -1)[..., place] = halves[..., None].view(np.uint8)
+        return result
 
     def pack(self, values: Array, stored: Array) -> BlockQuantized:
         return round_like(values, self._blocks(stored), backend=self.backend)

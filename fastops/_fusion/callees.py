@@ -44,7 +44,7 @@ _LIBRARIES |= {"cupy", "numba", "polars", "pyarrow", "pyopencl", "numexpr", "h5p
 # other code.
 _FOLLOWED = (
     *("scipy.special", "scipy.constants", "scipy._lib", "functools", "contextlib", "typing"),
-    *("fastops.checkpoints", "fastops._cli"),
+    *("fastops.checkpoints", "fastops._cli", "fastops._feedback"),
 )
 # These modules only pass their arguments on or show them, and some look at their caller's frame.
 _HARMLESS = {"warnings", "_warnings", "_py_warnings", "logging", "inspect", "dataclasses", "sys"}

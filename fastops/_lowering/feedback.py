@@ -58,3 +58,17 @@ def tile_rounder(format: str, width: int) -> Program:
         rounded += _nearest(format, moved, scale, [factor(j, j) for j in columns])
         errors += [targets[j] - rounded[j] for j in columns]
     return Program("quantize_with_feedback", [(x.view(U32), Port(U32)) for x in rounded])
+
+
+@lru_cache(64)
+def vector_rounder(format: str) -> Program:
+    """A program that rounds one vector of `columns_together` columns, with no feedback.
+
+    Its sources are ("target", column), ("scale", 0) and ("cost", column).
+    """
+    columns = range(columns_together(format))
+    targets, costs = (
+        [read(Port(U32), (name, j)).view(F32) for j in columns] for name in ("target", "cost")
+    )
+    rounded = _nearest(format, targets, read(Port(U32), ("scale", 0)).view(F32), costs)
+    return Program("quantize_with_feedback", [(x.view(U32), Port(U32)) for x in rounded])

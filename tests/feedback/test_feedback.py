@@ -1,11 +1,14 @@
 """`quantize_with_feedback`, and its kernel."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import fastops
+from fastops._feedback import factors
 from fastops._formats.blocks import BLOCK_FORMATS
-from fastops._ops.feedback import round_tile
+from fastops._ops.feedback import round_tile, round_vectors
 from tests.support import assert_same_bits, refused
 
 USUAL = ["q4_0", "q4_k", "nvfp4", "mxfp4"]
@@ -44,14 +47,16 @@ def test_a_block_format_gains_on_unseen_inputs(format):
 
 
 @pytest.mark.parametrize("format", [*FORMATS, "int4"])
+@pytest.mark.parametrize("sweeps", [0, 6])
 @pytest.mark.opencl
-def test_both_back_ends_give_the_same_bits(format):
+def test_both_back_ends_give_the_same_bits(format, sweeps):
     weight, inputs = layer(height=37, width=256, tokens=300)
 
     def values(backend):
+        options = {"sweeps": sweeps, "backend": backend}
         if format == "int4":
-            return as_integers(weight, inputs.T @ inputs, backend=backend)
-        blocks = fastops.quantize_with_feedback(weight, inputs.T @ inputs, format, backend=backend)
+            return as_integers(weight, inputs.T @ inputs, **options)
+        blocks = fastops.quantize_with_feedback(weight, inputs.T @ inputs, format, **options)
         return fastops.dequantize_blocks(blocks)
 
     with fastops.profile() as profile:
@@ -93,19 +98,85 @@ def test_the_kernel_exactly(backend):
     np.testing.assert_array_equal(round_tile(targets, scales, factor, "int4", backend), expected)
 
 
-@pytest.mark.parametrize("block_size", [16, 64, 512])
-def test_each_sweep_helps_and_harms_no_row(block_size):
-    weight, inputs = layer(width=1024)
-    options = {"block_size": block_size, "damping": 0.01}
-    results = [as_integers(weight, inputs.T @ inputs, sweeps=n, **options) for n in range(3)]
-    # A sweep lowers the damped error. Without damping, float32 cannot hold these moments' range.
+def test_the_sweeps_kernel_exactly(backend):
+    random = np.random.default_rng(2)
+    targets = random.integers(-999, 999, (7, 3, 45)).astype(np.float32) / 64
+    scales = random.choice(np.float32([-1, 0, 0.5, 1, 2]), (7, 3, 1))
+    expected = np.rint(targets / np.where(scales, scales, 1)).clip(-8, 7) * scales
+    found = round_vectors(targets, scales, np.ones(45, np.float32), "int4", backend)
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("width", [5, 256, 601])
+def test_the_shifted_inverse(width):
+    inputs = layer(width=width)[1]
+    moments = inputs.T @ inputs / np.square(inputs).sum(0).mean()
+    shift = moments.diagonal() / 2
+    found = factors.shifted_inverse(factors.Damped(moments, 0), shift.astype(np.float32))
+    expected = np.linalg.inv(moments + np.diag(shift))
+    assert np.linalg.norm(found - expected) < 1e-4 * np.linalg.norm(expected)
+
+
+def damped_error(values, weight, inputs, damping):
+    """The error of each row that the rounding is to lower."""
     squares = np.square(inputs).sum(0)
-    added = options["damping"] * (squares + np.median(squares)) / 2
-    errors = np.array(
-        [output_error(x, weight, inputs) + np.square(x - weight) @ added for x in results]
+    added = damping * (squares + np.median(squares)) / 2
+    return output_error(values, weight, inputs) + np.square(values - weight) @ added
+
+
+@pytest.mark.parametrize("sweeps", [1, 2, 16])
+@pytest.mark.parametrize("block_size", [16, 64, None])
+def test_sweeps_harm_no_row(block_size, sweeps):
+    weight, inputs = layer(height=600)  # more rows than one chunk
+    before, after = (
+        as_integers(weight, inputs.T @ inputs, block_size=block_size, sweeps=n) for n in (0, sweeps)
     )
-    assert (errors[1:] <= errors[:-1] * 1.0001).all()
-    assert errors[1].sum() < errors[0].sum() or block_size == 512
+    errors = [damped_error(x, weight, inputs, 0.1) for x in (before, after)]
+    assert (errors[1] <= errors[0] * 1.0001).all()
+    assert sweeps < 16 or errors[1][-50:].sum() < errors[0][-50:].sum()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_sweeps_gain_on_unseen_inputs(format):
+    weight, inputs = layer(height=48, tokens=6144)
+    seen, unseen = inputs[:4096], inputs[4096:]
+    blocks = (
+        fastops.quantize_with_feedback(weight, seen.T @ seen, format, sweeps=n) for n in (0, 16)
+    )
+    before, after = (output_error(fastops.dequantize_blocks(b), weight, unseen) for b in blocks)
+    assert after.sum() < 0.97 * before.sum()
+
+
+@pytest.mark.parametrize("format", ["int4", "q4_0", "q5_1", "iq4_nl"])
+def test_sweeps_gain_by_refitting_the_scales(format, monkeypatch):
+    weight, inputs = layer(height=96)
+    options = {"block_size": 32, "scale_dtype": fastops.bfloat16}
+
+    def error():
+        if format == "int4":
+            values = as_integers(weight, inputs.T @ inputs, sweeps=16, **options)
+        else:
+            blocks = fastops.quantize_with_feedback(weight, inputs.T @ inputs, format, sweeps=16)
+            values = fastops.dequantize_blocks(blocks)
+        return damped_error(values.astype(np.float32), weight, inputs, 0.1).sum()
+
+    refitted = error()
+    monkeypatch.setattr("fastops._feedback.refinement._SCALE_STEP", 0.0)
+    assert refitted < 0.995 * error()
+
+
+@pytest.mark.parametrize("size", [2.0**-100, 2.0**100])
+def test_sweeps_gain_where_the_squares_of_the_weights_leave_float32(size):
+    weight, inputs = layer(width=128)
+    weight[3], weight[4, :64] = 0, 0
+    weight *= size
+    before, after = (
+        damped_error(
+            as_integers(weight, inputs.T @ inputs, sweeps=n).astype("d"), weight, inputs, 0.1
+        )
+        for n in (0, 16)
+    )
+    assert (after <= before * 1.0001).all() and after.sum() < before.sum()
 
 
 def test_scales_are_rounded_before_the_codes_are_chosen():
@@ -117,9 +188,10 @@ def test_scales_are_rounded_before_the_codes_are_chosen():
     assert errors[0].sum() < 1.1 * errors[1].sum()
 
 
+@pytest.mark.parametrize("sweeps", [0, 8])
 @pytest.mark.parametrize("damping", [0, 0.1])
 @pytest.mark.parametrize("kind", ["few tokens", "dead inputs", "equal inputs", "one huge input"])
-def test_singular_moments(kind, damping):
+def test_singular_moments(kind, damping, sweeps):
     weight, inputs = layer(width=128, tokens=5 if kind == "few tokens" else 400)
     if kind == "dead inputs":
         inputs[:, 10:90] = 0
@@ -131,14 +203,14 @@ def test_singular_moments(kind, damping):
     scale = fastops.choose_scale(weight, "int4", block_size=64, importance=moments.diagonal())[0]
     codes = fastops.quantize(weight, "int4", scale, block_size=64)
     plain = fastops.dequantize(codes, scale, block_size=64)
-    found = as_integers(weight, moments, damping=damping)
+    found = as_integers(weight, moments, damping=damping, sweeps=sweeps)
     assert output_error(found, weight, inputs).sum() < output_error(plain, weight, inputs).sum()
 
 
 def test_moments_of_zero_give_the_nearest_values():
     weight = layer(width=128)[0]
     weight[3] = 0
-    found = as_integers(weight, np.zeros((128, 128)))
+    found = as_integers(weight, np.zeros((128, 128)), sweeps=4)
     assert not found[3].any()
     assert np.linalg.norm(found - weight) < 0.12 * np.linalg.norm(weight)
 
@@ -146,10 +218,11 @@ def test_moments_of_zero_give_the_nearest_values():
 def test_layout_type_and_the_size_of_the_moments_do_not_matter():
     weight, inputs = layer(width=128)
     weight, moments = weight.astype(fastops.bfloat16), (inputs.T @ inputs).astype(np.float32)
-    expected = as_integers(weight.astype(np.float32), moments)
+    rounded = partial(as_integers, sweeps=4)
+    expected = rounded(weight.astype(np.float32), moments)
     before = moments.copy()
-    assert_same_bits(as_integers(np.asfortranarray(weight), moments.astype(">f8")), expected)
-    assert_same_bits(as_integers(weight, np.asfortranarray(moments) * 2.0**70), expected)
+    assert_same_bits(rounded(np.asfortranarray(weight), moments.astype(">f8")), expected)
+    assert_same_bits(rounded(weight, np.asfortranarray(moments) * 2.0**70), expected)
     assert_same_bits(moments, before)
 
 

@@ -27,6 +27,7 @@ class ScaledGrid(Grid):
             self.format, self.block, self.group = layout.codes.name, 0, layout.tile[1]
         elif isinstance(layout, Packed):
             self.format, self.block, self.group = layout.name, layout.group, layout.group
+            self.has_free_scales = True
         else:
             self.format = "float8_e4m3fn" if layout.name == "mxfp8" else "float4_e2m1fn"
         self._height = 0

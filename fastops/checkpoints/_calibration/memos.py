@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+from fastops.checkpoints._calibration.matmul import linear
 from fastops.checkpoints._calibration.model import replacing_forward
 from fastops.checkpoints._calibration.products import Seen, unwatched
 from fastops.checkpoints._calibration.store import Store
@@ -96,7 +97,7 @@ class Memo:
         """Add the product that was put off to `module`'s outputs, now that it has its `weight`."""
         if (key := (batch, module)) in self._shelf.entries:
             result, inputs = self._shelf.get(key), self._shelf.get((*key, "inputs"))
-            tree_leaves(result)[0].view(len(inputs), -1).addmm_(inputs, weight.T)
+            tree_leaves(result)[0].view(len(inputs), -1).add_(linear(inputs, weight))
             self._shelf.put(key, result)
             del self._shelf.entries[*key, "inputs"]
 

@@ -19,6 +19,7 @@ from tqdm import tqdm
 
 from fastops._errors import FastopsError, FastopsMemoryError, FastopsValueError
 from fastops.checkpoints._calibration import weights
+from fastops.checkpoints._calibration.matmul import FastLinear
 from fastops.checkpoints._containers.checkpoint import Checkpoint
 from fastops.checkpoints._containers.folder import CONFIG
 from fastops.checkpoints._containers.gguf_file import GGUF
@@ -46,7 +47,7 @@ def running() -> Iterator[None]:
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        with torch.no_grad(), FastLinear(), warnings.catch_warnings(action="ignore"):
             yield
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, FastopsError) or not _is_out_of_memory(error):

@@ -93,14 +93,15 @@ def floats_needed(model: Model, tokens: int) -> int:
     """Estimate how many floats a calibration holds in memory at once.
 
     It counts two copies of a block or of the outer weights, the streams, and the moments of the
-    widest layer with their factor. A GPU also holds what the CPU leaves on the disk.
+    widest layer with their factor and their inverse. A GPU also holds what the CPU leaves on the
+    disk.
     """
     outer, block = size_of(model.network) - size_of(model.blocks), max(map(size_of, model.blocks))
     width = max(max(x.shape[-2:], default=1) for x in model.blocks.parameters())
     weights, vectors = max(outer, block), 2 * model.width
     if model.device.type == "cuda":
         weights, vectors = outer + block, 9 * model.width + min(width, block // model.width)
-    return 2 * weights + tokens * vectors + 3 * min(width**2, block)
+    return 2 * weights + tokens * vectors + 4 * min(width**2, block)
 
 
 class Calibrated(Nearest):
@@ -166,7 +167,7 @@ class _Run:
                 model.unload(block)
                 bar.update()
             if head:
-                self._round_stage(DenseStage(head, has_residual=False), outer, {}, corrects=True)
+                self._round_stage(DenseStage(head, has_residual=False), outer, {})
         held_out = range(self._held_out)
         return divergence((self._original.run(i), self._run_rounded(i, outer)) for i in held_out)
 
@@ -222,11 +223,8 @@ class _Run:
             if matrices := {x for x in part.matrices if id(part.parameters[x.name]) in inside}:
                 waiting[module] = matrices
         stages = stages_of(part.matrices, part.known, partial(self._original.run, 0))
-        # The layers that add to the residual undo most of the drift that can be undone. Where a
-        # block has one, correcting its other layers too gains little, in a tenth more time.
-        corrects_all = not any(stage.has_residual for stage in stages)
         for stage in stages:
-            self._round_stage(stage, part, waiting, corrects_all or stage.has_residual)
+            self._round_stage(stage, part, waiting)
             for matrices in waiting.values():
                 matrices.difference_update(stage.matrices)
         self._original.advance(partial(self._run_original, final=list(waiting)))
@@ -236,7 +234,7 @@ class _Run:
         release_freed()
 
     def _round_stage(
-        self, stage: Stage, part: _Part, waiting: Mapping[nn.Module, set[Matrix]], corrects: bool
+        self, stage: Stage, part: _Part, waiting: Mapping[nn.Module, set[Matrix]]
     ) -> None:
         final = [module for module in waiting if not waiting[module]]
         others = [module for module in waiting if waiting[module]]
@@ -247,7 +245,7 @@ class _Run:
         batches = range(len(self._original.batches))
         for batch in batches:
             quantized = partial(self._run_rounded, batch, part, final, ending)
-            original = partial(self._run_original, batch, final, others) if corrects else None
+            original = partial(self._run_original, batch, final, others)
             product = stage.observe(part.known, quantized, original, batch < self._held_out)
             for module in ending:
                 self._rounded_memo.put_off(batch, module, product)

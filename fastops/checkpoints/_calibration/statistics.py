@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import torch
 
+from fastops.checkpoints._calibration.matmul import linear, transposed
+
 _STRIP = 192  # columns of the moments in one product. Only the lower triangle is computed.
 
 
@@ -33,7 +35,7 @@ class Statistics:
         self.has_residual, self.tokens = has_residual, 0
         self._moments: torch.Tensor | None = None
         self._cross: torch.Tensor | None = None  # the inputs' products with the drift
-        self._waiting: list[torch.Tensor] = []
+        self._waiting: list[torch.Tensor] = []  # inputs, with a token in each column
         self._held_out: list[Observation] = []
 
     def add(self, observation: Observation, held_out: bool) -> None:
@@ -42,22 +44,23 @@ class Statistics:
             self._held_out.append(observation)
             return
         self.tokens += len(inputs)
-        self._waiting.append(inputs)
+        columns = transposed(inputs)
+        self._waiting.append(columns)
         if drift is not None:
             if self._cross is None:
                 self._cross = inputs.new_zeros(inputs.shape[1], drift.shape[1])
-            self._cross.addmm_(inputs.T, drift)
+            self._cross += linear(columns, drift.T)
         # The few tokens of one expert among many take less memory than their moments would.
         if drift is not None or self.tokens >= inputs.shape[1]:
             self._add_waiting()
 
     def _add_waiting(self) -> None:
-        for inputs in self._waiting:
+        for columns in self._waiting:
             if self._moments is None:
-                self._moments = inputs.new_zeros(inputs.shape[1], inputs.shape[1])
-            for start in range(0, inputs.shape[1], _STRIP):
+                self._moments = columns.new_zeros(len(columns), len(columns))
+            for start in range(0, len(columns), _STRIP):
                 stop = start + _STRIP
-                self._moments[start:stop, :stop].addmm_(inputs[:, start:stop].T, inputs[:, :stop])
+                self._moments[start:stop, :stop].add_(linear(columns[start:stop], columns[:stop]))
         self._waiting.clear()
 
     def finish(self) -> tuple[torch.Tensor | None, torch.Tensor | None, Observation | None]:

@@ -66,6 +66,45 @@ def test_the_correction_of_earlier_layers_errors_gains(monkeypatch):
     assert divergence("in", "out") < 0.8 * divergence("in", "uncorrected")
 
 
+def test_sweeps_gain(monkeypatch):
+    tiny.save_model("in")
+    checkpoints.quantize("in", "out", "int4", **SHORT)
+    monkeypatch.setattr("fastops.checkpoints._calibration.layers.sweeps_for", lambda *_: 0)
+    checkpoints.quantize("in", "unswept", "int4", **SHORT)
+    assert divergence("in", "out") < 0.97 * divergence("in", "unswept")
+
+
+def test_matrices_with_the_same_inputs_share_one_factorization():
+    from fastops._feedback import factors
+
+    tiny.save_model("in", num_hidden_layers=1)
+    with mock.patch.object(factors, "upper_factor", wraps=factors.upper_factor) as factoring:
+        checkpoints.quantize("in", "out", "int4", **SHORT)
+    assert factoring.call_count == 4  # for q, k and v; o; gate and up; and down
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize("by_columns", [False, True])
+@pytest.mark.parametrize("shape", [(3, 7), (301, 333), (2, 150, 333)])
+def test_a_running_model_s_linear_layers_are_right(shape, by_columns, has_bias):
+    from fastops.checkpoints._calibration.model import running
+
+    random = np.random.default_rng(0)
+    x, weight, bias = (
+        random.standard_normal(size, np.float32) for size in (shape, (257, shape[-1]), 257)
+    )
+    if by_columns:
+        x, weight = np.asfortranarray(x), np.asfortranarray(weight)
+    expected = x.astype(np.float64) @ weight.T + (bias if has_bias else 0)
+    x, weight, bias = map(torch.from_numpy, (x, weight, bias))
+    with running():
+        found = torch.nn.functional.linear(x, weight, bias if has_bias else None)
+        with torch.enable_grad():
+            torch.nn.functional.linear(x.requires_grad_(), weight).sum().backward()
+    np.testing.assert_allclose(found, expected, atol=2e-4)
+    np.testing.assert_allclose(x.grad, weight.sum(0).expand(shape), atol=2e-4)
+
+
 @pytest.mark.parametrize("model_type", ["mixtral", "qwen2_moe", "gemma2", "gpt_neox", "phi3"])
 def test_other_families_gain_on_a_sample_of_their_own(model_type):
     tiny.save_model("in", model_type)
