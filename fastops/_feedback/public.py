@@ -126,7 +126,7 @@ def quantize_with_feedback(
         scales like the one that `quantize_blocks` makes with `importance`.
     sweeps
         How often all weights are rounded again, each for the errors of all the others. 12 sweeps
-        take 5 to 11% off the error of a real layer, and fewer than 6 gain little. A sweep costs
+        take 6 to 11% off the error of a real layer, and fewer than 6 gain little. A sweep costs
         one product of the weight with a matrix of the size of `moments`. No row ends worse.
     backend
         "cpu", "opencl" or "auto". None takes the one set by `config`.

@@ -15,7 +15,6 @@ sweeps pull it there, so that they settle.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -72,19 +71,21 @@ class Refiner:
         # Entry (i, j) is how far weight i follows what weight j announces.
         couplings = factors.shifted_inverse(moments, stiffness)
         couplings *= stiffness
-        own = couplings.diagonal().copy()
+        own = np.minimum(couplings.diagonal(), 0.999)  # Singular moments could make this 1.
         np.fill_diagonal(couplings, 0)
         couplings /= 1 - own[:, None]
         self._overshoot = _OVERSHOOT * (1 - own) / own
         self._moves = multiplier(couplings)
         del couplings  # The multiplier may have made a smaller copy.
-        self._slopes = partial(multiplier, moments.undamped)
+        self._multiplier, self._undamped = multiplier, moments.undamped
         self._unit = np.float32(moments.unit)
-        self._damping = (moments.squares - moments.undamped.diagonal() / moments.unit).astype("f")
+        damping = moments.squares - moments.undamped.diagonal() / moments.unit
+        self._damping = damping.astype(np.float32)
 
     def improve(self, weight: Array, rounded: Rounded, grid: Grid, sweeps: int) -> None:
         """Change `rounded` in place, in each row where the sweeps lower the error."""
-        step, slopes = max(_CHUNK_WEIGHTS // weight.shape[1], _CHUNK_ROWS), self._slopes()
+        step = max(_CHUNK_WEIGHTS // weight.shape[1], _CHUNK_ROWS)
+        times_moments = self._multiplier(self._undamped)  # Its copy lasts only for this call.
         for first in range(0, len(weight), step):
             rows = slice(first, first + step)
             old = Rounded(rounded.values[rows], rounded.scales[rows])
@@ -92,7 +93,7 @@ class Refiner:
             # The difference of two squares is the product of a difference and a sum.
             change = new.values - old.values
             both = (new.values - weight[rows]) + (old.values - weight[rows])
-            slope = slopes(change) / self._unit + change * self._damping
+            slope = times_moments(change) / self._unit + change * self._damping
             better = np.einsum("ij,ij->i", slope, both, dtype=np.float64) < 0
             for mine, theirs in zip(old, new, strict=True):
                 np.copyto(mine, theirs, where=better[:, None])

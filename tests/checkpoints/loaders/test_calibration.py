@@ -66,6 +66,19 @@ def test_the_correction_of_earlier_layers_errors_gains(monkeypatch):
     assert divergence("in", "out") < 0.8 * divergence("in", "uncorrected")
 
 
+def test_layers_that_add_to_no_residual_are_corrected_too(monkeypatch):
+    from fastops.checkpoints._calibration.stages import DenseStage
+
+    def observe(self, known, quantized, original, held_out, usual=DenseStage.observe):
+        return usual(self, known, quantized, original if self.has_residual else None, held_out)
+
+    tiny.save_model("in", num_hidden_layers=4)
+    checkpoints.quantize("in", "out", "int4", **SHORT)
+    monkeypatch.setattr(DenseStage, "observe", observe)
+    checkpoints.quantize("in", "uncorrected", "int4", **SHORT)
+    assert divergence("in", "out") < 0.97 * divergence("in", "uncorrected")
+
+
 def test_sweeps_gain(monkeypatch):
     tiny.save_model("in")
     checkpoints.quantize("in", "out", "int4", **SHORT)
@@ -261,16 +274,17 @@ def test_only_a_branch_of_the_residual_counts_as_one(model_type, expected, monke
 
 
 def test_each_stream_computes_each_product_once():
-    from torch.utils.flop_counter import FlopCounterMode
+    from fastops.checkpoints._calibration import matmul
 
     tiny.save_model("in", num_hidden_layers=1)
     network, tokens = loaded("in"), 4096
     layers = [x for x in network.model.layers.modules() if isinstance(x, torch.nn.Linear)]
-    with FlopCounterMode(display=False) as counter:
+    with mock.patch.object(matmul, "linear", wraps=matmul.linear) as linear:
         checkpoints.quantize("in", "out", "int4", **SHORT | {"tokens": tokens})
-    counts = counter.get_flop_counts()
-    in_the_layers = sum(sum(counts[x].values()) for x in counts if x.endswith("_proj"))
-    assert 1 < in_the_layers / (2 * tokens * sum(x.weight.numel() for x in layers)) < 2
+    # Only the model's own inputs have an axis for the sequences.
+    calls = [call.args[:2] for call in linear.call_args_list if call.args[0].ndim == 3]
+    work = sum(x.numel() * len(weight) for x, weight in calls)
+    assert 1 < work / (tokens * sum(x.weight.numel() for x in layers)) < 2
 
 
 def test_hard_layers_fall_back_and_are_named():
