@@ -19,6 +19,8 @@ from fastops._ops.quantization import quantize
 from fastops._settings import Backend, whole_number
 
 _NUMBER_FORMATS = [name for name, x in FORMATS.items() if 2 <= x.bits <= 8 and x.min < 0]
+# Feedback adds many errors to a weight, and the sum has to stay within float32.
+_LARGEST_WITH_FEEDBACK = 2.0**110
 
 
 def _matrix(name: str, given: Any) -> Array:
@@ -75,6 +77,8 @@ def _grid(
 
 def _rounded(weight: Array, moments: Array, grid: Grid, damping: float, sweeps: int) -> Rounded:
     """Round with feedback, with more damping if float error has left the moments indefinite."""
+    if max(weight.max(), -weight.min()) > _LARGEST_WITH_FEEDBACK:
+        moments, sweeps = np.diag(moments.diagonal()), 0
     for amount in (damping, damping + 0.01, damping + 0.1, damping + 1):
         try:
             feedback = Feedback(moments, amount, grid.block, grid.together)
@@ -110,7 +114,8 @@ def quantize_with_feedback(
     Parameters
     ----------
     weight
-        A finite matrix on the host, outputs by inputs. Its rows must be whole blocks.
+        A finite matrix on the host, outputs by inputs. Its rows must be whole blocks. If a
+        magnitude exceeds 2**110, feedback could overflow, so only the scales are searched.
     moments
         `x.T @ x` or any multiple of it, where each row of `x` is one input of the layer. It may be
         singular.

@@ -179,6 +179,22 @@ def test_sweeps_gain_where_the_squares_of_the_weights_leave_float32(size):
     assert (after <= before * 1.0001).all() and after.sum() < before.sum()
 
 
+@pytest.mark.parametrize("sweeps", [0, 6])
+@pytest.mark.parametrize("format", FORMATS)
+def test_weights_at_the_top_of_float32_do_not_overflow_in_feedback(format, sweeps):
+    weight, inputs = layer(height=8, width=256)
+    weight = np.clip(weight, -1, 1) * np.float32(3e38)
+    found = fastops.quantize_with_feedback(weight, inputs.T @ inputs, format, sweeps=sweeps)
+    searched = fastops.quantize_blocks(
+        weight, format, scale_rule="search", importance=np.square(inputs).sum(0)
+    )
+    ours, plain = (
+        output_error(fastops.dequantize_blocks(x, np.float64), weight, inputs).sum()
+        for x in (found, searched)
+    )
+    assert ours <= 1.2 * plain
+
+
 def test_scales_are_rounded_before_the_codes_are_chosen():
     weight, inputs = layer()
     errors = [
