@@ -72,11 +72,21 @@ def test_layers_that_add_to_no_residual_are_corrected_too(monkeypatch):
     def observe(self, known, quantized, original, held_out, usual=DenseStage.observe):
         return usual(self, known, quantized, original if self.has_residual else None, held_out)
 
-    tiny.save_model("in", num_hidden_layers=4)
-    checkpoints.quantize("in", "out", "int4", **SHORT)
+    def gate_outputs(path):
+        model, outputs = loaded(path), []
+        model.model.layers[0].mlp.gate_proj.register_forward_hook(lambda *x: outputs.append(x[2]))
+        with torch.no_grad():
+            model(other_tokens("in"))
+        return outputs[0]
+
+    # With 8 bits, the gate's own rounding errors do not hide the errors that attention hands to it.
+    options = SHORT | {"keep": ["*.1.*"], "overrides": {"*.0.mlp.*": "int8"}}
+    tiny.save_model("in")
+    checkpoints.quantize("in", "out", "int4", **options)
     monkeypatch.setattr(DenseStage, "observe", observe)
-    checkpoints.quantize("in", "uncorrected", "int4", **SHORT)
-    assert divergence("in", "out") < 0.97 * divergence("in", "uncorrected")
+    checkpoints.quantize("in", "uncorrected", "int4", **options)
+    exact, corrected, uncorrected = map(gate_outputs, ["in", "out", "uncorrected"])
+    assert (corrected - exact).square().sum() < 0.8 * (uncorrected - exact).square().sum()
 
 
 def test_sweeps_gain(monkeypatch):
