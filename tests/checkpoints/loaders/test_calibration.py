@@ -74,14 +74,16 @@ def test_layers_that_add_to_no_residual_are_corrected_too(monkeypatch):
 
     def gate_outputs(path):
         model, outputs = loaded(path), []
-        model.model.layers[0].mlp.gate_proj.register_forward_hook(lambda *x: outputs.append(x[2]))
+        gate = model.model.layers[0].mlp.gate_proj
+        gate.register_forward_hook(lambda module, inputs, output: outputs.append(output))
         with torch.no_grad():
             model(other_tokens("in"))
         return outputs[0]
 
-    # With 8 bits, the gate's own rounding errors do not hide the errors that attention hands to it.
-    options = SHORT | {"keep": ["*.1.*"], "overrides": {"*.0.mlp.*": "int8"}}
-    tiny.save_model("in")
+    # The MLP gets 8 bits, so that its gate's error comes almost wholly from the 4-bit attention
+    # before it. That inherited error is what the correction removes.
+    options = SHORT | {"overrides": {"*.mlp.*": "int8"}}
+    tiny.save_model("in", num_hidden_layers=1)
     checkpoints.quantize("in", "out", "int4", **options)
     monkeypatch.setattr(DenseStage, "observe", observe)
     checkpoints.quantize("in", "uncorrected", "int4", **options)
